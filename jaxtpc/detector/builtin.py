@@ -1,0 +1,68 @@
+"""Built-in detectors, as the settings that a TOML file would give, from published numbers and smooth fits."""
+
+from typing import Any
+
+import numpy as np
+
+
+def xenon1t() -> dict[str, Any]:
+    """XENON1T as pax v6.8.0 simulates it. The light pattern is a fitted stand-in for the optical map."""
+    rings = np.concatenate([_ring(7.95 * ring, max(6 * ring, 1)) for ring in range(6, -1, -1)])
+    bottom = _hexagonal_rows([5, 8, 9, 10, 11, 12, 11, 12, 11, 10, 9, 8, 5], pitch=8.0, degrees=22.5)
+    position = np.concatenate([rings, bottom])
+    outer = np.arange(len(rings)) < 36
+    top_qe = 0.342 - 0.038 * (np.hypot(*rings.T) / 47.7) ** 3
+    return {
+        "radius": 47.9,
+        "drift_length": 96.9,
+        "pmts": {
+            "array": np.repeat(["top", "bottom"], [len(rings), len(bottom)]),
+            "x_cm": position[:, 0],
+            "y_cm": position[:, 1],
+            "qe": np.concatenate([top_qe, np.full(len(bottom), 0.367)]),
+        },
+        "photons_per_electron": 23.0,
+        "top_fraction": 0.627,
+        "electron_lifetime": 450e3,
+        "drift_velocity": 1.44e-4,
+        "drift_offset": 1700.0,
+        "double_pe": 0.15,
+        "charge_spread": 0.35,
+        # These five are fitted to the mean area of each tube in events simulated by pax.
+        "threshold": 0.43,
+        "adc_per_pe": 16.0,
+        "tail_loss": 0.057,
+        "tail_photons": 16.4,
+        "stray_electrons": 0.015,
+        "pattern": {
+            "width": 10.36,
+            "power": 2.535,
+            "direct": np.where(outer, 0.942, 1.0),
+            "diffuse": 0.0061 * np.where(outer, 0.431, 1.0),
+            "diffuse_width": 84.6,
+            "mirror": 0.0844,
+            "mirror_width": 23.9,
+            "mirror_radius": 48.9,
+        },
+        "light_yield": {"centre": 1.099, "slope_x": 0.022, "slope_y": -0.066, "curvature": -0.232},
+        "distortion": {"bulk": 6.23, "wall": 1.52, "wall_growth": 1.79, "sharpness": 20.2, "softening": 86.0},
+    }
+
+
+def _ring(radius: float, count: int) -> np.ndarray:
+    """Tubes numbered clockwise from 105°."""
+    angle = np.radians(105 - 360 * np.arange(count) / count)
+    return radius * np.column_stack([np.cos(angle), np.sin(angle)])
+
+
+def _hexagonal_rows(counts: list[int], pitch: float, degrees: float) -> np.ndarray:
+    """Centred rows of tubes, numbered along the direction `degrees`, the uppermost row first."""
+    rows = [
+        np.arange(count) - (count - 1) / 2 + 1j * np.sqrt(3) / 2 * ((len(counts) - 1) / 2 - row)
+        for row, count in enumerate(counts)
+    ]
+    position = pitch * np.concatenate(rows) * np.exp(1j * np.radians(degrees))
+    return np.column_stack([position.real, position.imag])
+
+
+BUILT_IN = {"xenon1t": xenon1t}

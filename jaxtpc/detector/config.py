@@ -1,0 +1,162 @@
+"""A detector from a built-in name or a TOML file: its keys, their defaults and their limits."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtpc.detector import maps
+from jaxtpc.detector.builtin import BUILT_IN
+from jaxtpc.detector.drift import DistortionFormula
+from jaxtpc.detector.model import Detector
+from jaxtpc.detector.optics import PatternFormula, YieldFormula
+from jaxtpc.detector.tube_table import tube_fields
+from jaxtpc.detector.tubes import MAX_THRESHOLD, Tubes
+from jaxtpc.errors import InputError, concerning, unknown
+from jaxtpc.io.files import read_text, reading
+from jaxtpc.io.tables import read_table
+
+
+class Key(NamedTuple):
+    """A number in the file. With no default, it is required."""
+
+    default: float | None
+    least: float = 1e-9
+    most: float = 1e30
+    per_tube: bool = False
+
+
+ANY = -1e30
+CONSTANTS = {
+    "radius": Key(None),
+    "drift_length": Key(None),
+    "photons_per_electron": Key(None),
+    "top_fraction": Key(0.5, most=1),
+    "stray_electrons": Key(0, 0, 1),
+    "electron_lifetime": Key(np.inf, 1e3, np.inf),
+    "drift_velocity": Key(1.5e-4, most=1e-2),
+    "drift_offset": Key(0, 0),
+}
+RESPONSE = {
+    "double_pe": Key(0, 0, 1),
+    "charge_spread": Key(0.35, 1e-3, 1),
+    "tail_loss": Key(0, 0, 0.5),
+    "tail_photons": Key(16),
+}
+THRESHOLD = {"threshold": Key(0, 0, MAX_THRESHOLD), "adc_per_pe": Key(0, 0)}
+FORMULAS = {
+    "pattern": {
+        "width": Key(None),
+        "power": Key(1.5),
+        "direct": Key(1, per_tube=True),
+        "diffuse": Key(0, 0, per_tube=True),
+        "diffuse_width": Key(100),
+        "mirror": Key(0, 0),
+        "mirror_width": Key(10),
+        "mirror_radius": Key(1),
+    },
+    "light_yield": {"centre": Key(1), **dict.fromkeys(YieldFormula._fields[1:], Key(0, ANY))},
+    "distortion": {
+        **dict.fromkeys(["bulk", "wall", "wall_growth"], Key(0, ANY)),
+        **dict.fromkeys(["sharpness", "softening"], Key(0, 0)),
+    },
+}
+FILES = ["pmts", *(f"{name}_map" for name in FORMULAS)]
+KEYS = ["base", "dead", *FILES, *CONSTANTS, *RESPONSE, *THRESHOLD, *FORMULAS]
+
+
+def load(source: str | Path) -> Detector:
+    """The detector of this built-in name or TOML file."""
+    if str(source) in BUILT_IN:
+        return _build(BUILT_IN[str(source)]())
+    path = Path(source)
+    if not path.suffix and not path.exists():
+        raise unknown("detector", str(source), [*BUILT_IN, "the path of a TOML file"])
+    settings = _read_settings(path)
+    with concerning(path):
+        return _build(settings)
+
+
+def files_of(source: str | Path) -> list[Path]:
+    """The files from which `load` makes this detector."""
+    settings = {} if str(source) in BUILT_IN else {"file": Path(source), **_read_settings(Path(source))}
+    return [value for value in settings.values() if isinstance(value, Path)]
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    with reading(path):
+        given = tomllib.loads(read_text(path))
+        for key, value in given.items():
+            if key not in KEYS:
+                raise unknown("key", key, KEYS)
+            if key in FORMULAS and f"{key}_map" in given:
+                raise InputError(f"has both [{key}] and '{key}_map'; keep one")
+            if key in ["base", *FILES] and not isinstance(value, str):
+                raise InputError(f"{key!r} must be a name in quotes")
+            if key in FORMULAS and not isinstance(value, dict):
+                raise InputError(f"{key!r} must be a table, [{key}]; for a file, use '{key}_map'")
+            if key == "dead" and not isinstance(value, list):
+                raise InputError("'dead' must be a list of channels, such as [1, 2, 12]")
+        if "base" in given and given["base"] not in BUILT_IN:
+            raise unknown("base", given["base"], BUILT_IN)
+    base = BUILT_IN[given["base"]]() if "base" in given else {}
+    formulas = {name: base.get(name, {}) | given.get(name, {}) for name in FORMULAS}
+    files = {key: path.parent / Path(given[key]).expanduser() for key in FILES if key in given}
+    return base | given | formulas | files
+
+
+def _build(settings: dict[str, Any]) -> Detector:
+    constants = _numbers(settings, CONSTANTS)
+    radius, length, velocity = (float(constants[key]) for key in ("radius", "drift_length", "drift_velocity"))
+    tubes = _tubes(settings, radius)
+    if tubes.n_top == len(tubes):
+        constants["top_fraction"] = np.float32(1)
+
+    def formula(name: str, **defaults: float) -> dict[str, Any]:
+        with concerning(f"[{name}]"):
+            if strange := settings[name].keys() - FORMULAS[name].keys():
+                raise unknown("key", min(strange), FORMULAS[name])
+            return _numbers(defaults | settings[name], FORMULAS[name], tubes.n_top)
+
+    pattern, light_yield, distortion = (settings.get(f"{name}_map") for name in FORMULAS)
+    detector = Detector(
+        tubes=tubes,
+        pattern=maps.pattern_grid(pattern, radius, tubes.n_top, len(tubes))
+        if pattern
+        else PatternFormula(**formula("pattern", mirror_radius=radius)),
+        light_yield=maps.yield_grid(light_yield, radius) if light_yield else YieldFormula(**formula("light_yield")),
+        distortion=maps.distortion_grid(distortion, radius, length, velocity)
+        if distortion
+        else DistortionFormula(**formula("distortion")),
+        **constants,
+    )
+    return jax.device_put(detector).with_dead(settings.get("dead", []))
+
+
+def _tubes(settings: dict[str, Any], radius: float) -> Tubes:
+    if "pmts" not in settings:
+        raise InputError("key 'pmts' is missing; give the tube table's file, or a 'base'")
+    source = settings["pmts"]
+    table = read_table(source, landmark="x_cm|y_cm") if isinstance(source, Path) else source
+    threshold = _numbers(settings, THRESHOLD)
+    with concerning(source if isinstance(source, Path) else "the base's tubes"):
+        fields, n_top = tube_fields(table, radius, **threshold)
+    per_tube: dict[str, Any] = {name: values.astype(np.float32) for name, values in fields.items()}
+    return Tubes(n_top=n_top, **per_tube, **_numbers(settings, RESPONSE))
+
+
+def _numbers(given: dict[str, Any], keys: dict[str, Key], n_top: int = 0) -> dict[str, Any]:
+    checked = {}
+    for name, key in keys.items():
+        if (value := given.get(name, key.default)) is None:
+            raise InputError(f"key {name!r} is missing; give it, or a 'base'")
+        shape = (n_top,) if key.per_tube else ()
+        if np.shape(value) not in ((), shape) or np.asarray(value).dtype.kind not in "fi":
+            listed = f", or a list of one for each of the {n_top} top tubes" if key.per_tube else ""
+            raise InputError(f"{name!r} must be a number{listed}")
+        if not np.all((key.least <= np.asarray(value)) & (np.asarray(value) <= key.most)):
+            raise InputError(f"{name!r} is {value}; it must be from {key.least:g} to {key.most:g} (units: cm, ns, pe)")
+        checked[name] = np.full(shape, value, np.float32)
+    return checked

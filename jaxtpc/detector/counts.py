@@ -1,0 +1,66 @@
+"""Random counts by inverse CDF, with no branch or loop.
+
+`jax.random.poisson` and `binomial` reject and retry, which is slow under `vmap`, and the first is wrong in
+float32 at high rates. Here small means sum their probabilities, and large ones use a skewed normal.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import count, islice
+
+import jax.numpy as jnp
+from jax.scipy.special import erfinv
+from jaxtyping import Array
+
+EXACT_BELOW = 6.0  # above this mean, the Cornish-Fisher CDF is within 0.002 of the exact one
+EXACT_TERMS = 26
+
+
+def photoelectron_pmf(photons: Array, double: Array | float) -> Iterator[Array]:
+    """P(0), P(1), ... pe from Poisson(`photons`), each making two with probability `double` (Panjer)."""
+    previous, current = jnp.zeros_like(photons), jnp.exp(-photons)
+    singles, doubles = photons * (1 - double), 2 * photons * double
+    for k in count(1):
+        yield current
+        previous, current = current, (singles * current + doubles * previous) * (1 / k)
+
+
+def photoelectrons(uniform: Array, photons: Array, double: Array | float) -> Array:
+    """The quantile `uniform` of `photoelectron_pmf`; with `double` = 0, that of a Poisson count.
+
+    >>> int(photoelectrons(jnp.array(0.5), jnp.array(3.0), 0.0))
+    3
+    """
+    mean, variance, third = (photons * (1 + (2**order - 1) * double) for order in (1, 2, 3))
+    exact = _summed_quantile(uniform, photoelectron_pmf(photons, double))
+    return jnp.where(photons < EXACT_BELOW, exact, _skewed_quantile(uniform, mean, variance, third))
+
+
+def binomial(uniform: Array, trials: Array, chance: Array) -> Array:
+    """A Binomial(`trials`, `chance`) count, from a uniform draw."""
+    rare = jnp.minimum(chance, 1 - chance)
+
+    def pmf() -> Iterator[Array]:
+        term = jnp.exp(trials * jnp.log1p(-rare))
+        for k in count():
+            yield term
+            term = term * (trials - k) / (k + 1) * rare / (1 - rare)
+
+    variance = trials * rare * (1 - rare)
+    skewed = _skewed_quantile(uniform, trials * rare, variance, variance * (1 - 2 * rare))
+    drawn = jnp.minimum(jnp.where(trials * rare < EXACT_BELOW, _summed_quantile(uniform, pmf()), skewed), trials)
+    return jnp.where(chance < 0.5, drawn, trials - drawn)
+
+
+def _summed_quantile(uniform: Array, pmf: Iterable[Array]) -> Array:
+    left, drawn = uniform - 1e-6, jnp.zeros_like(uniform)  # in float32 the terms may sum to just under 1
+    for term in islice(pmf, EXACT_TERMS):
+        left = left - term
+        drawn = drawn + (left > 0)
+    return drawn
+
+
+def _skewed_quantile(uniform: Array, mean: Array, variance: Array, third_cumulant: Array) -> Array:
+    z = 2**0.5 * erfinv(jnp.maximum(2 * uniform - 1, -1 + 1e-7))
+    lean = third_cumulant / (6 * variance)
+    spread = jnp.sqrt(variance - 1 / 12 - 2 * lean**2)  # rounding and the lean add these back
+    return jnp.maximum(jnp.round(mean + spread * z + lean * (z**2 - 1)), 0)

@@ -1,0 +1,118 @@
+"""The detector: a pytree of its geometry, maps and constants."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxtpc.detector.drift import DistortionFormula
+from jaxtpc.detector.grid import Grid
+from jaxtpc.detector.optics import PatternFormula, Scalar, YieldFormula, radius_of
+from jaxtpc.detector.tubes import Tubes
+from jaxtpc.errors import InputError
+
+BISECTIONS = 20  # of the radius: to a millionth of it
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Detector:
+    """A dual-phase TPC. Every number in it is a leaf, so `jax.grad` works with respect to all of them.
+
+    Lengths are in cm and times in ns; depth is measured down from the liquid's surface (z = -depth).
+    Its methods take one point; use `jax.vmap` for many.
+
+    >>> detector = Detector.load("xenon1t")
+    >>> len(detector.tubes), detector.tubes.n_top
+    (248, 127)
+    """
+
+    radius: Scalar
+    drift_length: Scalar
+    tubes: Tubes
+    pattern: PatternFormula | Grid
+    light_yield: YieldFormula | Grid
+    distortion: DistortionFormula | Grid
+    photons_per_electron: Scalar
+    top_fraction: Scalar
+    stray_electrons: Scalar
+    electron_lifetime: Scalar
+    drift_velocity: Scalar
+    drift_offset: Scalar
+
+    @staticmethod
+    def load(source: "str | Path | Detector" = "xenon1t") -> "Detector":
+        """A built-in detector by name, or the one that a TOML file describes."""
+        from jaxtpc.detector.config import load
+
+        return source if isinstance(source, Detector) else load(source)
+
+    def with_dead(self, channels: Iterable[int]) -> "Detector":
+        """This detector with these channels dead too.
+
+        >>> int(Detector.load("xenon1t").with_dead([1, 2, 12]).tubes.alive.sum())
+        245
+        """
+        alive = np.array(self.tubes.alive)
+        for channel in channels:
+            if isinstance(channel, bool | np.bool_) or channel not in range(len(alive)):
+                raise InputError(f"dead channel {channel!r} does not exist; channels are 0 to {len(alive) - 1}")
+            alive[int(channel)] = 0
+        return replace(self, tubes=replace(self.tubes, alive=jax.device_put(alive)))
+
+    def top_light(self, x_s2: Scalar, y_s2: Scalar) -> Float[Array, " top"]:
+        """Light that each top tube, dead or alive, would detect from an S2 here, on any scale."""
+        top = self.tubes.n_top
+        if isinstance(self.pattern, Grid):
+            return self.tubes.efficiency[:top] * self.pattern(x_s2, y_s2)
+        return self.tubes.efficiency[:top] * self.pattern(self.tubes.position[:top], x_s2, y_s2)
+
+    def shares(self, x_s2: Scalar, y_s2: Scalar) -> Float[Array, " tubes"]:
+        """The chance that a detected photon is in each tube. The bottom array is lit evenly."""
+        top = self.top_light(x_s2, y_s2)
+        n_bottom = len(self.tubes) - len(top)
+        bottom = jnp.full(n_bottom, (1 - self.top_fraction) / max(n_bottom, 1))
+        return jnp.concatenate([top * (self.top_fraction / top.sum()), bottom])
+
+    def photons(self, x: Scalar, y: Scalar) -> Scalar:
+        """Photons detected, by all tubes alive, per extracted electron from an interaction here."""
+        if isinstance(self.light_yield, Grid):
+            return self.photons_per_electron * self.light_yield(x, y)[0]
+        return self.photons_per_electron * self.light_yield(x / self.radius, y / self.radius)
+
+    def drift_time(self, depth: Scalar) -> Scalar:
+        """Time (ns) from the interaction to the S2."""
+        return depth / self.drift_velocity + self.drift_offset
+
+    def survival(self, depth: Scalar) -> Scalar:
+        """The chance that an electron reaches the surface."""
+        return jnp.exp(-self.drift_time(depth) / self.electron_lifetime)
+
+    def to_s2(self, x: Scalar, y: Scalar, depth: Scalar) -> tuple[Scalar, Scalar]:
+        """Where the electrons from an interaction reach the surface and make light."""
+        r = radius_of(x, y)
+        if not isinstance(self.distortion, Grid):
+            shift = self.distortion(r / self.radius, depth / self.drift_length)
+        elif len(self.distortion.low) == 2:
+            shift = self.distortion(r, -depth)[0]
+        else:
+            shift = self.distortion(x, y, -depth)[0]
+        scale = jnp.maximum(1 + shift / r, 0)
+        return scale * x, scale * y
+
+    def from_s2(self, x_s2: Scalar, y_s2: Scalar, depth: Scalar) -> tuple[Scalar, Scalar]:
+        """The inverse of `to_s2`. Light from further out than electrons can reach is put at the wall."""
+        r_s2 = radius_of(x_s2, y_s2)
+        cos, sin = x_s2 / r_s2, y_s2 / r_s2
+
+        def halve(r: Scalar, step: Scalar) -> tuple[Scalar, None]:
+            beyond = radius_of(*self.to_s2(r * cos, r * sin, depth)) > r_s2
+            return r + jnp.where(beyond, -step, step), None
+
+        steps = self.radius * 0.5 ** jnp.arange(2.0, BISECTIONS + 1)
+        r, _ = jax.lax.scan(halve, jnp.full_like(r_s2, self.radius / 2), steps)
+        return r * cos, r * sin

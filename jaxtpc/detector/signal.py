@@ -1,0 +1,112 @@
+"""From an interaction to the area in each tube: its mean, and random events around it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import erfinv
+from jaxtyping import Array, Float
+
+from jaxtpc.detector.counts import binomial, photoelectrons
+from jaxtpc.detector.model import Detector
+from jaxtpc.detector.optics import Scalar
+from jaxtpc.errors import InputError
+
+UNITS = {
+    **dict.fromkeys(["x", "y", "z", "x_s2", "y_s2"], "cm"),
+    "electrons": "electrons",
+    "area_per_channel": "pe",
+    "drift_time": "ns",
+}
+BATCH = 256  # events at a time, so that the intermediate arrays stay in the cache
+
+
+def expected_signal(detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 0.0) -> Float[Array, "... tubes"]:
+    """Mean area (pe) in each tube, for `electrons` made at `x`, `y` and `depth` (cm), which broadcast.
+
+    It is differentiable in the event and in the detector.
+
+    >>> round(float(expected_signal(Detector.load("xenon1t"), 0.0, 0.0, 1000).sum()), -2)
+    29100.0
+    """
+    return _expected_signals(detector, *_interactions(detector, x, y, electrons, depth))
+
+
+def simulate(key: Array, detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 0.0) -> dict[str, Array]:
+    """Random events: `area_per_channel` (..., tubes) in pe and `drift_time` in ns, with their truth.
+
+    The arguments broadcast. Each event's randomness comes from `key` and its row.
+
+    >>> events = simulate(jax.random.key(0), Detector.load("xenon1t"), [0.0, 30.0], 0.0, 25)
+    >>> events["area_per_channel"].shape
+    (2, 248)
+    """
+    return _simulate_all(key, detector, *_interactions(detector, x, y, electrons, depth))
+
+
+def simulate_one(
+    key: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar
+) -> dict[str, Array]:
+    """`simulate` for a single interaction, unchecked."""
+    tubes = len(detector.tubes)
+    uniform = jax.random.uniform(key, (2 * tubes + 2,), jnp.float32)
+    whole, survival = jnp.floor(electrons), detector.survival(depth)
+    extracted = binomial(uniform[-1], whole, survival) + (electrons - whole) * survival
+    glowing = extracted + photoelectrons(uniform[-2], detector.stray_electrons * extracted, 0.0)
+    x_s2, y_s2 = detector.to_s2(x, y, depth)
+    photons = glowing * detector.photons(x, y) * detector.shares(x_s2, y_s2)
+    normal = 2**0.5 * erfinv(2 * uniform[tubes:-2] - (1 - 1e-7))
+    areas = detector.tubes.draw_areas(uniform[:tubes], normal, photons)
+    return {
+        "area_per_channel": jnp.where(jnp.isnan(photons), jnp.nan, areas),
+        "drift_time": detector.drift_time(depth),
+        **{"x": x, "y": y, "z": 0 - depth, "x_s2": x_s2, "y_s2": y_s2, "electrons": electrons},
+    }
+
+
+def expected_photons(detector: Detector, x: Scalar, y: Scalar, depth: Scalar) -> Float[Array, " tubes"]:
+    """Mean photons that each tube, if alive, detects per electron made here."""
+    glowing = detector.survival(depth) * (1 + detector.stray_electrons)
+    return glowing * detector.photons(x, y) * detector.shares(*detector.to_s2(x, y, depth))
+
+
+@jax.jit
+def _expected_signals(detector: Detector, *interaction: Any) -> Array:
+    def one(x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar) -> Array:
+        return detector.tubes.area_moments(electrons * expected_photons(detector, x, y, depth))[0]
+
+    return jnp.vectorize(one, signature="(),(),(),()->(tubes)")(*jnp.broadcast_arrays(*interaction))
+
+
+@jax.jit
+def _simulate_all(key: Array, detector: Detector, *interaction: Any) -> dict[str, Array]:
+    fields = jnp.broadcast_arrays(*interaction)
+    shape, size = fields[0].shape, fields[0].size
+
+    def one(row: Array) -> dict[str, Array]:
+        return simulate_one(jax.random.fold_in(key, row), detector, *(field.ravel()[row] for field in fields))
+
+    # Whole batches only: a shorter last one would be compiled apart.
+    batch = max(1, min(size, BATCH))
+    events = jax.lax.map(one, jnp.arange(size + -size % batch), batch_size=batch)
+    return {name: values[:size].reshape(shape + values.shape[1:]) for name, values in events.items()}
+
+
+def _interactions(detector: Detector, *fields: Any) -> list[Any]:
+    """The fields as float arrays, checked unless they are being traced."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((detector, fields))):
+        return [jnp.asarray(field, float) for field in fields]
+    try:
+        x, y, electrons, depth = np.broadcast_arrays(*(np.asarray(field, float) for field in fields))
+    except ValueError as error:
+        raise InputError(f"x, y, electrons and depth must be numbers whose shapes broadcast ({error})") from error
+    radius, length = float(detector.radius), float(detector.drift_length)
+    for good, rule in [
+        (np.hypot(x, y) <= radius * (1 + 1e-6), f"x and y must lie within the radius, {radius:g} cm"),
+        ((electrons >= 0) & np.isfinite(electrons), "electrons must be finite and not negative"),
+        ((depth >= 0) & (depth <= length * (1 + 1e-6)), f"depth must be from 0 to {length:g} cm"),
+    ]:
+        if not good.all():
+            raise InputError(f"{rule}; event {np.argmin(good)} breaks that")
+    return [x, y, electrons, depth]

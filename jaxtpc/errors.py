@@ -1,0 +1,30 @@
+"""The errors that users see."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause and the remedy."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among those known.
+
+    >>> print(unknown("method", "tfp", ["tpf", "bolfi"]))
+    unknown method 'tfp'; did you mean 'tpf'? Choose from: tpf, bolfi
+    """
+    known = list(known)
+    close = get_close_matches(str(name).lower(), known, n=1)
+    hint = f"; did you mean {close[0]!r}?" if close else "."
+    return InputError(f"unknown {kind} {name!r}{hint} Choose from: {', '.join(known)}")
+
+
+@contextmanager
+def concerning(source: object) -> Iterator[None]:
+    """Put the name of a file or key in front of any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error.__cause__

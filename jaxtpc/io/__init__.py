@@ -1,0 +1,1 @@
+"""Files to named arrays and back: atomic, versioned and free of pickles."""

@@ -1,0 +1,50 @@
+"""CSV tables, as programs and spreadsheets save them."""
+
+import re
+from io import StringIO
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from jaxtpc.errors import InputError
+from jaxtpc.io.files import read_text
+
+_SEPARATORS = ",;\t|"
+_FORMULA = r"^([=+\-@\t\r])"
+
+
+def read_csv(path: Path, landmark: str) -> pd.DataFrame:
+    """The table whose header holds a column that matches the pattern `landmark`.
+
+    That column tells which line is the header, and the character beside it is the separator.
+    """
+    text = read_text(path)
+    name = rf"""[ "']*(?:{landmark.replace("_", "[_ ]")})[ "']*"""
+    found = re.search(
+        rf"(?:^#?|(?<=[\r{_SEPARATORS}])){name}([{_SEPARATORS}])|([{_SEPARATORS}]){name}(?:\r|$)",
+        text,
+        re.IGNORECASE | re.MULTILINE,
+    )
+    if not found:
+        raise InputError(f"no header line with a column {landmark.split('|')[0]!r}; name the columns")
+    separator = found[1] or found[2]
+    start = max(text.rfind(end, 0, found.start()) for end in "\r\n") + 1
+    body = text[start:].lstrip("# ")
+    decimal = "," if separator != "," and re.search(r"\d,\d", body) else "."
+    layout = {"sep": separator, "skipinitialspace": True}
+    # Read apart from the rest, since pandas would rename a repeated column and hide it.
+    header = pd.read_csv(StringIO(body), header=None, nrows=1, dtype=str, na_filter=False, **layout).iloc[0]
+    frame = pd.read_csv(StringIO(body), decimal=decimal, dtype_backend="numpy_nullable", **layout)
+    if not isinstance(frame.index, pd.RangeIndex):
+        raise InputError("its rows hold more values than the header has names; name every column")
+    return frame.set_axis(header, axis=1)
+
+
+def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = [name for name, column in frame.items() if pd.api.types.infer_dtype(column) == "string"]
+    frame = frame.assign(**{name: frame[name].str.replace(_FORMULA, r"'\1", regex=True) for name in text})
+    frame = frame.rename(columns=lambda name: re.sub(_FORMULA, r"'\1", name))
+    pyarrow.csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), path)

@@ -1,0 +1,58 @@
+"""Opening files: failures become `InputError`, and a write lands whole or not at all."""
+
+import os
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from zipfile import BadZipFile
+
+from charset_normalizer import from_bytes
+
+from jaxtpc.errors import InputError, concerning
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report whatever goes wrong while `path` is read as an `InputError` that names it."""
+    with concerning(path):
+        if not path.is_file():
+            raise InputError("no such file; check the path")
+        try:
+            yield
+        except InputError:
+            raise
+        except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
+            raise InputError(
+                f"cannot be read as {path.suffix} ({str(error).strip()}); check that it is whole and in that format"
+            ) from error
+
+
+def read_text(path: Path) -> str:
+    """The text of a file, in whichever encoding it was saved."""
+    return str(from_bytes(path.read_bytes()).best() or "")
+
+
+def check_writable(path: Path, others: Iterable[Path] = ()) -> None:
+    """Refuse, before any long work, an output that cannot be written or would replace one of `others`."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; give a file name")
+    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(f"{path}: its folder does not exist or is not writable; choose another")
+    if any(path.resolve() == other.resolve() for other in others):
+        raise InputError(f"{path}: would replace another file of this run; choose another name")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Give a temporary path that replaces `path` once the block has succeeded."""
+    target = path.resolve()
+    temporary = target.with_name(f".{uuid.uuid4().hex}{path.suffix.lower()}")
+    try:
+        yield temporary
+        temporary.replace(target)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror or error})") from error
+    finally:
+        temporary.unlink(missing_ok=True)

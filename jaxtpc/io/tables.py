@@ -1,0 +1,77 @@
+"""Tables of events or results in `.npz`, Parquet or CSV; the file's extension picks the format."""
+
+import json
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from jaxtpc.errors import InputError, concerning, unknown
+from jaxtpc.io.columns import Fields, from_frame, to_frame
+from jaxtpc.io.csv import read_csv, write_csv
+from jaxtpc.io.files import reading, writing
+
+FORMAT_VERSION = 1
+METADATA_KEY = "jaxtpc"
+SUFFIXES = (".npz", ".parquet", ".csv")
+
+
+def table_format(path: Path) -> str:
+    """The extension of `path`, if it is that of a table."""
+    if path.suffix.lower() not in SUFFIXES:
+        with concerning(path):
+            raise unknown("file extension", path.suffix, SUFFIXES)
+    return path.suffix.lower()
+
+
+def read_table(path: Path, landmark: str = "area_0|area_1") -> Fields:
+    """The named arrays in a file. `landmark` matches a column by which to find a CSV file's header."""
+    suffix = table_format(path)
+    with reading(path):
+        if suffix == ".npz":
+            fields = read_npz(path)
+            _check_version(str(fields.pop(METADATA_KEY, "{}")))
+            return fields
+        if suffix == ".parquet":
+            table = pq.ParquetFile(path).read()
+            _check_version((table.schema.metadata or {}).get(METADATA_KEY.encode(), "{}"))
+            return from_frame(table.to_pandas(integer_object_nulls=True, split_blocks=True))
+        return from_frame(read_csv(path, landmark).dropna(how="all"))
+
+
+def read_npz(path: Path) -> Fields:
+    """The arrays in an `.npz` archive. One that needs unpickling is refused."""
+    with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:  # type: ignore[arg-type]
+        return dict(archive)
+
+
+def write_table(path: Path, fields: Mapping[str, np.ndarray], metadata: Mapping[str, Any]) -> None:
+    """Write named arrays atomically, with `metadata` and the versions wherever the format has room."""
+    suffix = table_format(path)
+    versions = {package: version(package) for package in ("jaxtpc", "jax")}
+    stamp = json.dumps({"format_version": FORMAT_VERSION, "versions": versions, **metadata})
+    with writing(path) as temporary:
+        if suffix == ".npz":
+            arrays: dict[str, Any] = {name: _without_objects(values) for name, values in fields.items()}
+            np.savez(temporary, **arrays, **{METADATA_KEY: stamp})
+        elif suffix == ".parquet":
+            table = pa.Table.from_pandas(to_frame(fields), preserve_index=False, nthreads=1)
+            table = table.replace_schema_metadata({METADATA_KEY: stamp})
+            pq.write_table(table, temporary, use_dictionary=["status"])
+        else:
+            write_csv(temporary, to_frame(fields))
+
+
+def _without_objects(values: np.ndarray) -> np.ndarray:
+    """Objects would be pickled, so they are stored as text; a missing one is empty."""
+    return np.where(pd.isna(values), "", values).astype(str) if values.dtype == object else values
+
+
+def _check_version(stamp: str | bytes) -> None:
+    if (found := json.loads(stamp).get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
+        raise InputError(f"has format version {found}, and this jaxtpc reads up to {FORMAT_VERSION}; upgrade it")

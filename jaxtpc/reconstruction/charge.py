@@ -1,0 +1,47 @@
+"""The electrons that an event's total area implies, once its position is known."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxtpc.detector import Detector
+from jaxtpc.detector.optics import Scalar
+from jaxtpc.reconstruction.events import Event
+
+
+class Light(NamedTuple):
+    """The photons, over all tubes alive, that explain the total area, with their relative variance; and for
+    each tube the mean area per expected photon (0 if left out) and the variance over mean of that area."""
+
+    photons: Scalar
+    relative_variance: Scalar
+    response: Array
+    dispersion: Array
+
+
+def light_at(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> Light:
+    """Invert the tubes' response to an S2 at this position.
+
+    Thresholds make the response slightly steeper than linear; one Newton step in the logarithm undoes that.
+    """
+    area, live = event.seen_by(detector)
+    shares = detector.shares(x_s2, y_s2)
+    guess = area.sum() / (detector.tubes.photon_moments()[0] * (live * shares).sum())
+    (mean, variance), (growth, _) = jax.jvp(detector.tubes.area_moments, (guess * shares,), (guess * shares,))
+    total, growth = (live * mean).sum(), (live * growth).sum()
+    photons = guess * jnp.exp(jnp.log(area.sum() / total) * total / growth)
+    relative_variance = (live * variance).sum() / growth**2 * guess / photons
+    return Light(photons, relative_variance, live * mean / (guess * shares), variance / jnp.maximum(mean, 1e-20))
+
+
+def electrons_from(detector: Detector, photons: Scalar, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:
+    """The electrons made at an interaction whose S2 gave these photons."""
+    return photons / (detector.photons(x, y) * detector.survival(depth) * (1 + detector.stray_electrons))
+
+
+def drift_variance(detector: Detector, electrons: Scalar, depth: Scalar) -> Scalar:
+    """The relative variance that losses on the way up, and stray electrons, add to the light."""
+    survival, stray = detector.survival(depth), detector.stray_electrons
+    return (1 - survival + stray / (1 + stray) ** 2) / (survival * electrons)

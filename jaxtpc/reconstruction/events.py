@@ -1,0 +1,112 @@
+"""Events as users hold them, checked and brought to the one form that every method reads."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float
+
+from jaxtpc.detector import Detector
+from jaxtpc.errors import InputError, unknown
+from jaxtpc.io.columns import Fields, canonical, from_frame, numbers
+from jaxtpc.parallel import map_events
+
+AREAS = "area_per_channel"
+IDENTIFIERS = ("time", "endtime", "run", "run_id", "run_number", "event", "event_id", "event_number")
+STATUSES = ("ok", "no data", "infinite area", "empty", "no light in the top array", "drift time out of range")
+DRIFT_TOLERANCE = 0.05  # of the full drift: diffusion smears the times of events at either end
+
+
+class Event(NamedTuple):
+    """One event, or many along a first axis. A tube that is left out has a NaN area."""
+
+    area: Float[Array, " tubes"]
+    depth: Float[Array, ""]
+    row: Array
+
+    def seen_by(self, detector: Detector) -> tuple[Array, Array]:
+        """The areas, zero where a tube is dead or left out, and a mask that is one elsewhere."""
+        live = ~jnp.isnan(self.area) & (detector.tubes.alive > 0)
+        return jnp.where(live, self.area, 0), live.astype(self.area.dtype)
+
+    def seen_on_top(self, detector: Detector) -> tuple[Array, Array]:
+        """`seen_by` for the top array."""
+        area, live = self.seen_by(detector)
+        return area[: detector.tubes.n_top], live[: detector.tubes.n_top]
+
+
+def named_fields(events: Any) -> Mapping[str, Any]:
+    """The fields of a mapping, a DataFrame or a structured array; any other array is the areas."""
+    if isinstance(events, pd.DataFrame):
+        return from_frame(events)
+    if names := getattr(getattr(events, "dtype", None), "names", None):
+        return {name: events[name] for name in names}
+    if not isinstance(events, Mapping):
+        return {AREAS: events}
+    if "area_0" in events:
+        return from_frame(pd.DataFrame({name: v for name, v in events.items() if np.ndim(v) == 1}))
+    return events
+
+
+def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Event, np.ndarray]:
+    """All the events, and each one's index into `STATUSES`."""
+    area = _areas(fields, len(detector.tubes))
+    depth, outside = np.zeros(len(area), np.float32), np.zeros(len(area), bool)
+    if "drift_time" in fields:
+        time = _per_event("drift_time", numbers("drift_time", fields["drift_time"]), len(area))
+        length = np.float32(detector.drift_length)
+        depth = (time - np.float32(detector.drift_offset)) * np.float32(detector.drift_velocity)
+        outside = abs(depth / length - 0.5) > 0.5 + DRIFT_TOLERANCE
+        depth = np.clip(np.nan_to_num(depth), 0, length)
+    rows = np.arange(len(area), dtype=np.int32)
+    events = Event._make([area, depth, rows])
+    status = map_events(lambda chunk: _status(detector, chunk), events, rows, chunk=1024)
+    return events, np.where(outside & (status == 0), len(STATUSES) - 1, status)
+
+
+def copied_fields(fields: Mapping[str, Any], keep: Iterable[str], count: int) -> Fields:
+    """The identifiers and the fields in `keep`, with their exact types."""
+    names = {canonical(name): name for name in fields}
+    copies = {}
+    for name in [*(names[name] for name in IDENTIFIERS if name in names), *keep]:
+        if canonical(name) not in names:
+            raise unknown("field to keep", name, fields)
+        copies[name] = _per_event(name, np.asarray(fields[names[canonical(name)]]), count)
+    return copies
+
+
+def _areas(fields: Mapping[str, Any], tubes: int) -> np.ndarray:
+    if AREAS not in fields:
+        found = ", ".join(list(fields)[:12]) or "nothing"
+        raise InputError(f"field {AREAS!r} (in a flat table: area_0, area_1, ...) is missing; found {found}")
+    area = np.atleast_2d(numbers(AREAS, fields[AREAS]))
+    if area.ndim != 2:
+        raise InputError(f"{AREAS!r} has shape {area.shape}; it must be (events, tubes)")
+    if area.shape[1] != tubes:
+        raise InputError(f"{AREAS!r} has {area.shape[1]} tubes, but the detector has {tubes}; check the detector")
+    if "alive" not in fields:
+        return area
+    alive = numbers("alive", fields["alive"])
+    if alive.shape not in ((tubes,), area.shape):
+        raise InputError(f"'alive' has shape {alive.shape}; it must be ({tubes},) or {area.shape}")
+    return area if (alive > 0).all() else np.where(alive > 0, area, np.float32(np.nan))
+
+
+def _per_event(name: str, values: np.ndarray, count: int) -> np.ndarray:
+    if values.shape not in ((), (count,)):
+        raise InputError(f"{name!r} has shape {values.shape}; it must hold one value for each of {count} events")
+    return values if values.ndim else np.repeat(values, count)
+
+
+@jax.jit
+def _status(detector: Detector, events: Event) -> Array:
+    def one(event: Event) -> Array:
+        area, live = event.seen_by(detector)
+        total, top = area.sum(), area[: detector.tubes.n_top].sum()
+        faults = [live.sum() == 0, ~jnp.isfinite(total), total <= 0, top <= 0]
+        return jnp.select(faults, list(range(1, len(faults) + 1)))
+
+    return jax.vmap(one)(events)

@@ -1,0 +1,54 @@
+"""What every method is given, and the columns that it gives back."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxtpc.detector import Detector
+from jaxtpc.parallel import Progress, map_events
+from jaxtpc.reconstruction.events import Event
+
+Answer = dict[str, Array]
+"""One event's output columns."""
+
+
+class Job(NamedTuple):
+    """Reconstruct `rows` of `events`. `electrons` is None when the charge is to be inferred."""
+
+    detector: Detector
+    events: Event
+    rows: np.ndarray
+    electrons: float | None
+    seed: int
+    progress: Progress | None
+
+    def run(self, program: Callable[[Detector, float | None, Event], Any], chunk: int) -> Any:
+        """The results of a program made by `for_each_event`, on the host."""
+        return map_events(
+            lambda events: program(self.detector, self.electrons, events), self.events, self.rows, chunk, self.progress
+        )
+
+
+class PosteriorMap(NamedTuple):
+    """An event's posterior density (any scale) over the interaction's position, on the axes `x` and `y`."""
+
+    x: Any
+    y: Any
+    density: Any
+
+
+def for_each_event(function: Callable[[Detector, Any, Event], Any], batch: int = 128) -> Callable[..., Any]:
+    """Compile `function(detector, electrons, event)` over a chunk, `batch` events at a time to stay in cache."""
+    return jax.jit(
+        lambda detector, electrons, events: jax.lax.map(
+            lambda event: function(detector, electrons, event), events, batch_size=batch
+        )
+    )
+
+
+def interval(name: str, mean: Any, sd: Any, low: Any, high: Any) -> Answer:
+    """The four columns of a quantity with an uncertainty."""
+    return {name: mean, f"{name}_sd": sd, f"{name}_low": low, f"{name}_high": high}

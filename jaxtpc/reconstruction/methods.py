@@ -1,0 +1,122 @@
+"""The entrance: check the input, run a method on the events that have an answer, and build the table."""
+
+from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxtpc.detector import Detector
+from jaxtpc.errors import InputError, unknown
+from jaxtpc.parallel import Progress
+from jaxtpc.reconstruction.events import STATUSES, checked_events, copied_fields, named_fields
+from jaxtpc.reconstruction.job import Job, PosteriorMap
+
+# Each is a module and its function from a `Job` to columns, imported on use: BOLFI's libraries load slowly.
+METHODS = {
+    "likelihood": ("likelihood", "likelihood"),
+    "bolfi": ("bolfi", "bolfi"),
+    "tpf": ("tpf", "tpf"),
+    "centroid": ("baselines", "centroid"),
+    "max-pmt": ("baselines", "max_pmt"),
+}
+POSTERIORS = ("likelihood", "bolfi")
+ESTIMATES = ["x", "y", "z", "x_s2", "y_s2", "electrons"]
+NO_ANSWER = "no finite answer"
+
+
+def reconstruct(
+    events: Any,
+    detector: Detector | str | Path = "xenon1t",
+    method: str = "likelihood",
+    *,
+    electrons: float | None = None,
+    seed: int = 0,
+    keep: Iterable[str] = (),
+    progress: Progress | None = None,
+    **options: str,
+) -> pd.DataFrame:
+    """One row per event, in order: position (cm), electrons, their uncertainties and a status.
+
+    `events` is an array of areas (events, tubes) in pe, or a mapping, DataFrame or structured array with
+    `area_per_channel` and perhaps `alive` and `drift_time`. `electrons` fixes the charge. Identifiers and the
+    fields in `keep` are copied. `bolfi` takes the options `preset` and `discrepancy`.
+
+    >>> import jaxtpc
+    >>> areas = jaxtpc.expected_signal(Detector.load("xenon1t"), 10.0, -20.0, 100)
+    >>> reconstruct([areas, 0 * areas])[["x", "y", "status"]].round(1)
+          x     y status
+    0  10.0 -20.0     ok
+    1   NaN   NaN  empty
+    """
+    run, fields = _function(method, options), named_fields(events)
+    job, status = _job(fields, detector, electrons, seed, progress)
+    copies = copied_fields(fields, [keep] if isinstance(keep, str) else keep, len(status))
+    if progress:
+        progress(len(status) - len(job.rows))
+
+    answers = run(job, **options)
+    finite = np.all([np.isfinite(answers[name]) for name in ("x", "y", "electrons")], axis=0)
+    status[job.rows[~finite]] = len(STATUSES)
+    if "drift_time" in fields:
+        has_s1 = ~pd.isna(np.broadcast_to(fields["drift_time"], status.shape))
+        answers["z"] = np.where(has_s1, 0 - np.asarray(job.events.depth), np.nan)[job.rows]
+
+    columns: dict[str, Any] = {}
+    for name in sorted(answers, key=_column_order):
+        columns[name] = np.full(len(status), np.nan, np.float32)
+        columns[name][job.rows] = np.where(finite, answers[name], np.nan)
+    columns["status"] = pd.Series([*STATUSES, NO_ANSWER]).array.take(status)
+    renamed = {f"input_{name}" if name in columns else name: values for name, values in copies.items()}
+    return pd.DataFrame(renamed | columns, index=events.index if isinstance(events, pd.DataFrame) else None, copy=False)
+
+
+def posterior_maps(
+    events: Any,
+    rows: Sequence[int],
+    detector: Detector | str | Path = "xenon1t",
+    method: str = "likelihood",
+    *,
+    electrons: float | None = None,
+    seed: int = 0,
+    **options: str,
+) -> list[PosteriorMap]:
+    """The posterior densities of position behind these rows of `reconstruct`, for `likelihood` or `bolfi`."""
+    if method not in POSTERIORS:
+        raise unknown("posterior method", method, POSTERIORS)
+    job, _ = _job(named_fields(events), detector, electrons, seed, None)
+    if missing := np.setdiff1d(rows, job.rows).tolist():
+        raise InputError(f"row {missing[0]} has no answer; choose rows whose status is ok")
+    return _function(method, options, "_maps")(job._replace(rows=np.asarray(rows, int)), **options)
+
+
+def _function(method: str, options: dict[str, str], suffix: str = "") -> Callable[..., Any]:
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    for option in options:
+        if method != "bolfi" or option not in ("preset", "discrepancy"):
+            raise InputError(f"method {method!r} takes no option {option!r}; bolfi takes preset and discrepancy")
+    module, name = METHODS[method]
+    return getattr(import_module(f"{__package__}.{module}"), name + suffix)
+
+
+def _job(
+    fields: Any, detector: Detector | str | Path, electrons: float | None, seed: int, progress: Progress | None
+) -> tuple[Job, np.ndarray]:
+    if electrons is not None and (np.ndim(electrons) or not 0 < electrons < np.inf):
+        raise InputError(f"electrons must be one positive number, or be left out; got {electrons}")
+    detector = jax.device_put(Detector.load(detector))
+    events, status = checked_events(fields, detector)
+    charge = None if electrons is None else float(electrons)
+    return Job(detector, events, np.flatnonzero(status == 0), charge, seed, progress), status
+
+
+def _column_order(name: str) -> tuple[int, ...]:
+    """The estimates, then each one's uncertainty, then the rest."""
+    stem, _, suffix = name.rpartition("_")
+    if name in ESTIMATES:
+        return 0, ESTIMATES.index(name)
+    return (1, ESTIMATES.index(stem), ["sd", "low", "high"].index(suffix)) if stem in ESTIMATES else (2,)

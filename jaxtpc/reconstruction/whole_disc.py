@@ -1,0 +1,61 @@
+"""The posterior of a dim event, whose likelihood may have any shape and reach across the disc."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxtpc.detector import Detector
+from jaxtpc.detector.optics import PerTube, Scalar
+from jaxtpc.reconstruction.job import PosteriorMap
+from jaxtpc.reconstruction.pattern_fit import log_likelihood
+from jaxtpc.reconstruction.quadrature import nodes_between, posterior_map
+
+NODES = 32
+NEGLIGIBLE = 9.0  # fall in the log-likelihood beyond which the posterior is dropped
+
+
+def whole_disc_map(detector: Detector, area: PerTube, weight: PerTube, depth: Scalar) -> PosteriorMap:
+    """Scan the log-likelihood at a third of the tubes' pitch, then integrate over where it is not negligible.
+
+    The log-likelihood varies on the scale of the light map however narrow the posterior is, so it can be
+    interpolated between the nodes of the scan.
+    """
+    count = max(round(3.3 * detector.tubes.n_top**0.5), NODES)
+    axis = nodes_between(-detector.radius, detector.radius, count)
+    step = axis[1] - axis[0]
+    mesh = tuple(grid.ravel() for grid in jnp.meshgrid(axis, axis, indexing="ij"))
+    scan = log_likelihood(detector, area, weight, *mesh).reshape(count, count)
+    padded = jnp.pad(scan - scan.max(), 1, mode="reflect", reflect_type="odd")
+
+    def interpolated(x_s2: Array, y_s2: Array) -> Array:
+        return _cubic(padded, (x_s2 - axis[0]) / step, (y_s2 - axis[0]) / step)
+
+    radius = detector.radius
+    coarse = posterior_map(detector, depth, interpolated, (-radius, radius, -radius, radius), NODES)
+    kept = coarse.density > np.exp(-NEGLIGIBLE) * coarse.density.max()
+    box = (*_span(coarse.x, kept.any(axis=1)), *_span(coarse.y, kept.any(axis=0)))
+    return posterior_map(detector, depth, interpolated, box, NODES)
+
+
+def _span(nodes: Array, kept: Array) -> tuple[Array, Array]:
+    """From one node before the first that is kept to one after the last."""
+    step = nodes[1] - nodes[0]
+    return jnp.where(kept, nodes, jnp.inf).min() - step, jnp.where(kept, nodes, -jnp.inf).max() + step
+
+
+def _cubic(padded: Float[Array, "side side"], i: Array, j: Array) -> Array:
+    """Catmull-Rom interpolation, which is exact for a normal's logarithm, at fractional indices."""
+    side = len(padded)
+
+    def cell_and_weights(index: Array) -> tuple[Array, list[Array]]:
+        cell = jnp.clip(index.astype(jnp.int32), 0, side - 4)
+        t = index - cell
+        s = 1 - t
+        return cell, [-t * s * s / 2, s * (1 + t - 1.5 * t * t), t * (1 + s - 1.5 * s * s), -s * t * t / 2]
+
+    (row, row_weights), (column, column_weights) = cell_and_weights(i), cell_and_weights(j)
+    flat, first = padded.ravel(), row * side + column
+    return sum(
+        u * sum(v * flat.at[first + a * side + b].get(mode="clip", wrap_negative_indices=False) for b, v in enumerate(column_weights))
+        for a, u in enumerate(row_weights)
+    )
