@@ -15,24 +15,22 @@ EXACT_BELOW = 6.0  # above this mean, the Cornish-Fisher CDF is within 0.002 of 
 EXACT_TERMS = 26
 
 
-def photoelectron_pmf(photons: Array, double: Array | float) -> Iterator[Array]:
-    """P(0), P(1), ... pe from Poisson(`photons`), each making two with probability `double` (Panjer)."""
-    previous, current = jnp.zeros_like(photons), jnp.exp(-photons)
-    singles, doubles = photons * (1 - double), 2 * photons * double
-    for k in count(1):
-        yield current
-        previous, current = current, (singles * current + doubles * previous) * (1 / k)
-
-
 def photoelectrons(uniform: Array, photons: Array, double: Array | float) -> Array:
-    """The quantile `uniform` of `photoelectron_pmf`; with `double` = 0, that of a Poisson count.
+    """The pe from Poisson(`photons`), each making two with probability `double`, from a uniform draw.
 
     >>> int(photoelectrons(jnp.array(0.5), jnp.array(3.0), 0.0))
     3
     """
-    mean, variance, third = (photons * (1 + (2**order - 1) * double) for order in (1, 2, 3))
-    exact = _summed_quantile(uniform, photoelectron_pmf(photons, double))
-    return jnp.where(photons < EXACT_BELOW, exact, _skewed_quantile(uniform, mean, variance, third))
+
+    def pmf() -> Iterator[Array]:  # Panjer's recursion
+        previous, current = jnp.zeros_like(photons), jnp.exp(-photons)
+        singles, doubles = photons * (1 - double), 2 * photons * double
+        for k in count(1):
+            yield current
+            previous, current = current, (singles * current + doubles * previous) * (1 / k)
+
+    cumulants = (photons * (1 + (2**order - 1) * double) for order in (1, 2, 3))
+    return jnp.where(photons < EXACT_BELOW, _summed_quantile(uniform, pmf()), _skewed_quantile(uniform, *cumulants))
 
 
 def binomial(uniform: Array, trials: Array, chance: Array) -> Array:

@@ -1,14 +1,15 @@
 """The photomultipliers: where they are, and what area each records for the photons that it detects."""
 
+import math
 from dataclasses import dataclass, field
-from itertools import islice
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float
 
-from jaxtpc.detector.counts import photoelectron_pmf, photoelectrons
+from jaxtpc.detector.counts import photoelectrons
 from jaxtpc.detector.optics import Scalar
 
 PerTube = Float[Array, " tubes"]
@@ -41,15 +42,12 @@ class Tubes:
     def __len__(self) -> int:
         return len(self.position)
 
-    def photon_moments(self) -> tuple[Array, Array, Array, Array]:
-        """E[q], ..., E[q⁴] of one photon's area q before any loss: the cumulants of a tube's area per photon."""
-
-        def moments(n: int) -> tuple[Array, ...]:
-            variance = n * self.charge_spread**2
-            return n + 0 * variance, n**2 + variance, n**3 + 3 * n * variance, n**4 + 6 * n**2 * variance + 3 * variance**2
-
-        a, b, c, d = (one + self.double_pe * (two - one) for one, two in zip(moments(1), moments(2), strict=True))
-        return a, b, c, d
+    def photon_moments(self) -> Float[Array, " 4"]:
+        """E[q], ..., E[q⁴] of one photon's area q before any loss: a tube's cumulants per expected photon."""
+        n = np.array([1.0, 2.0], np.float32)
+        v = n * self.charge_spread**2
+        one, two = jnp.stack([n, n**2 + v, n**3 + 3 * n * v, n**4 + 6 * n**2 * v + 3 * v**2], axis=1)
+        return one + self.double_pe * (two - one)
 
     @property
     def dispersion(self) -> Scalar:
@@ -59,15 +57,8 @@ class Tubes:
 
     def area_moments(self, photons: PerTube) -> tuple[PerTube, PerTube]:
         """Mean (pe) and variance of the areas that `draw_areas` gives for `photons` expected in each tube."""
-        counts = jnp.arange(1.0, ALWAYS_SEEN + 1)[:, None]
-        spread = self.charge_spread * jnp.sqrt(counts)
-        cut = self.threshold[None] * jnp.sqrt(counts)
-        below, at = norm.cdf((cut - counts) / spread), norm.pdf((cut - counts) / spread)
-        # Partial moments of a normal under the cut: what each count of pe loses.
-        first, second = counts * below - spread * at, (counts**2 + spread**2) * below - spread * (counts + cut) * at
-        lost, lost_square = jnp.zeros_like(photons), jnp.zeros_like(photons)
-        for k, chance in enumerate(islice(photoelectron_pmf(photons, self.double_pe), 1, ALWAYS_SEEN + 1)):
-            lost, lost_square = lost + chance * first[k], lost_square + chance * second[k]
+        rate = jnp.minimum(photons, 4 * ALWAYS_SEEN)  # nothing is lost here, and beyond it the series overflows
+        lost, lost_square = (jnp.exp(-rate) * _series(terms, rate) for terms in self._loss_terms())
         per_photon, square, _, _ = self.photon_moments()
         mean = photons * per_photon - lost
         variance = photons * square - lost_square + lost * (2 * mean + lost)
@@ -82,3 +73,26 @@ class Tubes:
 
     def _gain(self, photons: PerTube) -> PerTube:
         return self.alive * (1 - self.tail_loss * jnp.exp(-photons / self.tail_photons))
+
+    def _loss_terms(self) -> tuple[Array, Array]:
+        """E[area] and E[area²] of what stays under each threshold, over n!, for n = 1, 2, ... photons."""
+        pe = np.arange(1, ALWAYS_SEEN + 1, dtype=np.float32)[:, None]
+        spread, cut = self.charge_spread * pe**0.5, self.threshold[None] * pe**0.5
+        below, at = norm.cdf((cut - pe) / spread), norm.pdf((cut - pe) / spread)
+        doubles, singles = np.maximum(pe.T - pe, 0), np.maximum(2 * pe - pe.T, 0)  # [photons, pe]
+        ways = (singles + doubles == pe) / (_factorial(singles) * _factorial(doubles))
+        chance = ways * self.double_pe ** doubles.astype(int) * (1 - self.double_pe) ** singles.astype(int)
+        first, second = pe * below - spread * at, (pe**2 + spread**2) * below - spread * (pe + cut) * at
+        return jnp.matmul(chance, first, precision="highest"), jnp.matmul(chance, second, precision="highest")
+
+
+def _factorial(n: np.ndarray) -> np.ndarray:
+    return np.vectorize(math.gamma)(n + 1).astype(np.float32)
+
+
+def _series(terms: Float[Array, "order tubes"], x: PerTube) -> PerTube:
+    """terms[0] x + terms[1] x² + ..."""
+    total = jnp.zeros_like(x)
+    for term in reversed(list(terms)):
+        total = (total + term) * x
+    return total

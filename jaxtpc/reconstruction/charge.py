@@ -4,21 +4,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
 
 from jaxtpc.detector import Detector
-from jaxtpc.detector.optics import Scalar
+from jaxtpc.detector.optics import PerTube, Scalar
 from jaxtpc.reconstruction.events import Event
 
 
 class Light(NamedTuple):
     """The photons, over all tubes alive, that explain the total area, with their relative variance; and for
-    each tube the mean area per expected photon (0 if left out) and the variance over mean of that area."""
+    each top tube the mean area per expected photon (0 if left out) and that area's variance over its mean."""
 
     photons: Scalar
     relative_variance: Scalar
-    response: Array
-    dispersion: Array
+    response: PerTube
+    dispersion: PerTube
 
 
 def light_at(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> Light:
@@ -32,8 +31,9 @@ def light_at(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> Li
     (mean, variance), (growth, _) = jax.jvp(detector.tubes.area_moments, (guess * shares,), (guess * shares,))
     total, growth = (live * mean).sum(), (live * growth).sum()
     photons = guess * jnp.exp(jnp.log(area.sum() / total) * total / growth)
-    relative_variance = (live * variance).sum() / growth**2 * guess / photons
-    return Light(photons, relative_variance, live * mean / (guess * shares), variance / jnp.maximum(mean, 1e-20))
+    response, dispersion = live * mean / (guess * shares), variance / jnp.maximum(mean, 1e-20)
+    top = detector.tubes.n_top
+    return Light(photons, (live * variance).sum() / growth**2 * guess / photons, response[:top], dispersion[:top])
 
 
 def electrons_from(detector: Detector, photons: Scalar, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:

@@ -72,7 +72,9 @@ def best_position(detector: Detector, area: PerTube, live: PerTube) -> tuple[Sca
         return x + scale * step_x, y + scale * step_y, steps + 1, normal.chi2(x, y)
 
     nodes_x, nodes_y = (detector.radius * unit for unit in _sunflower(max(2 * detector.tubes.n_top + 2, 128)))
-    best = log_likelihood(detector, area, live, nodes_x, nodes_y).argmax()
+    scan = log_likelihood(detector, area, live, nodes_x, nodes_y)
+    index = np.arange(len(scan), dtype=np.float32)
+    best = ((scan == scan.max()) * index).max().astype(int)  # several times faster than argmax on a CPU
     start: tuple[Array, ...] = (nodes_x[best], nodes_y[best], jnp.int32(0), jnp.full_like(nodes_x[best], jnp.inf))
     x, y, _, _ = jax.lax.while_loop(lambda s: (s[2] < MAX_STEPS) & (s[3] > SETTLED**2), improve, start)
     return x, y

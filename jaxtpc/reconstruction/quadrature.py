@@ -54,13 +54,16 @@ def summarise(nodes: Nodes, density: Nodes) -> tuple[Scalar, Scalar, Scalar, Sca
     centre = (offset * density).sum() / total
     sd = jnp.sqrt(((offset - centre) ** 2 * density).sum() / total)
 
-    # The density is linear between nodes; `share` is how much of each segment lies above a level.
+    # The density is taken as linear between nodes, after undoing the blur that this adds.
+    edged = jnp.concatenate([density[:1], density, density[-1:]])
+    density = jnp.maximum(density - (edged[2:] - 2 * density + edged[:-2]) / 12, 0)
     left, right = density[:-1], density[1:]
     upper, lower = jnp.maximum(left, right), jnp.minimum(left, right)
     inverse_rise = 1 / (upper - lower + 1e-6 * total)
     wanted = MASS * (left + right).sum()
 
     def share(level: Scalar) -> Array:
+        """How much of each segment lies above the level."""
         return jnp.clip((upper - level) * inverse_rise, 0, 1)
 
     def halve(level: Scalar, change: Scalar) -> tuple[Scalar, None]:

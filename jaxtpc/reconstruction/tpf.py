@@ -34,11 +34,11 @@ def _tpf(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
     x_low, x_high, y_low, y_high = region.source_box(detector, event.depth, Z_95, count=24)
 
     light = light_at(detector, event, x_s2, y_s2)
-    with_losses = local_fit(detector, area, light.response[: len(area)], x_s2, y_s2)
+    with_losses = local_fit(detector, area, light.response, x_s2, y_s2)
     return answer | {
         **interval("x", answer["x"], (x_high - x_low) / (2 * Z_95), x_low, x_high),
         **interval("y", answer["y"], (y_high - y_low) / (2 * Z_95), y_low, y_high),
         "xy_correlation": region.correlation,
         "deviance": deviance,
-        "p_value": p_value(detector, area, with_losses, light.dispersion[: len(area)]),
+        "p_value": p_value(detector, area, with_losses, light.dispersion),
     }

@@ -1,0 +1,43 @@
+"""What users run today, in plain NumPy: pax's TopPatternFit scan and an area-level simulator."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import zoom
+
+WINDOW = 29
+
+
+class NumpyDetector:
+    """The top array of the reference data, on pax's map: enlarged twice, and read at the nearest node."""
+
+    def __init__(self, data: Path) -> None:
+        tubes = pd.read_csv(data / "pmts.csv").query("array == 'top'")
+        table = np.load(data / "s2_pattern_standin.npz")
+        self.tubes = tubes[["x_cm", "y_cm"]].to_numpy()
+        self.map = zoom(table["lce"].astype(float), [2, 2, 1], order=1) * tubes["qe"].to_numpy()
+        self.axis = np.linspace(table["x"][0], table["x"][-1], len(self.map))
+
+    def node(self, position: np.ndarray) -> np.ndarray:
+        index = np.round((position - self.axis[0]) / (self.axis[1] - self.axis[0]))
+        return np.clip(index, 0, len(self.axis) - 1).astype(int)
+
+    def top_pattern_fit(self, area: np.ndarray) -> np.ndarray:
+        """The node of least deviance in a 29 x 29 window around the brightest tube."""
+        area = area[: len(self.tubes)]
+        i, j = np.clip(self.node(self.tubes[area.argmax()]) - WINDOW // 2, 0, len(self.axis) - WINDOW)
+        light = self.map[i : i + WINDOW, j : j + WINDOW]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            mean = light * (area.sum() / light.sum(axis=-1, keepdims=True))
+            deviance = 2 * (mean - area + area * np.log(np.maximum(area, 1e-10) / mean)).sum(axis=-1)
+        di, dj = np.unravel_index(np.nanargmin(deviance), deviance.shape)
+        return self.axis[[i + di, j + dj]]
+
+    def simulate(self, position: np.ndarray, electrons: float, random: np.random.RandomState) -> np.ndarray:
+        """Top areas (pe) with photon, double-pe and charge fluctuations."""
+        inside = position * min(1, 47.6 / max(np.hypot(*position), 1e-9))
+        light = self.map[tuple(self.node(inside))]
+        photons = random.poisson(electrons * 23 * 0.627 * light / light.sum())
+        pe = photons + random.binomial(photons, 0.15)
+        return np.maximum(random.normal(pe, 0.35 * np.sqrt(pe)), 0)

@@ -1,0 +1,148 @@
+"""Two ways to turn the evidence into a misfit that is cheap to evaluate at any parameters.
+
+Both work in standardised units, and both can pretend that one of their own simulations was the observation,
+which is how `calibration` finds the scale that makes the misfit a negative log-likelihood.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve, solve_triangular
+from jaxtyping import Array, Float
+
+from jaxtpc.inference.discrepancies import Discrepancy
+from jaxtpc.inference.evidence import Evidence
+from jaxtpc.inference.gp import GP, product
+
+Conditioner = Callable[[Array, Array], GP]
+"""Gives the GP for standardised parameters and values."""
+
+SPREAD = 2.0  # posterior widths over which new simulations are scattered: enough to measure slopes
+
+
+class Units(NamedTuple):
+    centre: Array
+    scale: Array
+
+    def __call__(self, values: Array) -> Array:
+        return (values - jnp.broadcast_to(self.centre, values.shape)) / jnp.broadcast_to(self.scale, values.shape)
+
+
+class SummaryModel(NamedTuple):
+    """The default: a linear trend plus a GP for the mean of each summary, and from it the Mahalanobis distance
+    to the observation, under the covariance of the simulator's noise near the best fit.
+
+    Summaries stay smooth where a distance has a sharp minimum, so this finds a posterior of any width.
+    """
+
+    gp: GP
+    units: Units
+    trend: Float[Array, "dim summaries"]
+    scale: Float[Array, " summaries"]
+    whitener: Float[Array, "summaries summaries"]
+    observed: Float[Array, " summaries"]
+    summaries: Float[Array, "capacity summaries"]
+    noise: Float[Array, "capacity summaries"]
+    near: Float[Array, " capacity"]
+
+    @staticmethod
+    def learn(evidence: Evidence, observed: Array, conditioner: Conditioner) -> "SummaryModel":
+        units, summary_units = (Units(*evidence.standardiser(field)) for field in (evidence.theta, evidence.summary))
+        x, y = (jnp.where(evidence.used[:, None], field, 0) for field in (units(evidence.theta), summary_units(evidence.summary)))
+        varies = (y != 0).any(axis=0)
+        observed = jnp.where(varies, summary_units(observed), 0)
+        trend = solve(product(x.T, x) + 1e-4 * jnp.eye(x.shape[1]), product(x.T, y), assume_a="pos")
+        rest = y - product(x, trend)
+        scale = jnp.sqrt(evidence.average(rest**2)) + 1e-6
+        gp = conditioner(x, rest / scale[None])
+
+        noise = gp.left_out_residuals() * scale[None]
+        rough_variance = evidence.average(noise**2) + 1e-12
+        near = _nearest_half(evidence, ((y - noise - observed[None]) ** 2 / rough_variance[None]).sum(axis=1))
+        return SummaryModel(gp, units, trend, scale, _whitener(noise, near), observed, y, noise, near)
+
+    def misfit(self, theta: Array) -> Array:
+        return (self._whitened_residual(theta) ** 2).sum() / 2
+
+    def lower_bound(self, theta: Array, exploration: Array) -> Array:
+        """The lower confidence bound on the distance, as an energy from which to draw new parameters."""
+        in_noise_units = ((self.whitener * self.scale[None]) ** 2).sum(axis=0).mean()
+        doubt = jnp.sqrt(exploration * in_noise_units * self.gp.variance(self.units(theta)))
+        return (jnp.maximum(jnp.sqrt(2 * self.misfit(theta)) - doubt, 0) / SPREAD) ** 2 / 2
+
+    def misfit_of(self, index: Array) -> Callable[[Array], Array]:
+        """The misfit of simulation `index` as the observation, with the GP and the covariance blind to it."""
+        blind = self._replace(gp=self.gp.without(index), observed=self.summaries[index])
+        own = product(self.whitener, self.noise[index]) * jnp.sqrt(self.near[index] * (1 - _shrinkage(self.noise, self.near)))
+
+        def misfit(theta: Array) -> Array:  # Sherman-Morrison takes its own noise out of the covariance
+            residual = blind._whitened_residual(theta)
+            return ((residual**2).sum() + (residual * own).sum() ** 2 / jnp.maximum(1 - (own**2).sum(), 0.05)) / 2
+
+        return misfit
+
+    def _whitened_residual(self, theta: Array) -> Array:
+        x = self.units(theta)
+        return product(self.whitener, product(x, self.trend) + self.scale * self.gp.mean(x) - self.observed)
+
+
+class DiscrepancyModel(NamedTuple):
+    """Classical BOLFI, for a given discrepancy: a GP for its logarithm. The misfit is the discrepancy squared."""
+
+    gp: GP
+    units: Units
+    log_units: Units
+    evidence: Evidence
+    discrepancy: Discrepancy
+    near: Float[Array, " capacity"]
+
+    @staticmethod
+    def learn(evidence: Evidence, observed: Array, conditioner: Conditioner, discrepancy: Discrepancy) -> "DiscrepancyModel":
+        logs = log_discrepancies(evidence, observed, discrepancy)
+        units, log_units = Units(*evidence.standardiser(evidence.theta)), Units(*evidence.standardiser(logs))
+        gp = conditioner(units(evidence.theta), log_units(logs))
+        near = _nearest_half(evidence, (log_units(logs) - gp.left_out_residuals())[:, 0])
+        return DiscrepancyModel(gp, units, log_units, evidence, jax.tree_util.Partial(discrepancy), near)
+
+    def misfit(self, theta: Array) -> Array:
+        return jnp.exp(2 * self.log_units.scale * self.gp.mean(self.units(theta)))[0]
+
+    def lower_bound(self, theta: Array, exploration: Array) -> Array:
+        """The lower confidence bound, in units that scatter new parameters over where the noise hides the minimum."""
+        x = self.units(theta)
+        bound = self.gp.mean(x)[0] - jnp.sqrt(exploration * self.gp.variance(x))
+        return SPREAD * bound / jnp.sqrt(self.gp.kernel.noise_variance)
+
+    def misfit_of(self, index: Array) -> Callable[[Array], Array]:
+        """The misfit of simulation `index` as the observation, with the GP blind to it."""
+        logs = log_discrepancies(self.evidence, self.evidence.summary[index], self.discrepancy)
+        return self._replace(gp=self.gp.observing(self.log_units(logs)).without(index)).misfit
+
+
+def log_discrepancies(evidence: Evidence, observed: Array, discrepancy: Discrepancy) -> Float[Array, "capacity 1"]:
+    """Counts can match exactly; a discrepancy of 0 is taken as half the least other one."""
+    values = jax.vmap(discrepancy, (None, 0))(observed, evidence.summary).reshape(-1, 1)
+    positive = evidence.used[:, None] & (values > 0)
+    return jnp.log(jnp.where(positive, values, jnp.where(positive, values, 1e30).min() / 2))
+
+
+def _nearest_half(evidence: Evidence, distance: Array) -> Array:
+    """Equal weights on the half of the simulations whose predicted distance is least."""
+    distance = jnp.where(evidence.used, distance, jnp.inf)
+    chosen = evidence.used & (distance <= jnp.sort(distance)[evidence.used.sum() // 2])
+    return chosen / chosen.sum()
+
+
+def _shrinkage(noise: Array, weights: Array) -> Array:
+    """How far to shrink a correlation matrix to its diagonal: far if it has many rows and few samples."""
+    return jnp.clip((noise.shape[1] * (weights**2).sum()) ** 2, 1e-4, 0.9)
+
+
+def _whitener(noise: Array, weights: Array) -> Array:
+    """The inverse Cholesky factor of the weighted covariance."""
+    sd = jnp.sqrt((weights[:, None] * noise**2).sum(axis=0)) + 1e-6
+    unit, identity, shrinkage = noise / sd[None], jnp.eye(noise.shape[1]), _shrinkage(noise, weights)
+    correlation = (1 - shrinkage) * product(unit.T, weights[:, None] * unit) + shrinkage * identity
+    return solve_triangular(jnp.linalg.cholesky(correlation), identity, lower=True) / sd[None]
