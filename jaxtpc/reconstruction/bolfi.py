@@ -45,7 +45,7 @@ def bolfi_maps(job: Job, preset: str = "default", discrepancy: str | None = None
 def _run(job: Job, preset: str, discrepancy: str | None, part: int) -> Any:
     if discrepancy is None:
         discrepancy = "mahalanobis" if preset != "paper" else "energy" if job.electrons is None else "bray-curtis"
-    key = jax.random.key(job.seed)
+    key = jax.random.key(job.seed, impl="philox4x32")  # compiles a quarter faster than the default
     return job.run(lambda *inputs: _program(preset, discrepancy, key, *inputs)[part], CHUNK.get(preset, 1))
 
 
