@@ -50,7 +50,7 @@ def _inverted(to_true: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndar
     """Shifts from true to observed, on the nodes of those from observed to true, by bisection."""
     from scipy.interpolate import RegularGridInterpolator
 
-    axes = [np.linspace(*ends, count) for *ends, count in zip(low, high, to_true.shape, strict=False)]
+    axes = list(map(np.linspace, low, high, to_true.shape))
     shift = RegularGridInterpolator(axes, to_true[..., 0])
     nodes = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
     r = np.linalg.norm(nodes[..., :-1], axis=-1, keepdims=True)

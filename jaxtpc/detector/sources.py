@@ -16,7 +16,7 @@ def uniform_source(
     seed: int,
     detector: Detector,
     count: int,
-    electrons: tuple[int, int] = (25, 25),
+    electrons: tuple[float, float] = (25, 25),
     depth: tuple[float, float] = (0.0, 0.0),
     progress: Progress | None = None,
 ) -> dict[str, np.ndarray]:

@@ -45,7 +45,9 @@ def anneal(
         excess = swarm.energy - swarm.energy.min()
         rise = jnp.minimum(1 / jnp.sort(excess)[count // 2], 1 - power)  # keeps about two thirds of them effective
         reached = jnp.cumsum(jnp.exp(-rise * excess))
-        chosen = jnp.searchsorted(reached, (jnp.arange(count) + draws[0, 0, 0]) / count * reached[-1], method="compare_all")
+        chosen = jnp.searchsorted(
+            reached, (jnp.arange(count) + draws[0, 0, 0]) / count * reached[-1], method="compare_all"
+        )
         swarm = jax.tree.map(lambda field: field[chosen], swarm)
         swarm, _ = jax.lax.scan(lambda swarm, draws: (move(swarm, draws, power + rise), None), swarm, draws[1:])
         return swarm, power + rise, settled + (power + rise > 0.999), index + 1

@@ -70,7 +70,9 @@ def bolfi(
         raise InputError(f"value {np.isfinite(observed).argmin()} of the observed summary is not finite")
     posterior = _run(key, joined, observed, simulator, summary, distance, preset, int(max_simulations))
     if not isinstance(posterior.failures, jax.core.Tracer) and not np.isfinite(posterior.samples).all():
-        raise InputError(f"{posterior.failures} of {posterior.simulations} simulations were not finite; check the simulator")
+        raise InputError(
+            f"{posterior.failures} of {posterior.simulations} simulations were not finite; check the simulator"
+        )
     return posterior
 
 

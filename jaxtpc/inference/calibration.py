@@ -21,7 +21,9 @@ def likelihood_power(model: SummaryModel | DiscrepancyModel, evidence: Evidence)
     def derivatives(row: Array) -> tuple[Array, Array]:
         misfit = model.misfit_of(row)
         gradient = jax.grad(lambda offset: misfit(evidence.theta[row] + model.units.scale * offset))
-        hessian, slope = jax.jacfwd(lambda offset: (gradient(offset),) * 2, has_aux=True)(jnp.zeros_like(model.units.scale))
+        hessian, slope = jax.jacfwd(lambda offset: (gradient(offset),) * 2, has_aux=True)(
+            jnp.zeros_like(model.units.scale)
+        )
         return jnp.outer(slope, slope), hessian
 
     weights = weights[:, None, None]

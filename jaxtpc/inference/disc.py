@@ -36,7 +36,11 @@ class DiscNormal(Distribution):
     True
     """
 
-    arg_constraints: ClassVar = {"loc": constraints.real_vector, "scale": constraints.positive, "radius": constraints.positive}
+    arg_constraints: ClassVar = {
+        "loc": constraints.real_vector,
+        "scale": constraints.positive,
+        "radius": constraints.positive,
+    }
 
     def __init__(self, loc: Any, scale: Any, radius: Any, *, validate_args: bool | None = None) -> None:
         self.loc, self.radius = jnp.asarray(loc, float), jnp.asarray(radius, float)

@@ -17,12 +17,17 @@ class Evidence(NamedTuple):
 
     @staticmethod
     def empty(capacity: int, dim: int, summaries: int) -> "Evidence":
-        return Evidence(jnp.zeros((capacity, dim)), jnp.zeros((capacity, summaries)), jnp.zeros(capacity, bool), jnp.int32(0))
+        return Evidence(
+            jnp.zeros((capacity, dim)), jnp.zeros((capacity, summaries)), jnp.zeros(capacity, bool), jnp.int32(0)
+        )
 
     def add(self, theta: Array, summary: Array) -> "Evidence":
         finite = jnp.isfinite(summary).all(axis=1)
         rows = (theta, jnp.where(finite[:, None], summary, 0), finite)
-        theta, summary, used = (jax.lax.dynamic_update_slice_in_dim(old, new, self.filled, 0) for old, new in zip(self[:3], rows, strict=True))
+        theta, summary, used = (
+            jax.lax.dynamic_update_slice_in_dim(old, new, self.filled, 0)
+            for old, new in zip(self[:3], rows, strict=True)
+        )
         return Evidence(theta, summary, used, self.filled + len(finite))
 
     def thinned(self, capacity: int) -> "Evidence":

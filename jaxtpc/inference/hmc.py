@@ -60,7 +60,9 @@ def sample(
         return (states, step), jax.vmap(position)(starts, states.position)
 
     # Each chain moves in offsets from its own start, which is therefore exactly inside the support.
-    states = jax.vmap(lambda start: blackjax.hmc.init(jnp.zeros(dim), lambda z: log_density(position(start, z))))(starts)
+    states = jax.vmap(lambda start: blackjax.hmc.init(jnp.zeros(dim), lambda z: log_density(position(start, z))))(
+        starts
+    )
     _, draws = jax.lax.scan(advance, (states, jnp.full((), 0.5)), jnp.arange(sampler.warmup + sampler.draws))
     draws = draws[sampler.warmup :]
     unit = (draws - centre[None, None]) / sd[None, None]

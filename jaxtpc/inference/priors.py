@@ -58,5 +58,7 @@ class Prior(NamedTuple):
         for part, flat in zip(self.parts, values, strict=True):
             value = flat.reshape(part.shape())
             inside = jnp.all(part.support(value))
-            total += jnp.where(inside, part.log_prob(value.astype(int) if part.support.is_discrete else value).sum(), -jnp.inf)
+            total += jnp.where(
+                inside, part.log_prob(value.astype(int) if part.support.is_discrete else value).sum(), -jnp.inf
+            )
         return total

@@ -67,7 +67,9 @@ class Calibrated(Recipe):
         theta, _ = anneal(key, lambda theta: model.lower_bound(theta, exploration), self.prior, evidence, count)
         return theta[np.arange(self.batch) * count // self.batch]
 
-    def misfit(self, key: Array, thinned: SummaryModel | DiscrepancyModel, evidence: Evidence) -> Callable[[Array], Array]:
+    def misfit(
+        self, key: Array, thinned: SummaryModel | DiscrepancyModel, evidence: Evidence
+    ) -> Callable[[Array], Array]:
         model = self._model(evidence, lambda x, y: gp.condition(thinned.gp.kernel, x, y, evidence.used))
         power = likelihood_power(model, evidence)
         return lambda theta: power * model.misfit(theta)
@@ -95,7 +97,7 @@ class Paper(Recipe):
         length, amplitude = jnp.ptp(evidence.theta[: self.initial]) / 3, (logs[: self.initial].max() / 3) ** 2
 
         def log_prior(kernel: gp.Kernel) -> Array:  # Gamma distributions whose variance equals their mean
-            pairs = (kernel.lengthscale[0], length), (kernel.amplitude, amplitude), (kernel.bias, amplitude / 4)
+            pairs = ((kernel.lengthscale[0], length), (kernel.amplitude, amplitude), (kernel.bias, amplitude / 4))
             return jnp.stack([mean * log - jnp.exp(log) for log, mean in pairs]).sum()
 
         steps = jnp.where(evidence.filled == self.initial, 40, 2)
@@ -105,7 +107,9 @@ class Paper(Recipe):
     def propose(self, key: Array, model: gp.GP, evidence: Evidence) -> Array:
         search_key, noise_key = jax.random.split(key)
         exploration = self.exploration(evidence.filled - self.initial + 1)
-        best = self._minimum(search_key, lambda x: model.mean(x)[0] - jnp.sqrt(exploration * model.variance(x)), model, evidence)
+        best = self._minimum(
+            search_key, lambda x: model.mean(x)[0] - jnp.sqrt(exploration * model.variance(x)), model, evidence
+        )
         # The first of several noisy copies that lies in the support; failing all, the minimum itself.
         noise = self.acquisition_variance**0.5 * jax.random.normal(noise_key, (32, self.prior.dim)).at[-1].set(0)
         copies = best[None] + noise
@@ -127,4 +131,6 @@ PRESETS: dict[str, type[Calibrated] | type[Paper]] = {"default": Calibrated, "pa
 
 def _broad_prior(kernel: gp.Kernel) -> Array:
     """Log-normal, in standardised units."""
-    return -((kernel.lengthscale**2).sum() + (kernel.amplitude**2 + kernel.bias**2) / 4 + (kernel.noise + 2) ** 2 / 16) / 2
+    return (
+        -((kernel.lengthscale**2).sum() + (kernel.amplitude**2 + kernel.bias**2) / 4 + (kernel.noise + 2) ** 2 / 16) / 2
+    )

@@ -50,7 +50,10 @@ class SummaryModel(NamedTuple):
     @staticmethod
     def learn(evidence: Evidence, observed: Array, conditioner: Conditioner) -> "SummaryModel":
         units, summary_units = (Units(*evidence.standardiser(field)) for field in (evidence.theta, evidence.summary))
-        x, y = (jnp.where(evidence.used[:, None], field, 0) for field in (units(evidence.theta), summary_units(evidence.summary)))
+        x, y = (
+            jnp.where(evidence.used[:, None], field, 0)
+            for field in (units(evidence.theta), summary_units(evidence.summary))
+        )
         varies = (y != 0).any(axis=0)
         observed = jnp.where(varies, summary_units(observed), 0)
         trend = solve(product(x.T, x) + 1e-4 * jnp.eye(x.shape[1]), product(x.T, y), assume_a="pos")
@@ -75,7 +78,9 @@ class SummaryModel(NamedTuple):
     def misfit_of(self, index: Array) -> Callable[[Array], Array]:
         """The misfit of simulation `index` as the observation, with the GP and the covariance blind to it."""
         blind = self._replace(gp=self.gp.without(index), observed=self.summaries[index])
-        own = product(self.whitener, self.noise[index]) * jnp.sqrt(self.near[index] * (1 - _shrinkage(self.noise, self.near)))
+        own = product(self.whitener, self.noise[index]) * jnp.sqrt(
+            self.near[index] * (1 - _shrinkage(self.noise, self.near))
+        )
 
         def misfit(theta: Array) -> Array:  # Sherman-Morrison takes its own noise out of the covariance
             residual = blind._whitened_residual(theta)
@@ -99,7 +104,9 @@ class DiscrepancyModel(NamedTuple):
     near: Float[Array, " capacity"]
 
     @staticmethod
-    def learn(evidence: Evidence, observed: Array, conditioner: Conditioner, discrepancy: Discrepancy) -> "DiscrepancyModel":
+    def learn(
+        evidence: Evidence, observed: Array, conditioner: Conditioner, discrepancy: Discrepancy
+    ) -> "DiscrepancyModel":
         logs = log_discrepancies(evidence, observed, discrepancy)
         units, log_units = Units(*evidence.standardiser(evidence.theta)), Units(*evidence.standardiser(logs))
         gp = conditioner(units(evidence.theta), log_units(logs))

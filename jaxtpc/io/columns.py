@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -46,9 +45,9 @@ def from_frame(frame: pd.DataFrame) -> Fields:
     return fields | {_FIELDS[stem]: _join(stem, columns) for stem, columns in numbered.items()}
 
 
-def to_frame(fields: Mapping[str, np.ndarray]) -> pd.DataFrame:
+def to_frame(fields: Fields | pd.DataFrame) -> pd.DataFrame:
     """A flat table from named arrays: the inverse of `from_frame`."""
-    columns: Fields = {}
+    columns: dict[str, object] = {}
     for name, values in fields.items():
         if values.ndim == 1:
             columns[name] = values

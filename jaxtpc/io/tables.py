@@ -50,15 +50,16 @@ def read_npz(path: Path) -> Fields:
         return dict(archive)
 
 
-def write_table(path: Path, fields: Mapping[str, np.ndarray], metadata: Mapping[str, Any]) -> None:
+def write_table(path: Path, fields: Fields | pd.DataFrame, metadata: Mapping[str, Any]) -> None:
     """Write named arrays atomically, with `metadata` and the versions wherever the format has room."""
     suffix = table_format(path)
     versions = {package: version(package) for package in ("jaxtpc", "jax")}
     stamp = json.dumps({"format_version": FORMAT_VERSION, "versions": versions, **metadata})
     with writing(path) as temporary:
         if suffix == ".npz":
-            arrays: dict[str, Any] = {name: _without_objects(values) for name, values in fields.items()}
-            np.savez(temporary, **arrays, **{METADATA_KEY: stamp})
+            arrays: dict[str, Any] = {name: _without_objects(np.asarray(fields[name])) for name in fields}
+            arrays[METADATA_KEY] = stamp
+            np.savez(temporary, **arrays)
         elif suffix == ".parquet":
             table = pa.Table.from_pandas(to_frame(fields), preserve_index=False, nthreads=1)
             table = table.replace_schema_metadata({METADATA_KEY: stamp})

@@ -79,11 +79,10 @@ def _posterior(
     def with_energy(observed: Array, simulated: Array) -> Array:  # Sec. 4.3: alone it knows nothing of position
         return bray_curtis(observed[:top], simulated[:top]) + energy(observed, simulated)
 
-    choices: dict[str, Any] = {
-        "mahalanobis": {"summary": fitted},
-        "energy": {"discrepancy": with_energy},
-    }.get(discrepancy, {"summary": lambda area: area[:top], "discrepancy": discrepancy})
-    return inference.bolfi(key, simulator, _prior(detector, electrons, event, preset), area, preset=preset, **choices)
+    run = partial(inference.bolfi, key, simulator, _prior(detector, electrons, event, preset), area, preset=preset)
+    if discrepancy == "energy":
+        return run(discrepancy=with_energy)
+    return run(summary=fitted if discrepancy == "mahalanobis" else lambda area: area[:top], discrepancy=discrepancy)
 
 
 def _prior(detector: Detector, electrons: Scalar | None, event: Event, preset: str) -> list[dist.Distribution]:
@@ -100,7 +99,9 @@ def _prior(detector: Detector, electrons: Scalar | None, event: Event, preset: s
         variance = jnp.log1p((PAPER_ELECTRONS_SD / estimate) ** 2)
         return [position, dist.Normal(jnp.log(estimate) - variance / 2, jnp.sqrt(variance))]
     # Log-uniform, cut off only where the likelihood has long vanished.
-    reach = jnp.minimum(0.1 + 6 * jnp.sqrt(light.relative_variance + drift_variance(detector, estimate, event.depth)), 3)
+    reach = jnp.minimum(
+        0.1 + 6 * jnp.sqrt(light.relative_variance + drift_variance(detector, estimate, event.depth)), 3
+    )
     return [position, dist.Uniform(jnp.log(estimate) - reach, jnp.log(estimate) + reach)]
 
 

@@ -9,23 +9,24 @@ from jaxtyping import Array
 
 from jaxtpc.detector import Detector
 from jaxtpc.parallel import Progress, map_events
-from jaxtpc.reconstruction.events import Event
+
+BATCH = 128  # events whose intermediate arrays fit a CPU's cache
 
 Answer = dict[str, Array]
 """One event's output columns."""
 
 
 class Job(NamedTuple):
-    """Reconstruct `rows` of `events`. `electrons` is None when the charge is to be inferred."""
+    """Reconstruct `rows` of `events`, an `Event` of arrays. `electrons` is None when the charge is to be inferred."""
 
     detector: Detector
-    events: Event
+    events: Any
     rows: np.ndarray
     electrons: float | None
     seed: int
     progress: Progress | None
 
-    def run(self, program: Callable[[Detector, float | None, Event], Any], chunk: int) -> Any:
+    def run(self, program: Callable[[Detector, float | None, Any], Any], chunk: int) -> Any:
         """The results of a program made by `for_each_event`, on the host."""
         return map_events(
             lambda events: program(self.detector, self.electrons, events), self.events, self.rows, chunk, self.progress
@@ -40,11 +41,11 @@ class PosteriorMap(NamedTuple):
     density: Any
 
 
-def for_each_event(function: Callable[[Detector, Any, Event], Any], batch: int = 128) -> Callable[..., Any]:
-    """Compile `function(detector, electrons, event)` over a chunk, `batch` events at a time to stay in cache."""
+def for_each_event(function: Callable[[Detector, Any, Any], Any]) -> Callable[..., Any]:
+    """Compile `function(detector, electrons, event)` over a chunk, one `BATCH` at a time."""
     return jax.jit(
         lambda detector, electrons, events: jax.lax.map(
-            lambda event: function(detector, electrons, event), events, batch_size=batch
+            lambda event: function(detector, electrons, event), events, batch_size=BATCH
         )
     )
 

@@ -18,12 +18,12 @@ from jaxtyping import Array
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar, radius_of
 from jaxtpc.io.columns import Fields
-from jaxtpc.reconstruction.charge import Light, drift_variance, electrons_from, light_at
+from jaxtpc.reconstruction.charge import drift_variance, electrons_from, light_at
 from jaxtpc.reconstruction.ellipse import Ellipse
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.goodness import p_value
 from jaxtpc.reconstruction.job import Answer, Job, PosteriorMap, for_each_event, interval
-from jaxtpc.reconstruction.pattern_fit import LocalFit, best_position, local_fit, tube_pitch
+from jaxtpc.reconstruction.pattern_fit import best_position, local_fit, tube_pitch
 from jaxtpc.reconstruction.quadrature import nodes_between, posterior_map, summarise
 from jaxtpc.reconstruction.whole_disc import whole_disc_map
 
@@ -51,11 +51,17 @@ def likelihood(job: Job) -> Fields:
     """Posterior means, standard deviations, 95% HPD intervals, the x-y correlation and a p-value."""
     fits, columns = job.run(_fits_and_answers, CHUNK)
     if fits.broad.any():
-        events = jax.tree.map(lambda field: field[job.rows[fits.broad]], job.events)
-        again = _for_fits(job, events, jax.tree.map(lambda field: field[fits.broad], fits), _broad_answers)
-        for name, values in again.items():
+        broad_fits = jax.tree.map(lambda field: field[fits.broad], fits)
+        for name, values in _for_fits(job, job.rows[fits.broad], broad_fits, _broad_answers).items():
             columns[name][fits.broad] = values
     return columns
+
+
+def likelihood_maps(job: Job) -> list[PosteriorMap]:
+    """The posteriors of position that `likelihood` summarises."""
+    fits, _ = job.run(_fits_and_answers, CHUNK)
+    normal, broad = _for_fits(job, job.rows, fits, _both_maps)
+    return [PosteriorMap(*(field[i] for field in (broad if wide else normal))) for i, wide in enumerate(fits.broad)]
 
 
 def _fit(detector: Detector, event: Event) -> Fit:
@@ -66,10 +72,12 @@ def _fit(detector: Detector, event: Event) -> Fit:
     shares = detector.shares(x_s2, y_s2)
     seen = (event.seen_by(detector)[1] * shares).sum()
     top = shares[: len(area)]
-    slopes = ((top * (live - (live * top).sum() / top.sum()) * s).sum() / seen for s in (local.slope_x, local.slope_y))
+    slope_x, slope_y = (
+        (top * (live - (live * top).sum() / top.sum()) * s).sum() / seen for s in (local.slope_x, local.slope_y)
+    )
     broad = local.normal.xx + local.normal.yy > (NORMAL_BELOW * tube_pitch(detector)) ** 2
     goodness = p_value(detector, area, local, light.dispersion)
-    return Fit(x_s2, y_s2, light.photons, light.relative_variance, *slopes, local.normal, goodness, broad)
+    return Fit(x_s2, y_s2, light.photons, light.relative_variance, slope_x, slope_y, local.normal, goodness, broad)
 
 
 def _normal_map(detector: Detector, event: Event, fit: Fit) -> PosteriorMap:
@@ -124,8 +132,10 @@ def _gamma(mean: Scalar, relative_variance: Scalar) -> tuple[Scalar, Scalar, Sca
     return mean, mean * sd, mean * low, mean * high
 
 
-def _for_fits(job: Job, events: Event, fits: Fit, program: Callable[..., Any]) -> Any:
-    return job._replace(events=(events, fits), rows=np.arange(len(events.row)), progress=None).run(program, 64)
+def _for_fits(job: Job, rows: np.ndarray, fits: Fit, program: Callable[..., Any]) -> Any:
+    """Run a program on the events in `rows`, each paired with its fit."""
+    pairs = jax.tree.map(lambda field: field[rows], job.events), fits
+    return job._replace(events=pairs, rows=np.arange(len(rows)), progress=None).run(program, 64)
 
 
 @for_each_event
@@ -138,3 +148,8 @@ def _fits_and_answers(detector: Detector, electrons: Scalar | None, event: Event
 def _broad_answers(detector: Detector, electrons: Scalar | None, fitted: tuple[Event, Fit]) -> Answer:
     event, fit = fitted
     return _answer(detector, electrons, event.depth, fit, _broad_map(detector, event, fit))
+
+
+@for_each_event
+def _both_maps(detector: Detector, _: Scalar | None, fitted: tuple[Event, Fit]) -> tuple[PosteriorMap, PosteriorMap]:
+    return _normal_map(detector, *fitted), _broad_map(detector, *fitted)

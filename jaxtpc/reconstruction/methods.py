@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.detector import Detector
+from jaxtpc.detector.signal import UNITS
 from jaxtpc.errors import InputError, unknown
 from jaxtpc.parallel import Progress
 from jaxtpc.reconstruction.events import STATUSES, checked_events, copied_fields, named_fields
@@ -25,6 +26,7 @@ METHODS = {
 }
 POSTERIORS = ("likelihood", "bolfi")
 ESTIMATES = ["x", "y", "z", "x_s2", "y_s2", "electrons"]
+UNCERTAINTIES = ["sd", "low", "high"]
 NO_ANSWER = "no finite answer"
 
 
@@ -93,6 +95,11 @@ def posterior_maps(
     return _function(method, options, "_maps")(job._replace(rows=np.asarray(rows, int)), **options)
 
 
+def units_of(table: pd.DataFrame) -> dict[str, str]:
+    """The unit of each column of `reconstruct`'s table that has one."""
+    return {name: UNITS[stem] for name in table if (stem := _split(name)[0]) in ESTIMATES}
+
+
 def _function(method: str, options: dict[str, str], suffix: str = "") -> Callable[..., Any]:
     if method not in METHODS:
         raise unknown("method", method, METHODS)
@@ -108,15 +115,19 @@ def _job(
 ) -> tuple[Job, np.ndarray]:
     if electrons is not None and (np.ndim(electrons) or not 0 < electrons < np.inf):
         raise InputError(f"electrons must be one positive number, or be left out; got {electrons}")
-    detector = jax.device_put(Detector.load(detector))
-    events, status = checked_events(fields, detector)
+    loaded = jax.device_put(Detector.load(detector))
+    events, status = checked_events(fields, loaded)
     charge = None if electrons is None else float(electrons)
-    return Job(detector, events, np.flatnonzero(status == 0), charge, seed, progress), status
+    return Job(loaded, events, np.flatnonzero(status == 0), charge, seed, progress), status
+
+
+def _split(name: str) -> tuple[str, int]:
+    """The quantity that a column is about, and its place among that quantity's columns."""
+    stem, _, suffix = name.rpartition("_")
+    return (stem, 1 + UNCERTAINTIES.index(suffix)) if suffix in UNCERTAINTIES else (name, 0)
 
 
 def _column_order(name: str) -> tuple[int, ...]:
     """The estimates, then each one's uncertainty, then the rest."""
-    stem, _, suffix = name.rpartition("_")
-    if name in ESTIMATES:
-        return 0, ESTIMATES.index(name)
-    return (1, ESTIMATES.index(stem), ["sd", "low", "high"].index(suffix)) if stem in ESTIMATES else (2,)
+    stem, place = _split(name)
+    return (place > 0, ESTIMATES.index(stem), place) if stem in ESTIMATES else (2,)

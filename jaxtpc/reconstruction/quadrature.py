@@ -29,7 +29,7 @@ def posterior_map(
     count: int,
 ) -> PosteriorMap:
     """The posterior on `count` x `count` nodes over `box`, for a uniform prior and a likelihood of the S2."""
-    x, y = nodes_between(*box[:2], count), nodes_between(*box[2:], count)
+    x, y = nodes_between(box[0], box[1], count), nodes_between(box[2], box[3], count)
     mesh_x, mesh_y = (mesh.ravel() for mesh in jnp.meshgrid(x, y, indexing="ij"))
     r = radius_of(mesh_x, mesh_y)
     # A cell that the wall cuts counts by its share inside, so that the result moves smoothly with the grid.
@@ -71,7 +71,7 @@ def summarise(nodes: Nodes, density: Nodes) -> tuple[Scalar, Scalar, Scalar, Sca
         return level + jnp.where(enough, change, -change) * peak, None
 
     peak = density.max()
-    level, _ = jax.lax.scan(halve, peak / 2, 0.5 ** np.arange(2, BISECTIONS + 2, dtype=np.float32))
+    level, _ = jax.lax.scan(halve, peak / 2, 0.5 ** jnp.arange(2.0, BISECTIONS + 2))
     above, start = share(level), offset[:-1]
     low = jnp.where(above > 0, jnp.where(left < right, start + 1 - above, start), len(nodes)).min()
     high = jnp.where(above > 0, jnp.where(left > right, start + above, start + 1), 0).max()

@@ -55,7 +55,8 @@ def _cubic(padded: Float[Array, "side side"], i: Array, j: Array) -> Array:
 
     (row, row_weights), (column, column_weights) = cell_and_weights(i), cell_and_weights(j)
     flat, first = padded.ravel(), row * side + column
-    return sum(
-        u * sum(v * flat.at[first + a * side + b].get(mode="clip", wrap_negative_indices=False) for b, v in enumerate(column_weights))
-        for a, u in enumerate(row_weights)
-    )
+    value = jnp.zeros_like(i)
+    for a, row_weight in enumerate(row_weights):
+        nodes = (flat.at[first + a * side + b].get(mode="clip", wrap_negative_indices=False) for b in range(4))
+        value += row_weight * sum(weight * node for weight, node in zip(column_weights, nodes, strict=True))
+    return value

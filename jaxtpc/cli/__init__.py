@@ -1,0 +1,29 @@
+"""The command line: parse, call, print. Commands import JAX only when they run, so `--help` is instant."""
+
+import sys
+
+import typer
+
+from jaxtpc.cli.demo import demo
+from jaxtpc.cli.reconstruct import reconstruct
+from jaxtpc.cli.simulate import simulate
+from jaxtpc.errors import InputError
+
+app = typer.Typer(
+    help="Infer what happened in a dual-phase xenon TPC from what it saw.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo, simulate, reconstruct):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. Bad input ends it with one message and status 2."""
+    try:
+        app(arguments, prog_name="jaxtpc")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,64 @@
+"""`jaxtpc demo`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from jaxtpc.cli.options import Seed
+from jaxtpc.cli.terminal import print_scores, progress_bars
+from jaxtpc.errors import InputError
+
+EVENTS = 200
+ELECTRONS = 25
+
+
+def demo(
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder for the figures.")] = Path(
+        "jaxtpc-demo"
+    ),
+    seed: Seed = 0,
+) -> None:
+    """Simulate XENON1T events, reconstruct them with every method, and compare."""
+    from jaxtpc.detector import Detector
+    from jaxtpc.detector.sources import uniform_source
+    from jaxtpc.io.cache import keep_compiled_programs
+    from jaxtpc.plots.report import report_figures, save_png
+    from jaxtpc.plots.samples import truth_figure
+    from jaxtpc.reconstruction import METHODS, reconstruct
+    from jaxtpc.reconstruction.scores import headline, truth_of
+
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{output}: cannot be made a folder ({error.strerror}); choose another") from error
+    keep_compiled_programs()
+    detector = Detector.load("xenon1t")
+    print(f"Simulating {EVENTS} events of {ELECTRONS} electrons in XENON1T. A first run is mostly compiling.")
+    events = uniform_source(seed, detector, EVENTS, (ELECTRONS, ELECTRONS))
+
+    # BOLFI compiles for as long as all the rest together, so it gets a thread of its own.
+    with progress_bars() as bar, ThreadPoolExecutor(2) as pool:
+        runs = {
+            method: pool.submit(
+                reconstruct,
+                events,
+                detector,
+                method,
+                electrons=ELECTRONS if method == "bolfi" else None,
+                seed=seed,
+                progress=bar(method, EVENTS),
+            )
+            for method in METHODS
+        }
+        figures = report_figures(events, runs["likelihood"].result(), detector, "likelihood")
+        tables = {method: run.result() for method, run in runs.items()}
+
+    truth = truth_of(events, EVENTS)
+    print_scores({method: headline(table, truth, float(detector.radius)) for method, table in tables.items()})
+    print("bolfi was told the charge; the other methods inferred it.")
+    figures["truth"] = truth_figure(detector, tables, truth)
+    for name, figure in figures.items():
+        save_png(output / f"{name}.png", figure)
+    print(f"Wrote {', '.join(f'{name}.png' for name in figures)} to {output}")

@@ -1,0 +1,40 @@
+"""Options that several commands take, and the parsing of their values."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from jaxtpc.errors import InputError
+
+Output = Annotated[Path, Option("-o", "--output", metavar="FILE", help="The table to write: .parquet, .npz or .csv.")]
+DetectorName = Annotated[str, Option("--detector", metavar="D", help="A built-in name, or a TOML file.")]
+Seed = Annotated[int, Option(min=0, max=2**31 - 1, metavar="N", help="The source of all randomness.")]
+
+
+def number_range(option: str, text: str) -> tuple[float, float]:
+    """The ends of a range; one number is both.
+
+    >>> number_range("--depth", "0-90"), number_range("--electrons", "1e3")
+    ((0.0, 90.0), (1000.0, 1000.0))
+    """
+    number = r"\s*(\d*\.?\d+(?:[eE][+-]?\d+)?)\s*"
+    if not (match := re.fullmatch(rf"{number}(?:-{number})?", text)):
+        raise InputError(f"{option} is {text!r}; give a number that is not negative, or a range such as 5-90")
+    return float(match[1]), float(match[2] or match[1])
+
+
+def items(text: str) -> list[str]:
+    """The entries of a list with commas."""
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def channels(text: str) -> list[int]:
+    """
+    >>> channels("1, 2,12")
+    [1, 2, 12]
+    """
+    if not all(item.isdecimal() for item in items(text)):
+        raise InputError(f"--dead is {text!r}; give channel numbers with commas, such as 1,2,12")
+    return [int(item) for item in items(text)]

@@ -1,0 +1,69 @@
+"""`jaxtpc reconstruct`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from jaxtpc.cli.options import DetectorName, Output, Seed, channels, items
+from jaxtpc.cli.terminal import print_scores, progress_bars
+from jaxtpc.errors import InputError, concerning
+
+
+def reconstruct(
+    events: Annotated[Path, Argument(metavar="EVENTS", help="Areas per tube, in pe: .npz, .parquet or .csv.")],
+    output: Output,
+    detector: DetectorName = "xenon1t",
+    method: Annotated[str, Option(metavar="M", help="likelihood, bolfi, tpf, centroid or max-pmt.")] = "likelihood",
+    electrons: Annotated[float | None, Option(metavar="N", help="Fix the charge instead of inferring it.")] = None,
+    dead: Annotated[str, Option(metavar="1,2,12", help="Channels to leave out.")] = "",
+    keep: Annotated[list[str] | None, Option(metavar="FIELD,...", help="Fields to copy to the output.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.pdf", help="Also draw a report.")] = None,
+    preset: Annotated[str | None, Option(metavar="P", help="For bolfi: default, or the recipe of the paper.")] = None,
+    discrepancy: Annotated[
+        str | None, Option(metavar="NAME", help="For bolfi: mahalanobis, euclidean, bray-curtis or energy.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Find each event's position and charge, with their uncertainties."""
+    import numpy as np
+
+    from jaxtpc import reconstruction
+    from jaxtpc.detector import Detector
+    from jaxtpc.detector.config import files_of
+    from jaxtpc.io.cache import keep_compiled_programs
+    from jaxtpc.io.files import check_writable
+    from jaxtpc.io.tables import read_table, table_format, write_table
+    from jaxtpc.reconstruction.methods import units_of
+    from jaxtpc.reconstruction.scores import headline, truth_of
+
+    inputs = [events, *files_of(detector)]
+    table_format(output)
+    check_writable(output, inputs)
+    if report:
+        check_writable(report, inputs)
+        if report.suffix.lower() != ".pdf":
+            raise InputError(f"{report}: a report's name must end in .pdf")
+    keep_compiled_programs()
+    tpc = Detector.load(detector).with_dead(channels(dead))
+    fields = read_table(events)
+
+    options = {name: value for name, value in [("preset", preset), ("discrepancy", discrepancy)] if value}
+    settings: dict[str, Any] = {"electrons": electrons, "seed": seed, **options}
+    with concerning(events), progress_bars() as bar:
+        progress = bar(method, len(np.atleast_2d(fields.get("area_per_channel", []))))
+        table = reconstruction.reconstruct(
+            fields, tpc, method, keep=items(",".join(keep or [])), progress=progress, **settings
+        )
+    made_from = {"events": str(events), "detector": detector, "method": method, "dead": channels(dead)}
+    write_table(output, table, {"settings": made_from | settings, "units": units_of(table)})
+
+    statuses = ", ".join(f"{count:,} {status}" for status, count in table.status.value_counts().items())
+    print(f"Wrote {len(table):,} events to {output}: {statuses or 'the file has none'}")
+    if (truth := truth_of(fields, len(table))) is not None:
+        print_scores({method: headline(table, truth, float(tpc.radius))})
+    if report:
+        from jaxtpc.plots.report import report_figures, save_pdf
+
+        save_pdf(report, report_figures(fields, table, tpc, method, **settings).values(), f"{events.name}: {method}")
+        print(f"Wrote the report to {report}")

@@ -1,0 +1,37 @@
+"""`jaxtpc simulate`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from jaxtpc.cli.options import DetectorName, Output, Seed, number_range
+from jaxtpc.cli.terminal import progress_bars
+
+
+def simulate(
+    count: Annotated[int, Option("-n", "--events", min=1, metavar="N", help="How many events.")],
+    output: Output,
+    electrons: Annotated[str, Option(metavar="N|LOW-HIGH", help="Electrons made, such as 25 or 5-200.")] = "25",
+    depth: Annotated[str, Option(metavar="CM|LOW-HIGH", help="Depth below the surface, such as 0 or 0-90.")] = "0",
+    detector: DetectorName = "xenon1t",
+    seed: Seed = 0,
+) -> None:
+    """Simulate events spread evenly over the disc, and save them with their truth."""
+    from jaxtpc.detector import Detector
+    from jaxtpc.detector.config import files_of
+    from jaxtpc.detector.signal import UNITS
+    from jaxtpc.detector.sources import uniform_source
+    from jaxtpc.io.cache import keep_compiled_programs
+    from jaxtpc.io.files import check_writable
+    from jaxtpc.io.tables import table_format, write_table
+
+    ranges = number_range("--electrons", electrons), number_range("--depth", depth)
+    table_format(output)
+    check_writable(output, files_of(detector))
+    keep_compiled_programs()
+    tpc = Detector.load(detector)
+    with progress_bars() as bar:
+        events = uniform_source(seed, tpc, count, *ranges, progress=bar("simulate", count))
+    settings = {"electrons": electrons, "depth": depth, "detector": detector, "seed": seed}
+    write_table(output, events, {"settings": settings, "units": UNITS})
+    print(f"Wrote {count:,} events to {output}")

@@ -1,0 +1,95 @@
+"""Single events: the hit pattern on the top array, and the posterior of the position."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PatchCollection
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Circle
+from scipy.ndimage import zoom
+from scipy.spatial import KDTree
+
+from jaxtpc.detector import Detector
+from jaxtpc.reconstruction.job import PosteriorMap
+
+ESTIMATE = {"marker": "+", "color": "crimson", "markersize": 11, "markeredgewidth": 1.8, "linestyle": ""}
+TRUTH = {"marker": "x", "color": "black", "markersize": 7, "linestyle": ""}
+CONTOUR = "tab:blue"
+
+
+class Example(NamedTuple):
+    """An event to draw: its areas (NaN for a dead tube), its row of results, and what else is known."""
+
+    row: int
+    area: np.ndarray
+    result: Mapping[str, float]
+    truth: tuple[float, float] | None
+    posterior: PosteriorMap | None
+
+
+def events_figure(detector: Detector, examples: Sequence[Example]) -> Figure:
+    """A column per event: the whole array above, and a close-up of the answer below."""
+    figure = Figure(figsize=(max(4.2 * len(examples), 7), 8.2), layout="constrained")
+    for (whole, close), example in zip(figure.subplots(2, len(examples), squeeze=False).T, examples, strict=True):
+        tubes = _draw_tubes(whole, detector, example.area)
+        figure.colorbar(tubes, ax=whole, label="area (pe)", shrink=0.7)
+        whole.set_title(f"row {example.row}: {np.nansum(example.area):,.0f} pe")
+        for axes in (whole, close):
+            draw_wall(axes, detector)
+            _draw_answer(axes, example)
+        _frame(close, example, float(detector.radius))
+    handles = {"estimate": Line2D([], [], **ESTIMATE)}  # type: ignore[arg-type]
+    if examples[0].truth:
+        handles["truth"] = Line2D([], [], **TRUTH)  # type: ignore[arg-type]
+    if examples[0].posterior:
+        handles["68% and 95% of the posterior"] = Line2D([], [], color=CONTOUR)
+    elif "x_low" in examples[0].result:
+        handles["95% intervals"] = Line2D([], [], color=CONTOUR)
+    figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def draw_wall(axes: Axes, detector: Detector) -> None:
+    radius = float(detector.radius)
+    axes.add_patch(Circle((0, 0), radius, fill=False, color="gray"))
+    reach = 1.1 * max(radius, float(abs(detector.tubes.position[: detector.tubes.n_top]).max()))
+    axes.set(xlabel="x (cm)", ylabel="y (cm)", aspect="equal", xlim=(-reach, reach), ylim=(-reach, reach))
+
+
+def _draw_tubes(axes: Axes, detector: Detector, area: np.ndarray) -> PatchCollection:
+    position = np.asarray(detector.tubes.position)[: detector.tubes.n_top]
+    size = 0.47 * np.median(KDTree(position).query(position, k=2)[0][:, 1])
+    circles = [Circle(tuple(centre), size) for centre in position]
+    tubes = PatchCollection(circles, cmap="YlOrBr", norm=PowerNorm(0.5, vmin=0), edgecolor="lightgray", lw=0.4)
+    tubes.set_array(np.maximum(area[: len(position)], 0))
+    tubes.set_cmap(tubes.get_cmap().with_extremes(bad="darkgray"))
+    axes.add_collection(tubes)
+    return tubes
+
+
+def _draw_answer(axes: Axes, example: Example) -> None:
+    result = example.result
+    if example.posterior:
+        density = zoom(example.posterior.density, 4, order=2)
+        x, y = (np.linspace(axis[0], axis[-1], len(density)) for axis in example.posterior[:2])
+        falling = np.sort(np.maximum(density, 0).ravel())[::-1]
+        levels = falling[np.searchsorted(np.cumsum(falling) / falling.sum(), [0.95, 0.68])]
+        axes.contour(x, y, density.T, np.unique(levels), colors=CONTOUR, linewidths=1.2)
+    elif "x_low" in result:
+        axes.plot([result["x_low"], result["x_high"]], [result["y"]] * 2, color=CONTOUR)
+        axes.plot([result["x"]] * 2, [result["y_low"], result["y_high"]], color=CONTOUR)
+    axes.plot(result["x"], result["y"], **ESTIMATE)  # type: ignore[arg-type]
+    if example.truth:
+        axes.plot(*example.truth, **TRUTH)  # type: ignore[arg-type]
+
+
+def _frame(axes: Axes, example: Example, radius: float) -> None:
+    x, y = example.result["x"], example.result["y"]
+    half = 4 * max(example.result.get("x_sd", radius / 20), example.result.get("y_sd", 0))
+    if example.truth:
+        half = np.nanmax([half, *(1.2 * abs(np.subtract(example.truth, (x, y))))])
+    axes.set(xlim=(x - half, x + half), ylim=(y - half, y + half))

@@ -1,0 +1,65 @@
+"""The report of a reconstruction."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.figure import Figure
+
+from jaxtpc.detector import Detector
+from jaxtpc.io.files import writing
+from jaxtpc.plots.events import Example, events_figure
+from jaxtpc.plots.samples import overview_figure, truth_figure
+from jaxtpc.reconstruction.events import checked_events, named_fields
+from jaxtpc.reconstruction.methods import POSTERIORS, posterior_maps
+from jaxtpc.reconstruction.scores import truth_of
+
+
+def report_figures(
+    events: Any, table: pd.DataFrame, detector: Detector, method: str, **settings: Any
+) -> dict[str, Figure]:
+    """The pages for `table = reconstruct(events, detector, method, **settings)`, by name."""
+    fields = named_fields(events)
+    truth = truth_of(fields, len(table))
+    figures = {}
+    if rows := _example_rows(table):
+        area = np.where(
+            np.asarray(detector.tubes.alive) > 0, checked_events(fields, detector)[0].area[np.array(rows)], np.nan
+        )
+        maps = (
+            posterior_maps(fields, rows, detector, method, **settings) if method in POSTERIORS else [None] * len(rows)
+        )
+        examples = [
+            Example(row, areas, table.iloc[row], None if truth is None else (truth.x[row], truth.y[row]), posterior)
+            for row, areas, posterior in zip(rows, area, maps, strict=True)
+        ]
+        figures["events"] = events_figure(detector, examples)
+    figures["overview"] = overview_figure(detector, table)
+    if truth is not None:
+        figures["truth"] = truth_figure(detector, {method: table}, truth)
+    return figures
+
+
+def save_pdf(path: Path, figures: Iterable[Figure], title: str) -> None:
+    """Write the figures as the pages of one file, atomically, each under `title`."""
+    with writing(path) as temporary, PdfPages(temporary) as pdf:
+        for figure in figures:
+            figure.suptitle(title, parse_math=False)
+            pdf.savefig(figure)
+
+
+def save_png(path: Path, figure: Figure) -> None:
+    """Write one figure atomically."""
+    with writing(path) as temporary:
+        figure.savefig(temporary, dpi=110)
+
+
+def _example_rows(table: pd.DataFrame) -> list[int]:
+    """An event near the axis, one midway and one at the wall."""
+    radius = np.hypot(table.x, table.y).reset_index(drop=True).dropna().sort_values()
+    return list(
+        dict.fromkeys(int(radius.index[int(share * len(radius))]) for share in (0.05, 0.5, 0.97) if len(radius))
+    )

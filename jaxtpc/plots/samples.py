@@ -1,0 +1,68 @@
+"""Whole samples: where the events lie, and how the methods compare with the truth."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxtpc.detector import Detector
+from jaxtpc.plots.events import draw_wall
+from jaxtpc.reconstruction.scores import compare
+
+RADIAL_BINS = 6  # of equal area
+MOST_POINTS = 5000
+
+
+def overview_figure(detector: Detector, table: pd.DataFrame) -> Figure:
+    """The map of positions, the spectrum of electrons, and the p-values if there are any."""
+    good = table[table.status == "ok"]
+    figure = Figure(figsize=(12.6, 4.6), layout="constrained")
+    where, spectrum, *rest = figure.subplots(1, 2 + ("p_value" in table))
+    if len(good) > MOST_POINTS:
+        figure.colorbar(where.hexbin(good.x, good.y, gridsize=50, mincnt=1), ax=where, label="events")
+    else:
+        where.plot(good.x, good.y, ".", markersize=3)
+    draw_wall(where, detector)
+    where.set_title(f"{len(good):,} of {len(table):,} events have an answer")
+    least, most = (good.electrons.min(), good.electrons.max()) if len(good) else (1, 1)
+    scale = "log" if most > 30 * least else "linear"
+    bins = (np.geomspace if scale == "log" else np.linspace)(0.9 * least, 1.1 * most, 41)
+    spectrum.hist(good.electrons, bins, histtype="step")
+    spectrum.set(xlabel="electrons", ylabel="events", xscale=scale)
+    for axes in rest:
+        axes.hist(good.p_value, 20, range=(0, 1), histtype="step")
+        axes.set(xlabel="goodness-of-fit p-value (flat for good events)", ylabel="events")
+    return figure
+
+
+def truth_figure(detector: Detector, tables: Mapping[str, pd.DataFrame], truth: pd.DataFrame) -> Figure:
+    """For each named table: the errors, their mean against radius, and the coverage against radius."""
+    scores = {name: compare(table, truth) for name, table in tables.items()}
+    scores = {name: score for name, score in scores.items() if len(score)}
+    figure = Figure(figsize=(12.6, 4.6), layout="constrained")
+    errors, radial, coverage = figure.subplots(1, 3)
+    edges = float(detector.radius) * np.sqrt(np.linspace(0, 1, RADIAL_BINS + 1))
+    reach = max((score.error.quantile(0.99) for score in scores.values()), default=1)
+    for index, (name, score) in enumerate(scores.items()):
+        colour, label = f"C{index}", f"{name}: mean {score.error.mean():.3f} cm"
+        errors.hist(score.error, 40, range=(0, reach), histtype="step", color=colour, label=label)
+        _profile(radial, score.radius, score.error, edges, colour, name)
+        if "covers_x" in score:
+            covered = score[["covers_x", "covers_y"]].mean(axis=1)
+            _profile(coverage, score.radius, covered, edges, colour, f"{name}: {covered.mean():.1%}")
+    coverage.axhline(0.95, color="gray", linestyle=":", label="95%")
+    errors.set(xlabel="distance from the true position (cm)", ylabel="events")
+    radial.set(xlabel="true radius (cm)", ylabel="mean distance (cm)", ylim=(0, None))
+    coverage.set(xlabel="true radius (cm)", ylabel="share of 95% intervals in x and y that cover")
+    for axes in (errors, coverage) if scores else ():
+        for text in axes.legend(frameon=False).get_texts():
+            text.set_parse_math(False)
+    return figure
+
+
+def _profile(axes: Axes, radius: pd.Series, values: pd.Series, edges: np.ndarray, colour: str, label: str) -> None:
+    bins = np.digitize(radius, edges[1:-1])
+    grouped = values.groupby(bins)
+    axes.errorbar(radius.groupby(bins).mean(), grouped.mean(), grouped.sem(), fmt="o-", ms=4, color=colour, label=label)

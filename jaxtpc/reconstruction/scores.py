@@ -1,0 +1,47 @@
+"""How a table of results compares with the truth, where the events hold it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+OUTER = 0.626  # of the radius: the "R > 30 cm" of arXiv:1810.09930 in XENON1T
+
+
+def truth_of(events: Mapping[str, Any], count: int) -> pd.DataFrame | None:
+    """The true `x`, `y` and, if present, `electrons`; None unless the events hold a true position."""
+    found = {name: np.asarray(events[name]) for name in ("x", "y", "electrons") if name in events}
+    truth = {name: values for name, values in found.items() if values.shape == (count,) and values.dtype.kind in "fiu"}
+    return pd.DataFrame(truth) if {"x", "y"} <= truth.keys() else None
+
+
+def compare(table: pd.DataFrame, truth: pd.DataFrame) -> pd.DataFrame:
+    """For each event with an answer and a truth: true `radius`, position `error` (cm), `charge` over the true
+    one, and whether each 95% interval holds the truth (`covers_x`, ...).
+
+    >>> truth = pd.DataFrame({"x": [0.0], "y": [1.0]})
+    >>> compare(pd.DataFrame({"x": [3.0], "y": [5.0]}), truth).to_dict("list")
+    {'radius': [1.0], 'error': [5.0]}
+    """
+    table, truth = table.reset_index(drop=True), truth.reset_index(drop=True)
+    scores = {"radius": np.hypot(truth.x, truth.y), "error": np.hypot(table.x - truth.x, table.y - truth.y)}
+    if "electrons" in truth:
+        scores["charge"] = table.electrons / truth.electrons
+    for name in truth:
+        if f"{name}_sd" in table and (table[f"{name}_sd"] > 0).any():
+            scores[f"covers_{name}"] = truth[name].between(table[f"{name}_low"], table[f"{name}_high"])
+    return pd.DataFrame(scores).dropna(subset="error")
+
+
+def headline(table: pd.DataFrame, truth: pd.DataFrame, radius: float) -> dict[str, float]:
+    """Mean error (cm) over all events and the outer ones, the charge's bias and spread, and the coverage."""
+    scores = compare(table, truth)
+    charge = scores.get("charge", pd.Series(dtype=float))
+    return {
+        "error": scores.error.mean(),
+        "outer_error": scores.error[scores.radius > OUTER * radius].mean(),
+        "charge_bias": charge.mean() - 1,
+        "charge_spread": charge.std() / charge.mean(),
+        "coverage": scores.filter(["covers_x", "covers_y"]).mean().mean(),
+    }
