@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import blackjax
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from jaxtpc.inference.gp import product
@@ -24,7 +25,7 @@ class Sampler(NamedTuple):
     draws: int
 
 
-SHORT_HMC = Sampler(partial(blackjax.hmc.build_kernel(), num_integration_steps=3), chains=16, warmup=15, draws=100)
+SHORT_HMC = Sampler(partial(blackjax.hmc.build_kernel(), num_integration_steps=3), chains=16, warmup=15, draws=90)
 ELFI_NUTS = Sampler(partial(blackjax.nuts.build_kernel(), max_num_doublings=5), chains=4, warmup=500, draws=500)
 
 
@@ -34,36 +35,44 @@ def sample(
     """The draws of all chains, with each parameter's R-hat and effective sample size.
 
     The particles' covariance is the metric. The step size is shared by the chains and adapts during warm-up.
+    After each transition a chain tries a Metropolis jump by the difference of two particles, which crosses
+    between modes.
     """
     count, dim = particles.shape
     centre, sd = particles.mean(axis=0), particles.std(axis=0)
     sd = jnp.maximum(sd, 1e-6 * abs(centre) + 1e-30)
     scaled = (particles - centre[None]) / sd[None]
     factor = jnp.linalg.cholesky(product(scaled.T, scaled) / count + 1e-4 * jnp.eye(dim))
+    whitened = solve_triangular(factor, scaled.T, lower=True).T
     starts = particles[:: count // sampler.chains][: sampler.chains]
 
     def position(start: Array, offset: Array) -> Array:
         return start + sd * (factor * offset[None]).sum(axis=1)
 
-    def transition(key: Array, state: Any, start: Array, step: Array) -> tuple[Any, Array]:
-        step_key, move_key = jax.random.split(key)
-        step *= jax.random.uniform(step_key, minval=0.6, maxval=1.2)
-        state, info = sampler.kernel(move_key, state, lambda z: log_density(position(start, z)), step, jnp.ones(dim))
-        return state, jnp.nan_to_num(info.acceptance_rate)
+    def transition(key: Array, draws: Array, offset: Array, start: Array, step: Array) -> tuple[Array, Array]:
+        def target(offset: Array) -> Array:
+            return log_density(position(start, offset))
 
-    def advance(carry: tuple[Any, Array], index: Array) -> tuple[tuple[Any, Array], Array]:
-        states, step = carry
-        keys = jax.random.split(jax.random.fold_in(key, index), sampler.chains)
-        states, acceptance = jax.vmap(transition, (0, 0, 0, None))(keys, states, starts, step)
+        stretch, first, second, length, luck = draws
+        state = blackjax.hmc.init(offset, target)
+        state, info = sampler.kernel(key, state, target, step * (0.6 + 0.6 * stretch), jnp.ones(dim))
+        difference = whitened[(first * count).astype(int)] - whitened[(second * count).astype(int)]
+        trial = state.position + jnp.minimum(2 * length, 1) * difference
+        jumps = jnp.log(luck) < target(trial) - state.logdensity
+        return jnp.where(jumps, trial, state.position), jnp.nan_to_num(info.acceptance_rate)
+
+    def advance(carry: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
+        (offsets, step), (index, keys, draws) = carry, inputs
+        offsets, acceptance = jax.vmap(transition, (0, 0, 0, 0, None))(keys, draws, offsets, starts, step)
         gain = jnp.where(index < sampler.warmup, 3 / jnp.sqrt(index + 4), 0)
         step = jnp.minimum(step * jnp.exp(gain * (acceptance.mean() - ACCEPTANCE)), LONGEST_STEP)
-        return (states, step), jax.vmap(position)(starts, states.position)
+        return (offsets, step), jax.vmap(position)(starts, offsets)
 
     # Each chain moves in offsets from its own start, which is therefore exactly inside the support.
-    states = jax.vmap(lambda start: blackjax.hmc.init(jnp.zeros(dim), lambda z: log_density(position(start, z))))(
-        starts
-    )
-    _, draws = jax.lax.scan(advance, (states, jnp.full((), 0.5)), jnp.arange(sampler.warmup + sampler.draws))
+    shape = (sampler.warmup + sampler.draws, sampler.chains)
+    move_key, draw_key = jax.random.split(key)
+    inputs = jnp.arange(shape[0]), jax.random.split(move_key, shape), jax.random.uniform(draw_key, (*shape, 5))
+    _, draws = jax.lax.scan(advance, (jnp.zeros_like(starts), jnp.full((), 0.5)), inputs)
     draws = draws[sampler.warmup :]
     unit = (draws - centre[None, None]) / sd[None, None]
     r_hat = blackjax.diagnostics.potential_scale_reduction(unit, chain_axis=1, sample_axis=0)

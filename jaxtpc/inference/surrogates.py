@@ -120,7 +120,9 @@ class DiscrepancyModel(NamedTuple):
         """The lower confidence bound, in units that scatter new parameters over where the noise hides the minimum."""
         x = self.units(theta)
         bound = self.gp.mean(x)[0] - jnp.sqrt(exploration * self.gp.variance(x))
-        return SPREAD * bound / jnp.sqrt(self.gp.kernel.noise_variance)
+        # Far out, the logarithm of a distance rises so slowly that a higher temperature would not confine them.
+        confining = 1 / ((len(x) + 2) * self.log_units.scale[0])
+        return bound / jnp.minimum(SPREAD * jnp.sqrt(self.gp.kernel.noise_variance), confining)
 
     def misfit_of(self, index: Array) -> Callable[[Array], Array]:
         """The misfit of simulation `index` as the observation, with the GP blind to it."""

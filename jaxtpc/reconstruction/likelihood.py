@@ -72,9 +72,8 @@ def _fit(detector: Detector, event: Event) -> Fit:
     shares = detector.shares(x_s2, y_s2)
     seen = (event.seen_by(detector)[1] * shares).sum()
     top = shares[: len(area)]
-    slope_x, slope_y = (
-        (top * (live - (live * top).sum() / top.sum()) * s).sum() / seen for s in (local.slope_x, local.slope_y)
-    )
+    excess = top * (live - (live * top).sum() / top.sum()) / seen
+    slope_x, slope_y = (excess * local.slope_x).sum(), (excess * local.slope_y).sum()
     broad = local.normal.xx + local.normal.yy > (NORMAL_BELOW * tube_pitch(detector)) ** 2
     goodness = p_value(detector, area, local, light.dispersion)
     return Fit(x_s2, y_s2, light.photons, light.relative_variance, slope_x, slope_y, local.normal, goodness, broad)
