@@ -15,7 +15,7 @@ from jaxtpc.detector.optics import PatternFormula, Scalar, YieldFormula, radius_
 from jaxtpc.detector.tubes import Tubes
 from jaxtpc.errors import InputError
 
-BISECTIONS = 20  # of the radius: to a millionth of it
+BISECTIONS, SECANTS = 7, 3  # to invert the distortion: down to one cell of its table, then within that cell
 
 
 @jax.tree_util.register_dataclass
@@ -76,7 +76,8 @@ class Detector:
         top = self.top_light(x_s2, y_s2)
         n_bottom = len(self.tubes) - len(top)
         bottom = jnp.full(n_bottom, (1 - self.top_fraction) / max(n_bottom, 1))
-        return jnp.concatenate([top * (self.top_fraction / top.sum()), bottom])
+        # Without the barrier XLA fuses the join into every consumer as a branch, which stops vectorisation.
+        return jnp.concatenate(jax.lax.optimization_barrier([top * (self.top_fraction / top.sum()), bottom]))
 
     def photons(self, x: Scalar, y: Scalar) -> Scalar:
         """Photons detected, by all tubes alive, per extracted electron from an interaction here."""
@@ -109,10 +110,17 @@ class Detector:
         r_s2 = radius_of(x_s2, y_s2)
         cos, sin = x_s2 / r_s2, y_s2 / r_s2
 
-        def halve(r: Scalar, step: Scalar) -> tuple[Scalar, None]:
-            beyond = radius_of(*self.to_s2(r * cos, r * sin, depth)) > r_s2
-            return r + jnp.where(beyond, -step, step), None
+        def excess(r: Scalar) -> Scalar:
+            return radius_of(*self.to_s2(r * cos, r * sin, depth)) - r_s2
 
-        steps = self.radius * 0.5 ** jnp.arange(2.0, BISECTIONS + 1)
-        r, _ = jax.lax.scan(halve, jnp.full_like(r_s2, self.radius / 2), steps)
+        def narrow(bracket: tuple[Array, ...], halve: Array) -> tuple[tuple[Array, ...], Scalar]:
+            low, high, under, over = bracket
+            r = low + (high - low) * jnp.where(halve, 0.5, under / jnp.minimum(under - over, -1e-12))
+            miss = excess(r)
+            pairs = zip((r, high, miss, over), (low, r, under, miss), strict=True)
+            return tuple(jnp.where(miss < 0, inner, outer) for inner, outer in pairs), r
+
+        wall = jnp.full_like(r_s2, self.radius)
+        start = (0 * wall, wall, -r_s2, jnp.maximum(excess(wall), 0))
+        r = jax.lax.scan(narrow, start, jnp.arange(BISECTIONS + SECANTS) < BISECTIONS)[1][-1]
         return r * cos, r * sin

@@ -26,9 +26,8 @@ def report_figures(
     truth = truth_of(fields, len(table))
     figures = {}
     if rows := _example_rows(table):
-        area = np.where(
-            np.asarray(detector.tubes.alive) > 0, checked_events(fields, detector)[0].area[np.array(rows)], np.nan
-        )
+        in_use, checked, _ = checked_events(fields, detector)
+        area = np.where(np.asarray(in_use.tubes.alive) > 0, checked.area[np.array(rows)], np.nan)
         maps = (
             posterior_maps(fields, rows, detector, method, **settings) if method in POSTERIORS else [None] * len(rows)
         )

@@ -51,9 +51,16 @@ def named_fields(events: Any) -> Mapping[str, Any]:
     return events
 
 
-def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Event, np.ndarray]:
-    """All the events, and each one's index into `STATUSES`."""
+def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Detector, Event, np.ndarray]:
+    """The detector without the tubes that are dead throughout, the events, and their indices into `STATUSES`."""
     area = _areas(fields, len(detector.tubes))
+    alive = numbers("alive", fields.get("alive", np.ones(area.shape[1]))) > 0
+    if alive.shape == area.shape:
+        area = np.where(alive, area, np.float32(np.nan))
+    elif alive.shape == area.shape[1:]:
+        detector = detector.with_dead(np.flatnonzero(~alive))
+    else:
+        raise InputError(f"'alive' has shape {alive.shape}; it must be {area.shape[1:]} or {area.shape}")
     depth, outside = np.zeros(len(area), np.float32), np.zeros(len(area), bool)
     if "drift_time" in fields:
         time = _per_event("drift_time", numbers("drift_time", fields["drift_time"]), len(area))
@@ -64,7 +71,7 @@ def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Event
     rows = np.arange(len(area), dtype=np.int32)
     events = Event._make([area, depth, rows])
     status = map_events(lambda chunk: _status(detector, chunk), events, rows, chunk=1024)
-    return events, np.where(outside & (status == 0), len(STATUSES) - 1, status)
+    return detector, events, np.where(outside & (status == 0), len(STATUSES) - 1, status)
 
 
 def copied_fields(fields: Mapping[str, Any], keep: Iterable[str], count: int) -> Fields:
@@ -87,12 +94,7 @@ def _areas(fields: Mapping[str, Any], tubes: int) -> np.ndarray:
         raise InputError(f"{AREAS!r} has shape {area.shape}; it must be (events, tubes)")
     if area.shape[1] != tubes:
         raise InputError(f"{AREAS!r} has {area.shape[1]} tubes, but the detector has {tubes}; check the detector")
-    if "alive" not in fields:
-        return area
-    alive = numbers("alive", fields["alive"])
-    if alive.shape not in ((tubes,), area.shape):
-        raise InputError(f"'alive' has shape {alive.shape}; it must be ({tubes},) or {area.shape}")
-    return area if (alive > 0).all() else np.where(alive > 0, area, np.float32(np.nan))
+    return area
 
 
 def _per_event(name: str, values: np.ndarray, count: int) -> np.ndarray:

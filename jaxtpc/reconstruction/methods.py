@@ -115,8 +115,7 @@ def _job(
 ) -> tuple[Job, np.ndarray]:
     if electrons is not None and (np.ndim(electrons) or not 0 < electrons < np.inf):
         raise InputError(f"electrons must be one positive number, or be left out; got {electrons}")
-    loaded = jax.device_put(Detector.load(detector))
-    events, status = checked_events(fields, loaded)
+    loaded, events, status = checked_events(fields, jax.device_put(Detector.load(detector)))
     charge = None if electrons is None else float(electrons)
     return Job(loaded, events, np.flatnonzero(status == 0), charge, seed, progress), status
 

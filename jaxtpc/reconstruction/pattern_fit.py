@@ -74,7 +74,8 @@ def best_position(detector: Detector, area: PerTube, live: PerTube) -> tuple[Sca
         return x + scale * step_x, y + scale * step_y, steps + 1, normal.chi2(x, y)
 
     nodes_x, nodes_y = (detector.radius * unit for unit in _sunflower(max(2 * detector.tubes.n_top + 2, 128)))
-    scan = log_likelihood(detector, area, live, nodes_x, nodes_y)
+    # The scan knows only the tubes that are dead in every event, which spares it one of its matrix products.
+    scan = log_likelihood(detector, area, detector.tubes.alive[: len(area)], nodes_x, nodes_y)
     index = np.arange(len(scan), dtype=np.float32)
     best = ((scan == scan.max()) * index).max().astype(int)  # several times faster than argmax on a CPU
     start: tuple[Array, ...] = (nodes_x[best], nodes_y[best], jnp.int32(0), jnp.full_like(nodes_x[best], jnp.inf))
