@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from math import isnan
 
 SCORES = {
-    "error": ("mean error (cm)", ".3f"),
-    "outer_error": ("outer events (cm)", ".3f"),
-    "charge_bias": ("charge bias", "+.1%"),
-    "charge_spread": ("charge spread", ".1%"),
-    "coverage": ("95% intervals cover", ".1%"),
+    "error": ("mean error\n(cm)", ".3f"),
+    "outer_error": ("outer events\n(cm)", ".3f"),
+    "charge_bias": ("charge\nbias", "+.1%"),
+    "charge_spread": ("charge\nspread", ".1%"),
+    "coverage": ("95% intervals\ncover", ".1%"),
 }
 
 

@@ -22,7 +22,7 @@ def p_value(detector: Detector, area: PerTube, fit: LocalFit, dispersion: PerTub
     variance = dispersion * mean
     weight = 1 / (variance + SOFTENING)
     leverage = fit.share + mean * fit.normal.variance_along(fit.slope_x, fit.slope_y) * first / second
-    free = jnp.clip(1 - leverage, 0, 1)
+    free = jnp.where(leverage < 1, 1 - leverage, 0)
 
     statistic = (weight * (area - mean) ** 2).sum()
     expected = (weight * variance * free).sum()

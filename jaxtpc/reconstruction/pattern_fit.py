@@ -49,9 +49,9 @@ def local_fit(detector: Detector, area: PerTube, weight: PerTube, x: Scalar, y: 
     light, change = jax.linearize(detector.top_light, x, y)
     one, zero = jnp.ones_like(x), jnp.zeros_like(x)
     share = weight * light / (weight * light).sum()
-    slope_x, slope_y = (
-        slope - (share * slope).sum() for slope in (change(one, zero) / light, change(zero, one) / light)
-    )
+    # The `where` also keeps XLA from fusing the look-up into the sums below, which doubles its cost.
+    slopes = (jnp.where(weight > 0, change(*direction) / light, 0) for direction in ((one, zero), (zero, one)))
+    slope_x, slope_y = (slope - (share * slope).sum() for slope in slopes)
     count = area.sum() / detector.tubes.dispersion
     floor = 1 / detector.radius**2  # a pattern that says nothing leaves the whole disc
     xx, yy = (count * (share * slope**2).sum() + floor for slope in (slope_x, slope_y))
