@@ -24,9 +24,9 @@ class NumpyDetector:
         return np.clip(index, 0, len(self.axis) - 1).astype(int)
 
     def top_pattern_fit(self, area: np.ndarray) -> np.ndarray:
-        """The node of least deviance in a 29 x 29 window around the brightest tube."""
+        """The node of least deviance in a 29 x 29 window around a centroid of the brightest tubes."""
         area = area[: len(self.tubes)]
-        i, j = np.clip(self.node(self.tubes[area.argmax()]) - WINDOW // 2, 0, len(self.axis) - WINDOW)
+        i, j = np.clip(self.node(area**2 @ self.tubes / (area**2).sum()) - WINDOW // 2, 0, len(self.axis) - WINDOW)
         light = self.map[i : i + WINDOW, j : j + WINDOW]
         with np.errstate(divide="ignore", invalid="ignore"):
             mean = light * (area.sum() / light.sum(axis=-1, keepdims=True))

@@ -69,23 +69,22 @@ KEYS = ["base", "dead", *FILES, *CONSTANTS, *RESPONSE, *THRESHOLD, *FORMULAS]
 
 def load(source: str | Path) -> Detector:
     """The detector of this built-in name or TOML file."""
-    if str(source) in BUILT_IN:
-        return _build(BUILT_IN[str(source)]())
-    path = Path(source)
-    if not path.suffix and not path.exists():
-        raise unknown("detector", str(source), [*BUILT_IN, "the path of a TOML file"])
-    settings = _read_settings(path)
-    with concerning(path):
+    settings = _settings(source)
+    with concerning(source):
         return _build(settings)
 
 
 def files_of(source: str | Path) -> list[Path]:
     """The files from which `load` makes this detector."""
-    settings = {} if str(source) in BUILT_IN else {"file": Path(source), **_read_settings(Path(source))}
-    return [value for value in settings.values() if isinstance(value, Path)]
+    return [Path(source), *(value for value in _settings(source).values() if isinstance(value, Path))]
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
+def _settings(source: str | Path) -> dict[str, Any]:
+    if str(source) in BUILT_IN:
+        return BUILT_IN[str(source)]()
+    path = Path(source)
+    if not path.suffix and not path.exists():
+        raise unknown("detector", str(source), [*BUILT_IN, "the path of a TOML file"])
     with reading(path):
         given = tomllib.loads(read_text(path))
         for key, value in given.items():

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.special import erfinv
 from jaxtyping import Array
 
-EXACT_BELOW = 6.0  # above this mean, the Cornish-Fisher CDF is within 0.002 of the exact one
+EXACT_BELOW = 6.0  # above this mean, the Cornish-Fisher CDF is within 0.002 of the exact one (0.004 for a binomial)
 EXACT_TERMS = 26
 
 

@@ -28,7 +28,7 @@ def expected_signal(detector: Detector, x: Any, y: Any, electrons: Any, depth: A
     It is differentiable in the event and in the detector.
 
     >>> round(float(expected_signal(Detector.load("xenon1t"), 0.0, 0.0, 1000).sum()), -2)
-    29100.0
+    29400.0
     """
     return _expected_signals(detector, *_interactions(detector, x, y, electrons, depth))
 

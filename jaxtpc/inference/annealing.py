@@ -26,7 +26,7 @@ def anneal(
     """`count` particles and their energies. All lie in the prior's support.
 
     The energy is switched on in stages, each of which resamples the particles and moves them by Metropolis
-    steps along the differences between them. Half start from the latest evidence, so a well once found is kept.
+    steps along the differences between them. A few start from the latest evidence, so a well once found is kept.
     """
 
     def evaluate(theta: Array) -> _Swarm:
@@ -35,7 +35,8 @@ def anneal(
     def move(swarm: _Swarm, draws: Array, power: Array) -> _Swarm:
         first, second, length, luck = draws
         difference = swarm.theta[(first * count).astype(int)] - swarm.theta[(second * count).astype(int)]
-        trial = evaluate(swarm.theta + 1.7 / prior.dim**0.5 * length[:, None] * difference)
+        length = jnp.where(length > 0.75, 1, 2.3 / prior.dim**0.5 * length)  # a whole difference jumps between modes
+        trial = evaluate(swarm.theta + length[:, None] * difference)
         kept = jnp.log(luck) < trial.log_prior - swarm.log_prior - power * (trial.energy - swarm.energy)
         return jax.tree.map(lambda new, old: jnp.where(kept.reshape(-1, *[1] * (new.ndim - 1)), new, old), trial, swarm)
 
@@ -54,7 +55,7 @@ def anneal(
 
     moves = prior.dim + 1
     key, start_key = jax.random.split(key)
-    theta = jnp.concatenate([prior.sample(start_key, count - count // 2), evidence.latest(count // 2)])
+    theta = jnp.concatenate([prior.sample(start_key, count - count // 8), evidence.latest(count // 8)])
     start = evaluate(theta), jnp.zeros(()), jnp.int32(0), jnp.int32(0)
     swarm, *_ = jax.lax.while_loop(lambda s: (s[2] < SETTLING_STAGES) & (s[3] < MAX_STAGES), stage, start)
     return swarm.theta, swarm.energy

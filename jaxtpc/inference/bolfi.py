@@ -106,7 +106,7 @@ def conclude(recipe: Calibrated | Paper, state: State, key: Array) -> Posterior:
     misfit_key, start_key, chain_key = jax.random.split(key, 3)
     prior, evidence = recipe.prior, state.evidence
     misfit = recipe.misfit(misfit_key, state.model, evidence)
-    starts, _ = anneal(start_key, misfit, prior, evidence, 32 * (prior.dim + 1))
+    starts, _ = anneal(start_key, misfit, prior, evidence, 64 * (prior.dim + 2))
     draws, r_hat, ess = hmc.sample(chain_key, recipe.sampler, lambda x: prior.log_prob(x) - misfit(x), starts)
     samples = jnp.where(evidence.used.sum() > 2 * (prior.dim + 3), prior.rounded(draws), jnp.nan)
     weights = jnp.full(len(draws), 1 / len(draws))

@@ -18,7 +18,7 @@ class Prior(NamedTuple):
 
     >>> import numpyro.distributions as dist
     >>> prior = Prior.of([dist.Uniform(0, 2), dist.Poisson(3.0)])
-    >>> prior.rounded(jnp.array([0.25, 2.25])).tolist(), float(prior.log_prob(jnp.array([2.5, 3.0])))
+    >>> prior.rounded(jnp.array([0.25, 2.25])).tolist(), float(jax.jit(prior.log_prob)(jnp.array([2.5, 3.0])))
     ([0.25, 2.0], -inf)
     """
 

@@ -63,7 +63,7 @@ class Calibrated(Recipe):
 
     def propose(self, key: Array, model: SummaryModel | DiscrepancyModel, evidence: Evidence) -> Array:
         exploration = self.exploration(evidence.filled // self.batch)
-        count = max(self.batch, 16 * self.prior.dim)
+        count = max(self.batch, 16 * self.prior.dim, 48)
         theta, _ = anneal(key, lambda theta: model.lower_bound(theta, exploration), self.prior, evidence, count)
         return theta[np.arange(self.batch) * count // self.batch]
 

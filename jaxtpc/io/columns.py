@@ -28,7 +28,7 @@ def from_frame(frame: pd.DataFrame) -> Fields:
     """Named arrays from a table, with numbered columns joined in numerical order.
 
     >>> from_frame(pd.DataFrame({"area_1": [2.0], "AREA_0": [1.0]}))
-    {'area_per_channel': array([[1., 2.]])}
+    {'area_per_channel': array([[1., 2.]], dtype=float32)}
     """
     if any(frame.index.names):
         frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))

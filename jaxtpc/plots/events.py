@@ -39,8 +39,7 @@ def events_figure(detector: Detector, examples: Sequence[Example]) -> Figure:
         figure.colorbar(tubes, ax=whole, label="area (pe)", shrink=0.7)
         whole.set_title(f"row {example.row}: {np.nansum(example.area):,.0f} pe")
         for axes in (whole, close):
-            draw_wall(axes, detector)
-            _draw_answer(axes, example)
+            _draw_answer(axes, example, draw_wall(axes, detector))
         _frame(close, example, float(detector.radius))
     handles = {"estimate": Line2D([], [], **ESTIMATE)}  # type: ignore[arg-type]
     if examples[0].truth:
@@ -53,11 +52,12 @@ def events_figure(detector: Detector, examples: Sequence[Example]) -> Figure:
     return figure
 
 
-def draw_wall(axes: Axes, detector: Detector) -> None:
+def draw_wall(axes: Axes, detector: Detector) -> Circle:
     radius = float(detector.radius)
-    axes.add_patch(Circle((0, 0), radius, fill=False, color="gray"))
+    axes.add_patch(wall := Circle((0, 0), radius, fill=False, color="gray"))
     reach = 1.1 * max(radius, float(abs(detector.tubes.position[: detector.tubes.n_top]).max()))
     axes.set(xlabel="x (cm)", ylabel="y (cm)", aspect="equal", xlim=(-reach, reach), ylim=(-reach, reach))
+    return wall
 
 
 def _draw_tubes(axes: Axes, detector: Detector, area: np.ndarray) -> PatchCollection:
@@ -71,14 +71,14 @@ def _draw_tubes(axes: Axes, detector: Detector, area: np.ndarray) -> PatchCollec
     return tubes
 
 
-def _draw_answer(axes: Axes, example: Example) -> None:
+def _draw_answer(axes: Axes, example: Example, wall: Circle) -> None:
     result = example.result
     if example.posterior:
         density = zoom(example.posterior.density, 4, order=2)
         x, y = (np.linspace(axis[0], axis[-1], len(density)) for axis in example.posterior[:2])
         falling = np.sort(np.maximum(density, 0).ravel())[::-1]
         levels = falling[np.searchsorted(np.cumsum(falling) / falling.sum(), [0.95, 0.68])]
-        axes.contour(x, y, density.T, np.unique(levels), colors=CONTOUR, linewidths=1.2)
+        axes.contour(x, y, density.T, np.unique(levels), colors=CONTOUR, linewidths=1.2).set_clip_path(wall)
     elif "x_low" in result:
         axes.plot([result["x_low"], result["x_high"]], [result["y"]] * 2, color=CONTOUR)
         axes.plot([result["x"]] * 2, [result["y_low"], result["y_high"]], color=CONTOUR)

@@ -18,22 +18,24 @@ MOST_POINTS = 5000
 def overview_figure(detector: Detector, table: pd.DataFrame) -> Figure:
     """The map of positions, the spectrum of electrons, and the p-values if there are any."""
     good = table[table.status == "ok"]
-    figure = Figure(figsize=(12.6, 4.6), layout="constrained")
-    where, spectrum, *rest = figure.subplots(1, 2 + ("p_value" in table))
+    has_spectrum, has_p_value = good.electrons.nunique() > 1, "p_value" in table
+    panels = 1 + has_spectrum + has_p_value
+    figure = Figure(figsize=(max(4.2 * panels, 6), 4.6), layout="constrained")
+    where, *rest = figure.subplots(1, panels, squeeze=False)[0]
     if len(good) > MOST_POINTS:
         figure.colorbar(where.hexbin(good.x, good.y, gridsize=50, mincnt=1), ax=where, label="events")
     else:
         where.plot(good.x, good.y, ".", markersize=3)
     draw_wall(where, detector)
     where.set_title(f"{len(good):,} of {len(table):,} events have an answer")
-    least, most = (good.electrons.min(), good.electrons.max()) if len(good) else (1, 1)
-    scale = "log" if most > 30 * least else "linear"
-    bins = (np.geomspace if scale == "log" else np.linspace)(0.9 * least, 1.1 * most, 41)
-    spectrum.hist(good.electrons, bins, histtype="step")
-    spectrum.set(xlabel="electrons", ylabel="events", xscale=scale)
-    for axes in rest:
-        axes.hist(good.p_value, 20, range=(0, 1), histtype="step")
-        axes.set(xlabel="goodness-of-fit p-value (flat for good events)", ylabel="events")
+    if has_spectrum:
+        least, most = good.electrons.min(), good.electrons.max()
+        spacing, scale = (np.geomspace, "log") if most > 30 * least else (np.linspace, "linear")
+        rest[0].hist(good.electrons, spacing(0.9 * least, 1.1 * most, 41), histtype="step")
+        rest[0].set(xlabel="electrons", ylabel="events", xscale=scale)
+    if has_p_value:
+        rest[-1].hist(good.p_value, 20, range=(0, 1), histtype="step")
+        rest[-1].set(xlabel="goodness-of-fit p-value (flat for good events)", ylabel="events")
     return figure
 
 
@@ -53,6 +55,7 @@ def truth_figure(detector: Detector, tables: Mapping[str, pd.DataFrame], truth: 
             covered = score[["covers_x", "covers_y"]].mean(axis=1)
             _profile(coverage, score.radius, covered, edges, colour, f"{name}: {covered.mean():.1%}")
     coverage.axhline(0.95, color="gray", linestyle=":", label="95%")
+    coverage.set_ylim(min(0.8, coverage.get_ylim()[0]), 1.005)
     errors.set(xlabel="distance from the true position (cm)", ylabel="events")
     radial.set(xlabel="true radius (cm)", ylabel="mean distance (cm)", ylim=(0, None))
     coverage.set(xlabel="true radius (cm)", ylabel="share of 95% intervals in x and y that cover")

@@ -27,13 +27,24 @@ def light_at(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> Li
     """
     area, live = event.seen_by(detector)
     shares = detector.shares(x_s2, y_s2)
-    guess = area.sum() / (detector.tubes.photon_moments()[0] * (live * shares).sum())
+    guess = area.sum() / (detector.tubes.photon_moments()[0] * live_share(detector, event, x_s2, y_s2))
     (mean, variance), (growth, _) = jax.jvp(detector.tubes.area_moments, (guess * shares,), (guess * shares,))
     total, growth = (live * mean).sum(), (live * growth).sum()
     photons = guess * jnp.exp(jnp.log(area.sum() / total) * total / growth)
     response, dispersion = live * mean / (guess * shares), variance / jnp.maximum(mean, 1e-20)
     top = detector.tubes.n_top
     return Light(photons, (live * variance).sum() / growth**2 * guess / photons, response[:top], dispersion[:top])
+
+
+def live_share(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> Scalar:
+    """The share of an S2's photons that falls on this event's live tubes."""
+    _, live = event.seen_by(detector)
+    light, top = detector.top_light(x_s2, y_s2), detector.tubes.n_top
+    below = live[top:].sum() / max(len(live) - top, 1)
+    return (
+        detector.top_fraction * jnp.where(live[:top] > 0, light, 0).sum() / light.sum()
+        + (1 - detector.top_fraction) * below
+    )
 
 
 def electrons_from(detector: Detector, photons: Scalar, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:

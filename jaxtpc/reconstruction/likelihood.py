@@ -18,19 +18,19 @@ from jaxtyping import Array
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar, radius_of
 from jaxtpc.io.columns import Fields
-from jaxtpc.reconstruction.charge import drift_variance, electrons_from, light_at
+from jaxtpc.reconstruction.charge import drift_variance, electrons_from, light_at, live_share
 from jaxtpc.reconstruction.ellipse import Ellipse
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.goodness import p_value
 from jaxtpc.reconstruction.job import Answer, Job, PosteriorMap, for_each_event, interval
-from jaxtpc.reconstruction.pattern_fit import best_position, local_fit, tube_pitch
+from jaxtpc.reconstruction.pattern_fit import best_position, local_fit
 from jaxtpc.reconstruction.quadrature import nodes_between, posterior_map, summarise
-from jaxtpc.reconstruction.whole_disc import whole_disc_map
+from jaxtpc.reconstruction.whole_disc import scan_nodes, whole_disc_map
 
 CHUNK = 1024
 NODES = 18
 REACH = 4.2  # standard deviations that a grid spans on either side
-NORMAL_BELOW = 0.2  # √(var x + var y) in tube pitches, under which the likelihood is taken as normal
+NORMAL_BELOW = 0.6  # √(var x + var y), in steps of the whole disc's scan, under which the likelihood is taken as normal
 
 
 class Fit(NamedTuple):
@@ -38,10 +38,8 @@ class Fit(NamedTuple):
 
     x_s2: Scalar
     y_s2: Scalar
-    photons: Scalar
+    photons: Scalar  # on live tubes
     relative_variance: Scalar
-    seen_slope_x: Scalar  # of the logarithm of the share of light that falls on live tubes
-    seen_slope_y: Scalar
     normal: Ellipse
     p_value: Scalar
     broad: Array
@@ -69,14 +67,17 @@ def _fit(detector: Detector, event: Event) -> Fit:
     x_s2, y_s2 = best_position(detector, area, live)
     light = light_at(detector, event, x_s2, y_s2)
     local = local_fit(detector, area, light.response, x_s2, y_s2)
-    shares = detector.shares(x_s2, y_s2)
-    seen = (event.seen_by(detector)[1] * shares).sum()
-    top = shares[: len(area)]
-    excess = top * (live - (live * top).sum() / top.sum()) / seen
-    slope_x, slope_y = (excess * local.slope_x).sum(), (excess * local.slope_y).sum()
-    broad = local.normal.xx + local.normal.yy > (NORMAL_BELOW * tube_pitch(detector)) ** 2
+    broad = local.normal.xx + local.normal.yy > (NORMAL_BELOW * 2 * detector.radius / scan_nodes(detector)) ** 2
     goodness = p_value(detector, area, local, light.dispersion)
-    return Fit(x_s2, y_s2, light.photons, light.relative_variance, slope_x, slope_y, local.normal, goodness, broad)
+    return Fit(
+        x_s2,
+        y_s2,
+        light.photons * live_share(detector, event, x_s2, y_s2),
+        light.relative_variance,
+        local.normal,
+        goodness,
+        broad,
+    )
 
 
 def _normal_map(detector: Detector, event: Event, fit: Fit) -> PosteriorMap:
@@ -92,7 +93,8 @@ def _broad_map(detector: Detector, event: Event, fit: Fit) -> PosteriorMap:
     return whole_disc_map(detector, area, light_at(detector, event, fit.x_s2, fit.y_s2).response, event.depth)
 
 
-def _answer(detector: Detector, electrons: Scalar | None, depth: Scalar, fit: Fit, grid: PosteriorMap) -> Answer:
+def _answer(detector: Detector, electrons: Scalar | None, event: Event, fit: Fit, grid: PosteriorMap) -> Answer:
+    depth = event.depth
     marginals = jnp.stack([grid.density.sum(axis=1), grid.density.sum(axis=0)])
     (x, y), (x_sd, y_sd), *ends = jax.vmap(summarise)(jnp.stack([grid.x, grid.y]), marginals)
     (x_low, y_low), (x_high, y_high) = (jnp.clip(end, -detector.radius, detector.radius) for end in ends)
@@ -105,7 +107,7 @@ def _answer(detector: Detector, electrons: Scalar | None, depth: Scalar, fit: Fi
     x_s2, y_s2 = to_s2(*points, depth)
     ends_x, ends_y = to_s2(jnp.stack([x_low, x_high, x, x]), jnp.stack([y, y, y_low, y_high]), depth)
     if electrons is None:
-        photons = fit.photons * jnp.exp(fit.seen_slope_x * (fit.x_s2 - x_s2) + fit.seen_slope_y * (fit.y_s2 - y_s2))
+        photons = fit.photons / jax.vmap(live_share, (None, None, 0, 0))(detector, event, x_s2, y_s2)
         implied = jax.vmap(electrons_from, (None, 0, 0, 0, None))(detector, photons, *points, depth)
         mean = implied.mean()
         charge = _gamma(mean, fit.relative_variance + drift_variance(detector, mean, depth) + implied.var() / mean**2)
@@ -140,13 +142,13 @@ def _for_fits(job: Job, rows: np.ndarray, fits: Fit, program: Callable[..., Any]
 @for_each_event
 def _fits_and_answers(detector: Detector, electrons: Scalar | None, event: Event) -> tuple[Fit, Answer]:
     fit = _fit(detector, event)
-    return fit, _answer(detector, electrons, event.depth, fit, _normal_map(detector, event, fit))
+    return fit, _answer(detector, electrons, event, fit, _normal_map(detector, event, fit))
 
 
 @for_each_event
 def _broad_answers(detector: Detector, electrons: Scalar | None, fitted: tuple[Event, Fit]) -> Answer:
     event, fit = fitted
-    return _answer(detector, electrons, event.depth, fit, _broad_map(detector, event, fit))
+    return _answer(detector, electrons, event, fit, _broad_map(detector, event, fit))
 
 
 @for_each_event

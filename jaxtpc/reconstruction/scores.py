@@ -26,7 +26,7 @@ def compare(table: pd.DataFrame, truth: pd.DataFrame) -> pd.DataFrame:
     """
     table, truth = table.reset_index(drop=True), truth.reset_index(drop=True)
     scores = {"radius": np.hypot(truth.x, truth.y), "error": np.hypot(table.x - truth.x, table.y - truth.y)}
-    if "electrons" in truth:
+    if "electrons" in truth and table.get("electrons", pd.Series()).nunique() > 1:  # not if the charge was given
         scores["charge"] = table.electrons / truth.electrons
     for name in truth:
         if f"{name}_sd" in table and (table[f"{name}_sd"] > 0).any():

@@ -11,16 +11,21 @@ from jaxtpc.reconstruction.pattern_fit import log_likelihood
 from jaxtpc.reconstruction.quadrature import nodes_between, posterior_map
 
 NODES = 32
-NEGLIGIBLE = 9.0  # fall in the log-likelihood beyond which the posterior is dropped
+NEGLIGIBLE = 11.0  # fall in the log-likelihood beyond which the posterior is dropped
+
+
+def scan_nodes(detector: Detector) -> int:
+    """How many nodes span the diameter: three or more to each tube."""
+    return max(round(3.3 * detector.tubes.n_top**0.5), NODES)
 
 
 def whole_disc_map(detector: Detector, area: PerTube, weight: PerTube, depth: Scalar) -> PosteriorMap:
-    """Scan the log-likelihood at a third of the tubes' pitch, then integrate over where it is not negligible.
+    """Scan the log-likelihood over the disc, then integrate over where it is not negligible.
 
     The log-likelihood varies on the scale of the light map however narrow the posterior is, so it can be
     interpolated between the nodes of the scan.
     """
-    count = max(round(3.3 * detector.tubes.n_top**0.5), NODES)
+    count = scan_nodes(detector)
     axis = nodes_between(-detector.radius, detector.radius, count)
     step = axis[1] - axis[0]
     mesh = tuple(grid.ravel() for grid in jnp.meshgrid(axis, axis, indexing="ij"))

@@ -1,0 +1,107 @@
+"""Time reconstruction and simulation beside their peers, and print the tables of docs/speed.md.
+
+python -m benchmarks.reconstruction DATA     # DATA holds detector.toml and dev_e25.npz; needs Linux
+"""
+
+from benchmarks.timing import cpu_seconds, duration, jaxtpc_command, pin_to_one_core, wall_seconds
+
+pin_to_one_core()
+
+import argparse
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxtpc
+from benchmarks.numpy_peers import NumpyDetector
+from jaxtpc.detector.sources import uniform_source
+
+PAX_SIMULATION = 0.064  # seconds an event, as published with the data: pax does not install on a current Python
+LARGE, SMALL = 1_000_000, 1000
+
+
+def row(name: str, seconds: float, peer: float | None = None, compiling: float | None = None) -> None:
+    ratio = f"{peer / seconds:,.0f}" if peer else ""
+    print(f"| {name} | {duration(seconds)} | {ratio} | {duration(compiling) if compiling else ''} |", flush=True)
+
+
+def in_python(
+    name: str, peer: float, events: dict, detector: jaxtpc.Detector, repeats: int = 3, **options: object
+) -> None:
+    run = partial(jaxtpc.reconstruct, events, detector, **options)
+    first, later = cpu_seconds(run), cpu_seconds(run, repeats)
+    row(name, later / len(events["x"]), peer, first - later if first - later > 1 else None)
+
+
+def time_likelihood(data: Path, folder: Path) -> None:
+    detector, peer = jaxtpc.Detector.load(data / "detector.toml"), NumpyDetector(data)
+    areas = np.load(data / "dev_e25.npz")["area_per_channel"]
+    scan = cpu_seconds(lambda: [peer.top_pattern_fit(area) for area in areas], 3) / len(areas)
+    row("**NumPy scan of a 29 x 29 window**", scan)
+
+    command = partial(jaxtpc_command, folder / "cache")
+    made, read = {}, {}
+    for count in (SMALL, LARGE):
+        options = "--detector", data / "detector.toml", "-o"
+        made[count] = cpu_seconds(command("simulate", "-n", count, *options, folder / "events.npz"), 2)
+        read[count] = cpu_seconds(command("reconstruct", folder / "events.npz", *options, folder / "o.parquet"), 3)
+    row("`likelihood`, CLI, each further event", (read[LARGE] - read[SMALL]) / (LARGE - SMALL), scan)
+    row(f"`likelihood`, CLI, whole run of {LARGE:,}", read[LARGE] / LARGE, scan)
+    row(f"`likelihood`, CLI, whole run of {SMALL:,}", read[SMALL] / SMALL)
+    for electrons in (25, 1, 10, 40_000):
+        events = uniform_source(0, detector, 50_000, (electrons, electrons))
+        in_python(f"`likelihood`, Python, {electrons:,} e", scan, events, detector)
+    in_python("`likelihood`, Python, one event a call", 0, uniform_source(0, detector, 1), detector)
+    in_python("`likelihood`, Python, built-in detector", scan, events, jaxtpc.Detector.load("xenon1t"))
+    for method in ("tpf", "centroid", "max-pmt"):
+        in_python(f"`{method}`, Python", scan, events, detector, method=method)
+
+    row("**pax's simulation** (published)", PAX_SIMULATION)
+    row("`simulate`, CLI, each further event", (made[LARGE] - made[SMALL]) / (LARGE - SMALL), PAX_SIMULATION)
+    simulate = partial(jaxtpc.simulate, jax.random.key(0), detector, events["x"], events["y"], 25)
+    first, later = (cpu_seconds(lambda: jax.block_until_ready(simulate()), repeats) for repeats in (1, 3))
+    row("`simulate`, Python", later / len(events["x"]), PAX_SIMULATION, first - later)
+
+
+def time_bolfi(data: Path, elfi_events: int) -> None:
+    detector, events = jaxtpc.Detector.load(data / "detector.toml"), dict(np.load(data / "dev_e25.npz"))
+    elfi = 0.0
+    if elfi_events:
+        from benchmarks.elfi_peer import elfi_bolfi
+
+        peer, areas = NumpyDetector(data), events["area_per_channel"][:elfi_events]
+        elfi = cpu_seconds(lambda: [elfi_bolfi(peer, area, 25, seed) for seed, area in enumerate(areas)]) / len(areas)
+        row("**ELFI's BOLFI**, Table 2", elfi)
+    for name, count, options in [
+        ("`bolfi`", 200, {"electrons": 25}),
+        ("`bolfi`, charge inferred", 200, {}),
+        ("`bolfi --preset paper`", 6, {"electrons": 25, "preset": "paper"}),
+    ]:
+        some = {field: events[field][:count] for field in ("area_per_channel", "x")}
+        in_python(name, elfi, some, detector, repeats=1, method="bolfi", **options)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--elfi-events", type=int, default=2, help="each takes minutes; 0 leaves ELFI out")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        print("| | CPU time an event | Times faster | Compiling |\n|---|---|---|---|")
+        time_likelihood(arguments.data, folder)
+        time_bolfi(arguments.data, arguments.elfi_events)
+        print("\n| On two cores | Wall time |\n|---|---|")
+        for label, line in [
+            ("demo`, cold", ["demo", "-o", folder]),
+            ("demo`, again", ["demo", "-o", folder]),
+            ("--help`", ["--help"]),
+        ]:
+            print(f"| `jaxtpc {label} | {duration(wall_seconds(jaxtpc_command(folder / 'cold', *line, cores=2)))} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Studies that regenerate the accuracy figures in the docs."""

@@ -1,0 +1,92 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxtpc
+from jaxtpc.cli import main
+from jaxtpc.io.tables import read_table
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("jaxtpc.io.cache.keep_compiled_programs", lambda: None)
+
+    def command(line):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        return stop.value.code, *capsys.readouterr()
+
+    return command
+
+
+@pytest.mark.parametrize("suffix", ["npz", "parquet", "csv"])
+def test_simulated_files_reconstruct_as_in_python(run, tmp_path, suffix):
+    for name in ("events." + suffix, "same.npz"):
+        assert run(f"simulate -n 40 --electrons 5-200 --depth 0-90 --seed 3 -o {name}")[0] == 0
+    code, out, _ = run(f"reconstruct events.{suffix} --dead 1,2,12 -o out.parquet")
+    assert code == 0 and "mean error" in out
+    expected = jaxtpc.reconstruct(read_table(tmp_path / "same.npz"), jaxtpc.Detector.load().with_dead([1, 2, 12]))
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), expected, check_exact=True)
+
+
+@pytest.mark.parametrize("method", ["likelihood", "tpf", "max-pmt"])
+def test_a_report_is_drawn_for_any_detector_and_file_name(run, tmp_path, lab_file, method):
+    assert run(f"simulate -n 30 --detector {lab_file} -o $a_^$.npz")[0] == 0
+    assert run(f"reconstruct $a_^$.npz --detector {lab_file} --method {method} -o o.npz --report r.pdf")[0] == 0
+    assert b"/Count 3" in (tmp_path / "r.pdf").read_bytes()
+    stamp = json.loads(str(np.load("o.npz")["jaxtpc"]))
+    assert (stamp["settings"]["method"], stamp["units"]["x_s2"]) == (method, "cm")
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_a_file_without_one_good_event_still_gives_a_table_and_a_report(run, rows):
+    np.savez("e.npz", area_per_channel=np.zeros((rows, 248)), x=np.zeros(rows), y=np.zeros(rows))
+    assert run("reconstruct e.npz -o o.csv --report r.pdf")[0] == 0
+    assert pd.read_csv("o.csv").status.tolist() == ["empty"] * rows
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("reconstruct few.npz -o o.csv", "few.npz: 'area_per_channel' has 5 tubes"),
+        ("reconstruct none.npz -o o.csv", "none.npz: no such file"),
+        ("reconstruct few.npz -o few.npz", "few.npz: would replace"),
+        ("reconstruct few.npz -o tubes.csv --detector lab.toml", "tubes.csv: would replace"),
+        ("reconstruct few.npz -o no/o.csv", "folder does not exist"),
+        ("reconstruct few.npz -o o.xlsx", "unknown file extension"),
+        ("reconstruct few.npz -o o.csv --detector xenon1T", "did you mean 'xenon1t'"),
+        ("reconstruct few.npz -o o.csv --dead 1-3", "--dead is '1-3'"),
+        ("simulate -n 5 -o o.csv --depth 0-200", "depth must be from 0 to 96.9"),
+        ("simulate -n 5 -o o.csv --electrons many", "--electrons is 'many'"),
+    ],
+)
+def test_bad_input_exits_with_status_2_and_one_message(run, tmp_path, lab_file, line, message):
+    np.savez("few.npz", area_per_channel=np.ones((2, 5)))
+    code, _, err = run(line)
+    assert code == 2 and message in err and err.count("Error:") == 1
+    assert not (tmp_path / "o.csv").exists()
+
+
+def test_the_demo_compares_every_method(run, tmp_path):
+    code, out, _ = run("demo -o figures")
+    assert code == 0
+    error = {
+        cells[0]: float(cells[1])
+        for line in out.splitlines()
+        if line.startswith("│") and (cells := line.replace("│", "").split())
+    }
+    assert max(error["likelihood"], error["bolfi"], error["tpf"]) < 0.7 < 2 < min(error["centroid"], error["max-pmt"])
+    assert sorted(path.name for path in (tmp_path / "figures").iterdir()) == ["events.png", "overview.png", "truth.png"]
+
+
+def test_help_imports_nothing_heavy():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "jaxtpc", "--help"], capture_output=True, text=True
+    )
+    assert result.returncode == 0 and "reconstruct" in result.stdout
+    assert " numpy" not in result.stderr

@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxtpc import Detector
+
+DATA = Path(__file__).parents[2] / "shared" / "data" / "xenon1t"
+
+LAB_TOML = """
+radius = 4.0
+drift_length = 10.0
+photons_per_electron = 30
+pmts = "tubes.csv"
+
+[pattern]
+width = 2.0
+"""
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not DATA.is_dir():
+        pytest.skip("the XENON1T reference data are not in ../shared/data/xenon1t")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def pax_detector(data):
+    return Detector.load(data / "detector.toml")
+
+
+@pytest.fixture(scope="session")
+def pax_events(data):
+    return lambda name, count=None: {
+        key: values if key == "alive" else values[:count] for key, values in np.load(data / f"dev_{name}.npz").items()
+    }
+
+
+@pytest.fixture(scope="session")
+def xenon1t():
+    return Detector.load("xenon1t")
+
+
+@pytest.fixture
+def lab_file(tmp_path):
+    """A chamber with seven tubes on top and none below."""
+    ring = [f"top,{3 * np.cos(k * np.pi / 3):.4f},{3 * np.sin(k * np.pi / 3):.4f}" for k in range(6)]
+    (tmp_path / "tubes.csv").write_text("\n".join(["array,x_cm,y_cm", "top,0,0", *ring]))
+    (tmp_path / "lab.toml").write_text(LAB_TOML)
+    return tmp_path / "lab.toml"
+
+
+@pytest.fixture
+def lab(lab_file):
+    return Detector.load(lab_file)
+
+
+@pytest.fixture(scope="session")
+def coverage():
+    def share(table, truth, name):
+        good = (table.status == "ok").to_numpy()
+        return ((table[f"{name}_low"] <= truth[name]) & (truth[name] <= table[f"{name}_high"]))[good].mean()
+
+    return share
+
+
+@pytest.fixture(scope="session")
+def errors():
+    return lambda x, y, truth: np.hypot(np.asarray(x) - truth["x"], np.asarray(y) - truth["y"])

@@ -1,0 +1,121 @@
+import gzip
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from jaxtpc import Detector, InputError
+
+AXIS = np.linspace(-4, 4, 21)
+GRID = [["x", [-4, 4, 21]], ["y", [-4, 4, 21]]]
+POINTS = np.stack(np.meshgrid(AXIS, AXIS, indexing="ij"), -1).reshape(-1, 2)
+SCATTERED = np.random.default_rng(0).uniform(-4, 4, (500, 2))
+
+
+def with_map(lab_file, key, content, name="map.json"):
+    text = json.dumps(content, default=np.ndarray.tolist).encode()
+    (lab_file.parent / name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    lab_file.write_text(f'{key}_map = "{name}"\n' + lab_file.read_text().split("[" + key)[0])
+    return Detector.load(lab_file)
+
+
+def plane(points):
+    return 1 + 0.05 * points[:, 0] - 0.02 * points[:, 1]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"coordinate_system": GRID, "map": plane(POINTS).reshape(21, 21)},
+        {"coordinate_system": POINTS[:, ::-1], "map": plane(POINTS[:, ::-1])},
+        {"coordinate_system": POINTS.reshape(21, 21, 2), "map": plane(POINTS).reshape(21, 21)},
+        {"coordinate_system": SCATTERED, "map": plane(SCATTERED)},
+        {"coordinate_system": GRID, "map": np.round(1000 * plane(POINTS)), "quantized": 0.001},
+        {"coordinate_system": GRID, "map": np.where(np.hypot(*POINTS.T) > 4, np.nan, plane(POINTS))},
+        {"coordinate_system": GRID, "map": np.where(np.hypot(*POINTS.T) > 4, 0, plane(POINTS))},
+    ],
+)
+def test_every_layout_of_a_map_gives_the_same_values(lab_file, content):
+    detector = with_map(lab_file, "light_yield", content, "map.json.gz")
+    points = np.array([[1.3, -2.1], [2.8, 2.8]])
+    np.testing.assert_allclose(jax.vmap(detector.photons)(*points.T), 30 * plane(points), rtol=2e-3)
+
+
+def test_a_tabulated_pattern_matches_its_formula(lab, lab_file):
+    table = np.asarray(jax.vmap(lab.top_light)(*POINTS.T)).reshape(21, 21, 7)
+    tabulated = with_map(lab_file, "pattern", {"coordinate_system": GRID, "map": table})
+    np.testing.assert_allclose(tabulated.shares(0.7, -1.1), lab.shares(0.7, -1.1), rtol=0.02)
+
+
+@pytest.mark.parametrize("third_axis", [[-10, 0, 5], [10 / 1.5e-4, 0, 5]], ids=["z", "drift time"])
+def test_straxens_correction_is_inverted(lab_file, third_axis):
+    shift = np.hypot(*POINTS.T)[:, None] * np.linspace(0.2, 0, 5)  # true r = 1.1 x observed r at half depth
+    detector = with_map(lab_file, "distortion", {"coordinate_system": [*GRID, ["z", third_axis]], "map": shift.ravel()})
+    np.testing.assert_allclose(detector.to_s2(2.2, -1.1, 5.0), [2.0, -1.0], atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["xenon1t", "pax_detector"])
+def test_from_s2_undoes_to_s2(request, name):
+    detector, random = request.getfixturevalue(name), np.random.default_rng(0)
+    r, angle, depth = (
+        np.linspace(0, 47.9, 500),
+        random.uniform(-4, 4, 500),
+        random.uniform(0, 90, 500) * (np.arange(500) % 2),
+    )
+    x, y = r * np.cos(angle), r * np.sin(angle)
+    back = jax.vmap(detector.from_s2)(*jax.vmap(detector.to_s2)(x, y, depth), depth)
+    np.testing.assert_allclose(back, [x, y], atol=0.02)
+
+
+def test_the_built_in_agrees_with_paxs_tables(xenon1t, pax_detector, pax_events):
+    np.testing.assert_allclose(xenon1t.tubes.position, pax_detector.tubes.position, atol=1e-3)
+    events = pax_events("e25")
+    x, y = events["x_s2"], events["y_s2"]
+    formula, table = (jax.vmap(d.top_light)(x, y) / d.tubes.efficiency[None, :127] for d in (xenon1t, pax_detector))
+    np.testing.assert_allclose(formula / formula.sum(1, keepdims=True), table / table.sum(1, keepdims=True), rtol=0.01)
+    assert np.std(jax.vmap(xenon1t.photons)(x, y) / jax.vmap(pax_detector.photons)(x, y)) < 0.04
+    moved = jax.vmap(xenon1t.to_s2, (0, 0, None))(events["x"], events["y"], 0.0)
+    assert np.hypot(moved[0] - x, moved[1] - y).mean() < 0.06
+
+
+def test_a_file_changes_its_base(tmp_path):
+    (tmp_path / "d.toml").write_text('base = "xenon1t"\ndead = [3]\nelectron_lifetime = 1e6\n[pattern]\nwidth = 9')
+    detector = Detector.load(tmp_path / "d.toml")
+    assert np.flatnonzero(detector.tubes.alive == 0).tolist() == [3]
+    assert (detector.electron_lifetime, detector.pattern.width) == (1e6, 9)
+    assert detector.pattern.power == pytest.approx(2.535)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("radius", "raduis", "unknown key 'raduis'; did you mean 'radius'"),
+        ("width", "widht", r"\[pattern\]: unknown key 'widht'"),
+        ("radius = 4.0", "", "'radius' is missing"),
+        ("4.0", '"4"', "'radius' must be a number"),
+        ("4.0", "-4", "'radius' is -4"),
+        ("4.0", "40", "check that both are in cm"),
+        ("4.0", "4,0", "cannot be read as .toml"),
+        ("tubes.csv", "none.csv", "none.csv: no such file"),
+        ("radius", "dead = [7]\nradius", "dead channel 7"),
+    ],
+)
+def test_a_bad_detector_file_is_refused_with_its_cause(lab_file, old, new, cause):
+    lab_file.write_text(lab_file.read_text().replace(old, new))
+    with pytest.raises(InputError, match=rf"lab\.toml: .*{cause}"):
+        Detector.load(lab_file)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ({"coordinate_system": GRID, "map": np.ones((21, 21, 9))}, "for 9 tubes"),
+        ({"coordinate_system": 10 * POINTS, "map": np.ones((441, 7))}, "check that it is in cm"),
+        ({"coordinate_system": GRID, "map": np.ones((20, 21, 7))}, "does not fit"),
+        ({"coordinate_system": GRID, "values": 1}, "no map called"),
+    ],
+)
+def test_a_map_of_another_detector_is_refused(lab_file, content, cause):
+    with pytest.raises(InputError, match=rf"map\.json: .*{cause}"):
+        with_map(lab_file, "pattern", content)

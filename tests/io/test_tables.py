@@ -1,0 +1,120 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from jaxtpc import InputError
+from jaxtpc.io.files import writing
+from jaxtpc.io.tables import read_table, write_table
+
+AREAS = np.array([[1.5, 2.0, 30.25], [-0.5, np.nan, 4.0]], np.float32)
+CLEAN = "time,area_0,area_1,area_2\n1700000000000000001,1.5,2,30.25\n1700000000000000003,-0.5,,4\n"
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".parquet", ".csv"])
+@pytest.mark.parametrize("rows", [0, 1, 50])
+def test_what_is_written_is_read_back(tmp_path, suffix, rows):
+    random = np.random.default_rng(rows)
+    fields = {
+        "area_per_channel": random.normal(size=(rows, 12)).astype("f4"),
+        "time": random.integers(2**62, size=rows),
+    }
+    write_table(tmp_path / f"t{suffix}", fields, {})
+    back = read_table(tmp_path / f"t{suffix}")
+    assert back.keys() == fields.keys()
+    for name, values in fields.items():
+        np.testing.assert_array_equal(back[name], values)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace(",", ";").replace(".", ",").encode(),
+        CLEAN.replace(",", "\t").encode(),
+        CLEAN.replace(",", ", ").encode(),
+        CLEAN.upper().encode(),
+        ("Run 7, März\n\n" + CLEAN.replace("25\n", "25\n\n,,,\n")).encode("cp1252"),
+        b",area_2,area_1,time,area_0\n0,30.25,2,1700000000000000001,1.5\n1,4,,1700000000000000003,-0.5\n",
+    ],
+)
+def test_a_csv_as_users_save_it_reads_like_a_clean_one(tmp_path, content):
+    (tmp_path / "t.csv").write_bytes(content)
+    fields = read_table(tmp_path / "t.csv")
+    np.testing.assert_array_equal(fields["area_per_channel"], AREAS)
+    assert fields["time"].tolist() == [1700000000000000001, 1700000000000000003]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no header line"),
+        ("area_0,area_2\n1,2\n", "'area_1' is missing"),
+        ("area_0,area_1,area_1\n1,2,3\n", "more than once"),
+        ("area_0,area_1\n1,2\n3,four\n", "'area_1' holds 'four' in row 1"),
+        ("area_0,area_1\n1,5,2,5\n", "more values than the header"),
+    ],
+)
+def test_a_bad_csv_is_refused_with_its_cause(tmp_path, content, cause):
+    (tmp_path / "t.csv").write_text(content)
+    with pytest.raises(InputError, match=rf"t\.csv: .*{cause}"):
+        read_table(tmp_path / "t.csv")
+
+
+def test_a_parquet_list_column_is_an_array(tmp_path):
+    pd.DataFrame({"area_per_channel": list(AREAS)}).to_parquet(tmp_path / "t.parquet")
+    np.testing.assert_array_equal(read_table(tmp_path / "t.parquet")["area_per_channel"], AREAS)
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".parquet"])
+def test_a_truncated_or_newer_file_is_refused(tmp_path, suffix):
+    path = tmp_path / f"t{suffix}"
+    write_table(path, {"area_per_channel": AREAS}, {"format_version": 2})
+    with pytest.raises(InputError, match="format version 2"):
+        read_table(path)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match="cannot be read"):
+        read_table(path)
+
+
+class Touch:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_nothing_is_unpickled(tmp_path):
+    np.savez(tmp_path / "inside.npz", area_per_channel=np.array([Touch(tmp_path / "ran")]))
+    (tmp_path / "whole.npz").write_bytes(pickle.dumps(Touch(tmp_path / "ran")))
+    for name in ("inside.npz", "whole.npz"):
+        with pytest.raises(InputError):
+            read_table(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_metadata_is_stored_with_a_version(tmp_path):
+    write_table(tmp_path / "t.parquet", {"x": np.ones(2)}, {"units": {"x": "cm"}})
+    stamp = json.loads(pq.read_schema(tmp_path / "t.parquet").metadata[b"jaxtpc"])
+    assert (stamp["format_version"], stamp["units"]) == (1, {"x": "cm"})
+
+
+def test_text_in_a_csv_runs_no_formula(tmp_path):
+    write_table(tmp_path / "t.csv", {"=name": np.array(["=1+1", "fine"]), "x": np.array([-1.0, 2.0])}, {})
+    assert pd.read_csv(tmp_path / "t.csv").to_dict("list") == {"'=name": ["'=1+1", "fine"], "x": [-1, 2]}
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    (tmp_path / "t.csv").write_text("old")
+    with pytest.raises(InputError, match="No space"), writing(tmp_path / "t.csv") as temporary:
+        temporary.write_text("half")
+        raise OSError(28, "No space left on device")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

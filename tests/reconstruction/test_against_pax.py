@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from experiments import accuracy
+from jaxtpc import reconstruct
+
+
+@pytest.mark.parametrize("name", ["e25", "e25_dead"])
+def test_tpf_finds_paxs_position(pax_detector, pax_events, coverage, name):
+    events = pax_events(name)
+    table = reconstruct(events, pax_detector, "tpf")
+    gap = np.hypot(*(table[["x_s2", "y_s2"]].to_numpy() - events["pax_tpf_xy"]).T)
+    assert (gap[np.hypot(events["x"], events["y"]) < 35] < 0.3).mean() >= 0.97
+    assert 0.92 < (coverage(table, events, "x") + coverage(table, events, "y")) / 2 < 0.97
+
+
+@pytest.mark.parametrize(("method", "field"), [("max-pmt", "pax_maxpmt_xy"), ("centroid", "pax_weighted_xy")])
+def test_simple_estimates_equal_paxs(pax_detector, pax_events, method, field):
+    events = pax_events("e25")
+    np.testing.assert_allclose(reconstruct(events, pax_detector, method)[["x_s2", "y_s2"]], events[field], atol=1e-3)
+
+
+@pytest.mark.parametrize(("electrons", "most", "most_outer"), [(25, 0.98, 0.96), (10, 1.02, 1.02)])
+def test_bolfi_beats_tpf_and_covers(pax_detector, pax_events, errors, coverage, electrons, most, most_outer):
+    events = pax_events(f"e{electrons}", 600)
+    table = reconstruct(events, pax_detector, "bolfi", electrons=electrons)
+    ours, paxs = errors(table.x, table.y, events), errors(*events["pax_tpf_xy"].T, events)
+    outer = np.hypot(events["x"], events["y"]) > 30
+    assert ours.mean() / paxs.mean() <= most and ours[outer].mean() / paxs[outer].mean() <= most_outer
+    assert 0.92 <= (coverage(table, events, "x") + coverage(table, events, "y")) / 2 <= 0.98
+    assert (np.hypot(table.x, table.y) < 47.9).all() and table.r_hat.median() < 1.01
+
+
+def test_the_papers_recipe_finds_the_event_with_intervals_twice_too_wide(pax_detector, pax_events):
+    events = pax_events("e25", 2)
+    paper = reconstruct(events, pax_detector, "bolfi", electrons=25, preset="paper")
+    exact = reconstruct(events, pax_detector, electrons=25)
+    assert np.hypot(paper.x - exact.x, paper.y - exact.y).max() < 0.8
+    assert (paper.x_sd / exact.x_sd).between(1.7, 3).all() and paper.r_hat.max() < 1.05
+
+
+def test_the_accuracy_study_prints_the_published_errors(data, capsys):
+    accuracy.main([str(data), "--quick"])
+    assert "| `max-pmt` | e25 | 1000 | 3.2" in capsys.readouterr().out

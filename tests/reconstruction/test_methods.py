@@ -1,0 +1,106 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxtpc import InputError, reconstruct
+from jaxtpc.detector.sources import uniform_source
+from jaxtpc.reconstruction import METHODS
+from jaxtpc.reconstruction.likelihood import _fits_and_answers
+
+
+@pytest.fixture(scope="module")
+def events(xenon1t):
+    return uniform_source(0, xenon1t, 12, electrons=(1, 30))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_bad_events_get_a_status_and_change_no_other_row(xenon1t, events, method):
+    clean = events["area_per_channel"]
+    areas = clean.copy()
+    areas[0], areas[2], areas[4, 9], areas[6, :127] = 0, np.nan, np.inf, 0
+    areas[8] *= 1000
+    before, after = (reconstruct(given, xenon1t, method) for given in (clean, areas))
+    assert after.status[[0, 2, 4, 6]].tolist() == ["empty", "no data", "infinite area", "no light in the top array"]
+    assert after.drop(columns="status").iloc[[0, 2, 4, 6]].isna().all(axis=None)
+    assert after[1::2].notna().all(axis=None)
+    pd.testing.assert_frame_equal(after[1::2], before[1::2], check_exact=True)
+    assert reconstruct(areas[:1], xenon1t, method).columns.equals(after.columns)
+
+
+def test_bolfi_infers_the_charge_like_the_likelihood(xenon1t):
+    events = uniform_source(1, xenon1t, 48, electrons=(5, 200))
+    bolfi, exact = (reconstruct(events, xenon1t, method) for method in ("bolfi", "likelihood"))
+    for name in ("x", "y", "electrons"):
+        assert ((bolfi[name] - exact[name]) / exact[f"{name}_sd"]).std() < 0.3
+        assert (bolfi[f"{name}_sd"] / exact[f"{name}_sd"]).mean() == pytest.approx(1, abs=0.08)
+
+
+def test_a_nan_tube_is_left_out_like_a_dead_one(xenon1t, events):
+    areas, alive = events["area_per_channel"].copy(), np.arange(248) != 100
+    dead = reconstruct(areas, xenon1t.with_dead([100]))
+    masked = [reconstruct({"area_per_channel": areas, "alive": mask}) for mask in (alive, np.tile(alive, (12, 1)))]
+    areas[:, 100] = np.nan
+    for table in (*masked, reconstruct(areas)):
+        assert (abs(table.x - dead.x) < 0.05 * dead.x_sd).all()
+        np.testing.assert_allclose(table.electrons, dead.electrons, rtol=2e-3)
+
+
+@pytest.mark.parametrize("method", ["likelihood", "tpf", "centroid"])
+def test_baseline_noise_is_ordinary(xenon1t, method):
+    areas = uniform_source(0, xenon1t, 300)["area_per_channel"]
+    noisy = areas + np.random.default_rng(0).normal(0, 0.05, areas.shape)
+    before, after = (reconstruct(given, xenon1t, method) for given in (areas, noisy))
+    assert after.notna().all(axis=None)
+    assert abs(after.x - before.x).mean() < 0.1
+    assert after.electrons.mean() == pytest.approx(before.electrons.mean(), rel=1e-3)
+
+
+def test_every_container_gives_the_same_table_and_is_left_unchanged(events):
+    areas = events["area_per_channel"].copy()
+    frame = pd.DataFrame(areas, index=range(5, 17)).add_prefix("area_").sort_index(axis=1)
+    records = np.zeros(12, [("area_per_channel", "f4", 248)])
+    records["area_per_channel"] = areas
+    expected = reconstruct(areas)
+    for given in (areas.tolist(), frame, records, {"area_per_channel": areas, "x": np.zeros(12)}):
+        pd.testing.assert_frame_equal(reconstruct(given).reset_index(drop=True), expected)
+    assert reconstruct(frame).index.equals(frame.index)
+    np.testing.assert_array_equal(areas, events["area_per_channel"])
+
+
+def test_identifiers_keep_their_types(events):
+    extra = {"time": 2**62 + np.arange(12), "run_id": np.array("007"), "tag": np.arange(12, dtype="u1")}
+    table = reconstruct(events | extra, keep=["tag", "x"])
+    assert table.time.tolist() == extra["time"].tolist() and table.tag.dtype == "u1" and set(table.run_id) == {"007"}
+    np.testing.assert_array_equal(table.input_x, events["x"])
+
+
+def test_drift_times(events):
+    table = reconstruct(
+        {"area_per_channel": events["area_per_channel"][:4], "drift_time": [np.nan, 101_700, 2e6, -1e5]}
+    )
+    np.testing.assert_allclose(table.z, [np.nan, -14.4, np.nan, np.nan], rtol=1e-5)
+    assert table.status.tolist() == ["ok", "ok", *["drift time out of range"] * 2]
+
+
+def test_other_sizes_and_detector_values_need_no_compiling(xenon1t, events):
+    reconstruct(events, xenon1t)
+    compiled = _fits_and_answers._cache_size()
+    reconstruct(np.tile(events["area_per_channel"], (100, 1)), xenon1t.with_dead([3]))
+    assert _fits_and_answers._cache_size() == compiled
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "cause"),
+    [
+        (np.ones((2, 200)), {}, "200 tubes, but the detector has 248"),
+        ({"areas": np.ones((2, 248))}, {}, "'area_per_channel'.* is missing; found areas"),
+        ({"area_per_channel": np.ones((2, 248)), "alive": np.ones(3)}, {}, "'alive' has shape"),
+        (np.ones((2, 248)), {"method": "bolfy"}, "did you mean 'bolfi'"),
+        (np.ones((2, 248)), {"electrons": -1}, "electrons must be"),
+        (np.ones((2, 248)), {"preset": "paper"}, "takes no option 'preset'"),
+        (np.ones((2, 248)), {"keep": ["tag"]}, "unknown field to keep 'tag'"),
+    ],
+)
+def test_bad_input_is_refused_by_name(given, options, cause):
+    with pytest.raises(InputError, match=cause):
+        reconstruct(given, **options)
