@@ -18,6 +18,11 @@ width = 2.0
 """
 
 
+@pytest.fixture(autouse=True)
+def leave_the_users_cache_alone(monkeypatch):
+    monkeypatch.setattr("jaxtpc.io.cache.keep_compiled_programs", lambda: None)
+
+
 @pytest.fixture(scope="session")
 def data():
     if not DATA.is_dir():

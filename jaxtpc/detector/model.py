@@ -121,6 +121,6 @@ class Detector:
             return tuple(jnp.where(miss < 0, inner, outer) for inner, outer in pairs), r
 
         wall = jnp.full_like(r_s2, self.radius)
-        start = (0 * wall, wall, -r_s2, jnp.maximum(excess(wall), 0))
+        start: tuple[Array, ...] = (0 * wall, wall, -r_s2, jnp.maximum(excess(wall), 0))
         r = jax.lax.scan(narrow, start, jnp.arange(BISECTIONS + SECANTS) < BISECTIONS)[1][-1]
         return r * cos, r * sin

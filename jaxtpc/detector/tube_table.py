@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxtpc.detector.tubes import MAX_THRESHOLD
-from jaxtpc.errors import InputError
+from jaxtpc.errors import InputError, unknown
 from jaxtpc.io.columns import Fields, numbers
 
 REQUIRED = ("array", "x_cm", "y_cm")
@@ -20,6 +20,8 @@ def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: floa
     table = {name: values[np.argsort(channel)] for name, values in table.items()}
 
     array = [str(name).strip().lower() for name in table["array"]]
+    if strange := set(array) - {"top", "bottom"}:
+        raise unknown("'array'", min(strange), ["top", "bottom"])
     n_top = array.count("top")
     if n_top < 3 or array != ["top"] * n_top + ["bottom"] * (count - n_top):
         raise InputError("'array' must be 'top' for the first channels, three or more, and 'bottom' for the rest")

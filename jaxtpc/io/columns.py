@@ -45,6 +45,13 @@ def from_frame(frame: pd.DataFrame) -> Fields:
     return fields | {_FIELDS[stem]: _join(stem, columns) for stem, columns in numbered.items()}
 
 
+def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """Drop rows of empty cells, unless they could be events: a table of measurements alone cannot tell."""
+    names = map(canonical, frame.columns)
+    only_measurements = all(_NUMBERED.fullmatch(name) or name == "drift_time" for name in names)
+    return frame if only_measurements else frame.dropna(how="all")
+
+
 def to_frame(fields: Fields | pd.DataFrame) -> pd.DataFrame:
     """A flat table from named arrays: the inverse of `from_frame`."""
     columns: dict[str, object] = {}

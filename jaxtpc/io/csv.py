@@ -39,6 +39,11 @@ def read_csv(path: Path, landmark: str) -> pd.DataFrame:
     frame = pd.read_csv(StringIO(body), decimal=decimal, dtype_backend="numpy_nullable", **layout)
     if not isinstance(frame.index, pd.RangeIndex):
         raise InputError("its rows hold more values than the header has names; name every column")
+    if re.search(rf'(?m)(?:^|[{separator}])[ "]*0\d', body):  # an identifier such as strax's run "007123" is text
+        whole = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind in "iu"]
+        for name, column in pd.read_csv(StringIO(body), usecols=whole, dtype=str, **layout).items():
+            if column.str.match(r"0\d").any():
+                frame[name] = column
     return frame.set_axis(header, axis=1)
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxtpc.errors import InputError, concerning, unknown
-from jaxtpc.io.columns import Fields, from_frame, to_frame
+from jaxtpc.io.columns import Fields, from_frame, to_frame, without_blank_rows
 from jaxtpc.io.csv import read_csv, write_csv
 from jaxtpc.io.files import reading, writing
 
@@ -41,7 +41,7 @@ def read_table(path: Path, landmark: str = "area_0|area_1") -> Fields:
             table = pq.ParquetFile(path).read()
             _check_version((table.schema.metadata or {}).get(METADATA_KEY.encode(), "{}"))
             return from_frame(table.to_pandas(integer_object_nulls=True, split_blocks=True))
-        return from_frame(read_csv(path, landmark).dropna(how="all"))
+        return from_frame(without_blank_rows(read_csv(path, landmark)))
 
 
 def read_npz(path: Path) -> Fields:

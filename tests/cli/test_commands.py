@@ -14,7 +14,6 @@ from jaxtpc.io.tables import read_table
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jaxtpc.io.cache.keep_compiled_programs", lambda: None)
 
     def command(line):
         with pytest.raises(SystemExit) as stop:

@@ -68,6 +68,17 @@ def test_a_bad_csv_is_refused_with_its_cause(tmp_path, content, cause):
         read_table(tmp_path / "t.csv")
 
 
+def test_an_event_of_empty_cells_keeps_its_row(tmp_path):
+    (tmp_path / "t.csv").write_text("area_0,area_1\n1,2\n,\n\n3,4\n")
+    np.testing.assert_array_equal(read_table(tmp_path / "t.csv")["area_per_channel"], [[1, 2], [np.nan] * 2, [3, 4]])
+
+
+def test_an_identifier_keeps_its_leading_zeros(tmp_path):
+    (tmp_path / "t.csv").write_text("event,run_id,area_0,area_1\n0,007123,1,2.05\n")
+    fields = read_table(tmp_path / "t.csv")
+    assert (fields["run_id"].tolist(), fields["event"].tolist()) == (["007123"], [0])
+
+
 def test_a_parquet_list_column_is_an_array(tmp_path):
     pd.DataFrame({"area_per_channel": list(AREAS)}).to_parquet(tmp_path / "t.parquet")
     np.testing.assert_array_equal(read_table(tmp_path / "t.parquet")["area_per_channel"], AREAS)
