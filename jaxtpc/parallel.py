@@ -1,15 +1,29 @@
 """Map a compiled function over events in fixed-size chunks: the only code that knows of devices."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 Progress = Callable[[int], None]
 """Told how many more events are finished."""
 
 ACCELERATOR_SCALE = 32  # chunk sizes are chosen for a CPU's cache; an accelerator needs more to stay busy
+
+
+def single_precision(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run `function` in float32 even where `jax_enable_x64` is on: its results are the same either way."""
+
+    @wraps(function)
+    def wrapped(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        with jax.enable_x64(False):
+            return function(*arguments, **keywords)
+
+    return wrapped
 
 
 def map_events(
@@ -25,7 +39,9 @@ def map_events(
     chunk *= 1 if jax.default_backend() == "cpu" else ACCELERATOR_SCALE
 
     def launch(start: int) -> Any:
-        return function(jax.tree.map(lambda field: _padded(field[rows[start : start + chunk]], chunk), events))
+        some = rows[start : start + chunk]
+        index = slice(some[0], some[-1] + 1) if len(some) and (np.diff(some) == 1).all() else some  # spares a copy
+        return function(jax.tree.map(lambda field: _padded(field[index], chunk), events))
 
     def collect(start: int, result: Any) -> Any:
         count = min(chunk, len(rows) - start)

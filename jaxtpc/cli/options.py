@@ -31,7 +31,8 @@ def items(text: str) -> list[str]:
 
 
 def channels(text: str) -> list[int]:
-    """
+    """The channel numbers in a list with commas.
+
     >>> channels("1, 2,12")
     [1, 2, 12]
     """

@@ -34,9 +34,12 @@ def reconstruct(
     from jaxtpc.io.cache import keep_compiled_programs
     from jaxtpc.io.files import check_writable
     from jaxtpc.io.tables import read_table, table_format, write_table
-    from jaxtpc.reconstruction.methods import units_of
+    from jaxtpc.reconstruction.events import named_fields
+    from jaxtpc.reconstruction.methods import method_function, units_of
     from jaxtpc.reconstruction.scores import headline, truth_of
 
+    options = {name: value for name, value in [("preset", preset), ("discrepancy", discrepancy)] if value}
+    method_function(method, options)
     inputs = [events, *files_of(detector)]
     table_format(output)
     check_writable(output, inputs)
@@ -46,12 +49,11 @@ def reconstruct(
             raise InputError(f"{report}: a report's name must end in .pdf")
     keep_compiled_programs()
     tpc = Detector.load(detector).with_dead(channels(dead))
-    fields = read_table(events)
+    fields = named_fields(read_table(events))
 
-    options = {name: value for name, value in [("preset", preset), ("discrepancy", discrepancy)] if value}
     settings: dict[str, Any] = {"electrons": electrons, "seed": seed, **options}
     with concerning(events), progress_bars() as bar:
-        progress = bar(method, len(np.atleast_2d(fields.get("area_per_channel", []))))
+        progress = bar(method, len(np.atleast_1d(fields.get("area_per_channel", []))))
         table = reconstruction.reconstruct(
             fields, tpc, method, keep=items(",".join(keep or [])), progress=progress, **settings
         )

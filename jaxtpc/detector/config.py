@@ -131,6 +131,10 @@ def _build(settings: dict[str, Any]) -> Detector:
         else DistortionFormula(**formula("distortion")),
         **constants,
     )
+    if isinstance(detector.light_yield, YieldFormula):
+        centre, slope_x, slope_y, curvature = map(float, detector.light_yield)
+        if centre + min(curvature, 0) <= np.hypot(slope_x, slope_y):
+            raise InputError("[light_yield] must stay positive: 'centre' is too small for its slopes and curvature")
     return jax.device_put(detector).with_dead(settings.get("dead", []))
 
 
@@ -154,7 +158,7 @@ def _numbers(given: dict[str, Any], keys: dict[str, Key], n_top: int = 0) -> dic
         shape = (n_top,) if key.per_tube else ()
         if np.shape(value) not in ((), shape) or np.asarray(value).dtype.kind not in "fi":
             listed = f", or a list of one for each of the {n_top} top tubes" if key.per_tube else ""
-            raise InputError(f"{name!r} must be a number{listed}")
+            raise InputError(f"{name!r} must be a number{listed}; set it in this file")
         if not np.all((key.least <= np.asarray(value)) & (np.asarray(value) <= key.most)):
             raise InputError(f"{name!r} is {value}; it must be from {key.least:g} to {key.most:g} (units: cm, ns, pe)")
         checked[name] = np.full(shape, value, np.float32)

@@ -49,6 +49,11 @@ def binomial(uniform: Array, trials: Array, chance: Array) -> Array:
     return jnp.where(chance < 0.5, drawn, trials - drawn)
 
 
+def normal(uniform: Array) -> Array:
+    """A standard normal, from a uniform draw that may be 0."""
+    return 2**0.5 * erfinv(2 * uniform - (1 - 1e-7))
+
+
 def _summed_quantile(uniform: Array, pmf: Iterable[Array]) -> Array:
     left, drawn = uniform - 1e-6, jnp.zeros_like(uniform)  # in float32 the terms may sum to just under 1
     for term in islice(pmf, EXACT_TERMS):
@@ -58,7 +63,7 @@ def _summed_quantile(uniform: Array, pmf: Iterable[Array]) -> Array:
 
 
 def _skewed_quantile(uniform: Array, mean: Array, variance: Array, third_cumulant: Array) -> Array:
-    z = 2**0.5 * erfinv(jnp.maximum(2 * uniform - 1, -1 + 1e-7))
+    z = normal(uniform)
     lean = third_cumulant / (6 * variance)
     spread = jnp.sqrt(variance - 1 / 12 - 2 * lean**2)  # rounding and the lean add these back
     return jnp.maximum(jnp.round(mean + spread * z + lean * (z**2 - 1)), 0)

@@ -1,6 +1,5 @@
 """The detector: a pytree of its geometry, maps and constants."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxtpc.detector.drift import DistortionFormula
 from jaxtpc.detector.grid import Grid
@@ -51,15 +51,15 @@ class Detector:
 
         return source if isinstance(source, Detector) else load(source)
 
-    def with_dead(self, channels: Iterable[int]) -> "Detector":
+    def with_dead(self, channels: ArrayLike) -> "Detector":
         """This detector with these channels dead too.
 
         >>> int(Detector.load("xenon1t").with_dead([1, 2, 12]).tubes.alive.sum())
         245
         """
         alive = np.array(self.tubes.alive)
-        for channel in channels:
-            if isinstance(channel, bool | np.bool_) or channel not in range(len(alive)):
+        for channel in np.ravel(channels).tolist():
+            if isinstance(channel, bool) or channel not in range(len(alive)):
                 raise InputError(f"dead channel {channel!r} does not exist; channels are 0 to {len(alive) - 1}")
             alive[int(channel)] = 0
         return replace(self, tubes=replace(self.tubes, alive=jax.device_put(alive)))
@@ -84,6 +84,10 @@ class Detector:
         if isinstance(self.light_yield, Grid):
             return self.photons_per_electron * self.light_yield(x, y)[0]
         return self.photons_per_electron * self.light_yield(x / self.radius, y / self.radius)
+
+    def photons_from_depth(self, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:
+        """Mean photons per electron made here, after the losses on the way up and with the stray electrons."""
+        return self.photons(x, y) * self.survival(depth) * (1 + self.stray_electrons)
 
     def drift_time(self, depth: Scalar) -> Scalar:
         """Time (ns) from the interaction to the S2."""

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 Scalar = Float[Array, ""]
-PerTube = Float[Array, " top"]
+PerTopTube = Float[Array, " top"]
 
 
 class PatternFormula(NamedTuple):
@@ -20,14 +20,14 @@ class PatternFormula(NamedTuple):
 
     width: Scalar
     power: Scalar
-    direct: PerTube
-    diffuse: PerTube
+    direct: PerTopTube
+    diffuse: PerTopTube
     diffuse_width: Scalar
     mirror: Scalar
     mirror_width: Scalar
     mirror_radius: Scalar
 
-    def __call__(self, tubes: Float[Array, "top 2"], x: Scalar, y: Scalar) -> PerTube:
+    def __call__(self, tubes: Float[Array, "top 2"], x: Scalar, y: Scalar) -> PerTopTube:
         tube_x, tube_y = tubes.T
         tube_r = radius_of(tube_x, tube_y)
         stretch = 2 * self.mirror_radius / tube_r - 1

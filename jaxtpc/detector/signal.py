@@ -5,10 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erfinv
 from jaxtyping import Array, Float
 
-from jaxtpc.detector.counts import binomial, photoelectrons
+from jaxtpc.detector.counts import binomial, normal, photoelectrons
 from jaxtpc.detector.model import Detector
 from jaxtpc.detector.optics import Scalar
 from jaxtpc.errors import InputError
@@ -51,13 +50,12 @@ def simulate_one(
     """`simulate` for a single interaction, unchecked."""
     tubes = len(detector.tubes)
     uniform = jax.random.uniform(key, (2 * tubes + 2,), jnp.float32)
-    whole, survival = jnp.floor(electrons), detector.survival(depth)
-    extracted = binomial(uniform[-1], whole, survival) + (electrons - whole) * survival
+    whole = jnp.maximum(jnp.round(electrons), 1)  # a fraction is shared among them
+    extracted = binomial(uniform[-1], whole, detector.survival(depth)) * (electrons / whole)
     glowing = extracted + photoelectrons(uniform[-2], detector.stray_electrons * extracted, 0.0)
     x_s2, y_s2 = detector.to_s2(x, y, depth)
     photons = glowing * detector.photons(x, y) * detector.shares(x_s2, y_s2)
-    normal = 2**0.5 * erfinv(2 * uniform[tubes:-2] - (1 - 1e-7))
-    areas = detector.tubes.draw_areas(uniform[:tubes], normal, photons)
+    areas = detector.tubes.draw_areas(uniform[:tubes], normal(uniform[tubes:-2]), photons)
     return {
         "area_per_channel": jnp.where(jnp.isnan(photons), jnp.nan, areas),
         "drift_time": detector.drift_time(depth),
@@ -65,16 +63,11 @@ def simulate_one(
     }
 
 
-def expected_photons(detector: Detector, x: Scalar, y: Scalar, depth: Scalar) -> Float[Array, " tubes"]:
-    """Mean photons that each tube, if alive, detects per electron made here."""
-    glowing = detector.survival(depth) * (1 + detector.stray_electrons)
-    return glowing * detector.photons(x, y) * detector.shares(*detector.to_s2(x, y, depth))
-
-
 @jax.jit
 def _expected_signals(detector: Detector, *interaction: Any) -> Array:
     def one(x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar) -> Array:
-        return detector.tubes.area_moments(electrons * expected_photons(detector, x, y, depth))[0]
+        photons = electrons * detector.photons_from_depth(x, y, depth)
+        return detector.tubes.area_moments(photons * detector.shares(*detector.to_s2(x, y, depth)))[0]
 
     return jnp.vectorize(one, signature="(),(),(),()->(tubes)")(*jnp.broadcast_arrays(*interaction))
 
@@ -95,6 +88,8 @@ def _simulate_all(key: Array, detector: Detector, *interaction: Any) -> dict[str
 
 def _interactions(detector: Detector, *fields: Any) -> list[Any]:
     """The fields as float arrays, checked unless they are being traced."""
+    if not isinstance(detector, Detector):
+        raise InputError(f"the detector is a {type(detector).__name__}; make one with Detector.load")
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((detector, fields))):
         return [jnp.asarray(field, float) for field in fields]
     try:

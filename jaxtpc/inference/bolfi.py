@@ -65,7 +65,7 @@ def bolfi(
     if distance is None and preset == "paper":
         distance = euclidean
 
-    observed = _summarise(summary, observed if isinstance(observed, dict) else jnp.asarray(observed))
+    observed = _summarise(summary, jax.tree.map(jnp.asarray, observed, is_leaf=lambda node: isinstance(node, list)))
     if not isinstance(observed, jax.core.Tracer) and not np.isfinite(observed).all():
         raise InputError(f"value {np.isfinite(observed).argmin()} of the observed summary is not finite")
     posterior = _run(key, joined, observed, simulator, summary, distance, preset, int(max_simulations))
@@ -77,6 +77,7 @@ def bolfi(
 
 
 def init(recipe: Calibrated | Paper) -> State:
+    """No evidence yet; the surrogate is a placeholder of the right shape."""
     capacity = recipe.max_simulations - recipe.max_simulations % recipe.batch
     evidence, fitter = Evidence.empty(capacity, recipe.prior.dim, len(recipe.observed)), recipe.start()
     _, model = jax.eval_shape(recipe.learn, fitter, evidence)

@@ -63,7 +63,7 @@ class SummaryModel(NamedTuple):
 
         noise = gp.left_out_residuals() * scale[None]
         rough_variance = evidence.average(noise**2) + 1e-12
-        near = _nearest_half(evidence, ((y - noise - observed[None]) ** 2 / rough_variance[None]).sum(axis=1))
+        near = _nearest(evidence, ((y - noise - observed[None]) ** 2 / rough_variance[None]).sum(axis=1), share=0.5)
         return SummaryModel(gp, units, trend, scale, _whitener(noise, near), observed, y, noise, near)
 
     def misfit(self, theta: Array) -> Array:
@@ -110,7 +110,7 @@ class DiscrepancyModel(NamedTuple):
         logs = log_discrepancies(evidence, observed, discrepancy)
         units, log_units = Units(*evidence.standardiser(evidence.theta)), Units(*evidence.standardiser(logs))
         gp = conditioner(units(evidence.theta), log_units(logs))
-        near = _nearest_half(evidence, (log_units(logs) - gp.left_out_residuals())[:, 0])
+        near = _nearest(evidence, (log_units(logs) - gp.left_out_residuals())[:, 0], share=0.2)
         return DiscrepancyModel(gp, units, log_units, evidence, jax.tree_util.Partial(discrepancy), near)
 
     def misfit(self, theta: Array) -> Array:
@@ -137,10 +137,10 @@ def log_discrepancies(evidence: Evidence, observed: Array, discrepancy: Discrepa
     return jnp.log(jnp.where(positive, values, jnp.where(positive, values, 1e30).min() / 2))
 
 
-def _nearest_half(evidence: Evidence, distance: Array) -> Array:
-    """Equal weights on the half of the simulations whose predicted distance is least."""
+def _nearest(evidence: Evidence, distance: Array, share: float) -> Array:
+    """Equal weights on the `share` of the simulations whose predicted distance is least."""
     distance = jnp.where(evidence.used, distance, jnp.inf)
-    chosen = evidence.used & (distance <= jnp.sort(distance)[evidence.used.sum() // 2])
+    chosen = evidence.used & (distance <= jnp.sort(distance)[(share * evidence.used.sum()).astype(int)])
     return chosen / chosen.sum()
 
 

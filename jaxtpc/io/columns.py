@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -64,10 +65,13 @@ def to_frame(fields: Fields | pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def numbers(name: str, values: object) -> np.ndarray:
+def numbers(name: str, values: Any) -> np.ndarray:
     """`values` as float32, with NaN where one is missing; text that is no number is refused."""
     try:
-        array = np.asarray(values)
+        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
+        if array.dtype == object and array.ndim == 1:  # a column of lists, in which a whole row may be missing
+            blank = next((np.full(len(row), np.nan) for row in array if np.ndim(row)), None)
+            array = array if blank is None else np.array([row if np.ndim(row) else blank for row in array])
     except ValueError as error:
         raise InputError(f"the rows of {name!r} differ in length; give each the same number of values") from error
     if array.dtype.kind in "fiub":
@@ -82,8 +86,6 @@ def numbers(name: str, values: object) -> np.ndarray:
 
 
 def _array(column: pd.Series) -> np.ndarray:
-    if column.dtype == object and len(column) and np.ndim(column.iloc[0]):
-        return numbers(str(column.name), column.tolist())
     if column.hasnans and column.dtype.kind in "iub":  # floats would round large identifiers
         return column.to_numpy(object, na_value=None)
     return column.to_numpy()

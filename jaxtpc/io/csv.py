@@ -12,6 +12,7 @@ from jaxtpc.errors import InputError
 from jaxtpc.io.files import read_text
 
 _SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 2**20  # characters
 _FORMULA = r"^([=+\-@\t\r])"
 
 
@@ -22,16 +23,14 @@ def read_csv(path: Path, landmark: str) -> pd.DataFrame:
     """
     text = read_text(path)
     name = rf"""[ "']*(?:{landmark.replace("_", "[_ ]")})[ "']*"""
-    found = re.search(
-        rf"(?:^#?|(?<=[\r{_SEPARATORS}])){name}([{_SEPARATORS}])|([{_SEPARATORS}]){name}(?:\r|$)",
-        text,
-        re.IGNORECASE | re.MULTILINE,
-    )
+    beside = rf"(?:^#?|(?<=[\r{_SEPARATORS}])){name}([{_SEPARATORS}])|([{_SEPARATORS}]){name}(?:\r|$)"
+    candidates = list(re.finditer(beside, text[:_HEADER_WITHIN], re.IGNORECASE | re.MULTILINE))
+    # A comment may mention the columns; it is the header only if nothing else is.
+    found = min(candidates, key=lambda match: text.startswith("#", _line_start(text, match.start())), default=None)
     if not found:
         raise InputError(f"no header line with a column {landmark.split('|')[0]!r}; name the columns")
     separator = found[1] or found[2]
-    start = max(text.rfind(end, 0, found.start()) for end in "\r\n") + 1
-    body = text[start:].lstrip("# ")
+    body = text[_line_start(text, found.start()) :].lstrip("# ")
     decimal = "," if separator != "," and re.search(r"\d,\d", body) else "."
     layout = {"sep": separator, "skipinitialspace": True}
     # Read apart from the rest, since pandas would rename a repeated column and hide it.
@@ -39,6 +38,9 @@ def read_csv(path: Path, landmark: str) -> pd.DataFrame:
     frame = pd.read_csv(StringIO(body), decimal=decimal, dtype_backend="numpy_nullable", **layout)
     if not isinstance(frame.index, pd.RangeIndex):
         raise InputError("its rows hold more values than the header has names; name every column")
+    last = body[_line_start(body, len(body.rstrip("\r\n "))) :]
+    if last.count(separator) < len(header) - 1 and '"' not in last:
+        raise InputError("its last row has fewer values than the header has names; check that it is not cut short")
     if re.search(rf'(?m)(?:^|[{separator}])[ "]*0\d', body):  # an identifier such as strax's run "007123" is text
         whole = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind in "iu"]
         for name, column in pd.read_csv(StringIO(body), usecols=whole, dtype=str, **layout).items():
@@ -53,3 +55,7 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
     frame = frame.assign(**{name: frame[name].str.replace(_FORMULA, r"'\1", regex=True) for name in text})
     frame = frame.rename(columns=lambda name: re.sub(_FORMULA, r"'\1", name))
     pyarrow.csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), path)
+
+
+def _line_start(text: str, index: int) -> int:
+    return max(text.rfind(end, 0, index) for end in "\r\n") + 1

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -57,9 +58,10 @@ def write_table(path: Path, fields: Fields | pd.DataFrame, metadata: Mapping[str
     stamp = json.dumps({"format_version": FORMAT_VERSION, "versions": versions, **metadata})
     with writing(path) as temporary:
         if suffix == ".npz":
-            arrays: dict[str, Any] = {name: _without_objects(np.asarray(fields[name])) for name in fields}
-            arrays[METADATA_KEY] = stamp
-            np.savez(temporary, **arrays)
+            with ZipFile(temporary, "w") as archive:  # `np.savez` would take a field called "file" for its own argument
+                for name, values in [*fields.items(), (METADATA_KEY, stamp)]:
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, _without_objects(np.asarray(values)))
         elif suffix == ".parquet":
             table = pa.Table.from_pandas(to_frame(fields), preserve_index=False, nthreads=1)
             table = table.replace_schema_metadata({METADATA_KEY: stamp})

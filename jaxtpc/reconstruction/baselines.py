@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar
 from jaxtpc.io.columns import Fields
-from jaxtpc.reconstruction.charge import electrons_from, light_at
+from jaxtpc.reconstruction.charge import light_at
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, for_each_event
 
@@ -26,7 +26,7 @@ def point_answer(detector: Detector, electrons: Scalar | None, event: Event, x_s
     """The interaction and its electrons, for an S2 at one point."""
     x, y = detector.from_s2(x_s2, y_s2, event.depth)
     if electrons is None:
-        electrons = electrons_from(detector, light_at(detector, event, x_s2, y_s2).photons, x, y, event.depth)
+        electrons = light_at(detector, event, x_s2, y_s2).photons / detector.photons_from_depth(x, y, event.depth)
     return {"x": x, "y": y, "x_s2": x_s2, "y_s2": y_s2, "electrons": electrons}
 
 

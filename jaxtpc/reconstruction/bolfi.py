@@ -1,5 +1,6 @@
 """BOLFI on the detector's simulator, many events at a time."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from jaxtpc.detector.optics import Scalar
 from jaxtpc.detector.signal import simulate_one
 from jaxtpc.inference.discrepancies import bray_curtis, energy
 from jaxtpc.io.columns import Fields
-from jaxtpc.reconstruction.charge import drift_variance, electrons_from, light_at
+from jaxtpc.reconstruction.charge import drift_variance, light_at
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, PosteriorMap, interval
 from jaxtpc.reconstruction.pattern_fit import best_position
@@ -29,24 +30,24 @@ PAPER_ELECTRONS_SD = 5.0  # Eq. 4.3
 
 def bolfi(job: Job, preset: str = "default", discrepancy: str | None = None) -> Fields:
     """Posterior means, standard deviations and 95% HPD intervals, with the chains' worst R-hat and ESS."""
-    return _run(job, preset, discrepancy, part=0)
+    return _run(job, preset, discrepancy, lambda answer, samples: answer)
 
 
 def bolfi_maps(job: Job, preset: str = "default", discrepancy: str | None = None) -> list[PosteriorMap]:
     """Kernel density estimates from the samples that `bolfi` summarises."""
     maps = []
-    for samples in _run(job, preset, discrepancy, part=1):
+    for samples in _run(job, preset, discrepancy, lambda answer, samples: samples):
         x, y = np.linspace(samples.min(axis=0), samples.max(axis=0), 40).T
         mesh = np.reshape(np.meshgrid(x, y, indexing="ij"), (2, -1))
         maps.append(PosteriorMap(x, y, gaussian_kde(samples.T)(mesh).reshape(len(x), len(y))))
     return maps
 
 
-def _run(job: Job, preset: str, discrepancy: str | None, part: int) -> Any:
+def _run(job: Job, preset: str, discrepancy: str | None, pick: Callable[[Answer, Array], Any]) -> Any:
     if discrepancy is None:
         discrepancy = "mahalanobis" if preset != "paper" else "energy" if job.electrons is None else "bray-curtis"
     key = jax.random.key(job.seed, impl="philox4x32")  # compiles a quarter faster than the default
-    return job.run(lambda *inputs: _program(preset, discrepancy, key, *inputs)[part], CHUNK.get(preset, 1))
+    return job.run(lambda *inputs: pick(*_program(preset, discrepancy, key, *inputs)), CHUNK.get(preset, 1))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -94,7 +95,7 @@ def _prior(detector: Detector, electrons: Scalar | None, event: Event, preset: s
     if electrons is not None:
         return [position]
     light = light_at(detector, event, x, y)
-    estimate = electrons_from(detector, light.photons, x, y, event.depth)
+    estimate = light.photons / detector.photons_from_depth(x, y, event.depth)
     if preset == "paper":
         variance = jnp.log1p((PAPER_ELECTRONS_SD / estimate) ** 2)
         return [position, dist.Normal(jnp.log(estimate) - variance / 2, jnp.sqrt(variance))]

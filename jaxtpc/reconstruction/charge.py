@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtpc.detector import Detector
-from jaxtpc.detector.optics import PerTube, Scalar
+from jaxtpc.detector.optics import PerTopTube, Scalar
 from jaxtpc.reconstruction.events import Event
 
 
@@ -16,8 +16,8 @@ class Light(NamedTuple):
 
     photons: Scalar
     relative_variance: Scalar
-    response: PerTube
-    dispersion: PerTube
+    response: PerTopTube
+    dispersion: PerTopTube
 
 
 def light_at(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> Light:
@@ -37,7 +37,7 @@ def light_at(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> Li
 
 
 def live_share(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> Scalar:
-    """The share of an S2's photons that falls on this event's live tubes."""
+    """The share of an S2's photons that falls on this event's live tubes: cheaper than summing `shares`."""
     _, live = event.seen_by(detector)
     light, top = detector.top_light(x_s2, y_s2), detector.tubes.n_top
     below = live[top:].sum() / max(len(live) - top, 1)
@@ -45,11 +45,6 @@ def live_share(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> 
         detector.top_fraction * jnp.where(live[:top] > 0, light, 0).sum() / light.sum()
         + (1 - detector.top_fraction) * below
     )
-
-
-def electrons_from(detector: Detector, photons: Scalar, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:
-    """The electrons made at an interaction whose S2 gave these photons."""
-    return photons / (detector.photons(x, y) * detector.survival(depth) * (1 + detector.stray_electrons))
 
 
 def drift_variance(detector: Detector, electrons: Scalar, depth: Scalar) -> Scalar:

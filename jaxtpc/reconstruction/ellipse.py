@@ -24,6 +24,13 @@ class Ellipse(NamedTuple):
     def correlation(self) -> Scalar:
         return self.xy / jnp.sqrt(self.xx * self.yy)
 
+    @property
+    def least_variance(self) -> Scalar:
+        """Along the minor axis."""
+        return (self.xx * self.yy - self.xy**2) / (
+            (self.xx + self.yy) / 2 + jnp.hypot((self.xx - self.yy) / 2, self.xy)
+        )
+
     def times(self, u: Array, v: Array) -> tuple[Array, Array]:
         """The covariance applied to a vector."""
         return self.xx * u + self.xy * v, self.xy * u + self.yy * v

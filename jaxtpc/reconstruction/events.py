@@ -11,12 +11,20 @@ from jaxtyping import Array, Float
 
 from jaxtpc.detector import Detector
 from jaxtpc.errors import InputError, unknown
-from jaxtpc.io.columns import Fields, canonical, from_frame, numbers
+from jaxtpc.io.columns import canonical, from_frame, numbers
 from jaxtpc.parallel import map_events
 
 AREAS = "area_per_channel"
 IDENTIFIERS = ("time", "endtime", "run", "run_id", "run_number", "event", "event_id", "event_number")
-STATUSES = ("ok", "no data", "infinite area", "empty", "no light in the top array", "drift time out of range")
+STATUSES = (
+    "ok",
+    "no data",
+    "infinite area",
+    "empty",
+    "no light in the top array",
+    "drift time out of range",
+    "no finite answer",
+)
 DRIFT_TOLERANCE = 0.05  # of the full drift: diffusion smears the times of events at either end
 
 
@@ -41,11 +49,12 @@ class Event(NamedTuple):
 def named_fields(events: Any) -> Mapping[str, Any]:
     """The fields of a mapping, a DataFrame or a structured array; any other array is the areas."""
     if isinstance(events, pd.DataFrame):
-        return from_frame(events)
+        return {AREAS: events.to_numpy()} if isinstance(events.columns, pd.RangeIndex) else from_frame(events)
     if names := getattr(getattr(events, "dtype", None), "names", None):
-        return {name: events[name] for name in names}
+        return {canonical(name): events[name] for name in names}
     if not isinstance(events, Mapping):
         return {AREAS: events}
+    events = {canonical(name): values for name, values in events.items()}
     if "area_0" in events:
         return from_frame(pd.DataFrame({name: v for name, v in events.items() if np.ndim(v) == 1}))
     return events
@@ -64,24 +73,28 @@ def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Detec
     depth, outside = np.zeros(len(area), np.float32), np.zeros(len(area), bool)
     if "drift_time" in fields:
         time = _per_event("drift_time", numbers("drift_time", fields["drift_time"]), len(area))
-        length = np.float32(detector.drift_length)
+        length, full = np.float32(detector.drift_length), float(detector.drift_time(detector.drift_length))
+        if 0 < (longest := np.nanmax(time, initial=0)) < min(full / 500, float(detector.drift_offset)):
+            raise InputError(f"'drift_time' reaches only {longest:g}, and the full drift takes {full:g}; give it in ns")
         depth = (time - np.float32(detector.drift_offset)) * np.float32(detector.drift_velocity)
         outside = abs(depth / length - 0.5) > 0.5 + DRIFT_TOLERANCE
         depth = np.clip(np.nan_to_num(depth), 0, length)
     rows = np.arange(len(area), dtype=np.int32)
     events = Event._make([area, depth, rows])
     status = map_events(lambda chunk: _status(detector, chunk), events, rows, chunk=1024)
-    return detector, events, np.where(outside & (status == 0), len(STATUSES) - 1, status)
+    return detector, events, np.where(outside & (status == 0), STATUSES.index("drift time out of range"), status)
 
 
-def copied_fields(fields: Mapping[str, Any], keep: Iterable[str], count: int) -> Fields:
+def copied_fields(events: Any, fields: Mapping[str, Any], keep: Iterable[str], count: int) -> dict[str, Any]:
     """The identifiers and the fields in `keep`, with their exact types."""
-    names = {canonical(name): name for name in fields}
+    columns = {canonical(name): column for name, column in events.items()} if isinstance(events, pd.DataFrame) else {}
+    in_index = set(map(canonical, events.index.names)) - set(columns) if columns else set()
     copies = {}
-    for name in [*(names[name] for name in IDENTIFIERS if name in names), *keep]:
-        if canonical(name) not in names:
+    for name in [*(name for name in IDENTIFIERS if name in fields and name not in in_index), *map(canonical, keep)]:
+        if name not in fields:
             raise unknown("field to keep", name, fields)
-        copies[name] = _per_event(name, np.asarray(fields[names[canonical(name)]]), count)
+        values = _per_event(name, np.asarray(fields[name]), count)
+        copies[name] = columns[name].array if name in columns else values.astype(values.dtype.newbyteorder("="))
     return copies
 
 
@@ -89,7 +102,8 @@ def _areas(fields: Mapping[str, Any], tubes: int) -> np.ndarray:
     if AREAS not in fields:
         found = ", ".join(list(fields)[:12]) or "nothing"
         raise InputError(f"field {AREAS!r} (in a flat table: area_0, area_1, ...) is missing; found {found}")
-    area = np.atleast_2d(numbers(AREAS, fields[AREAS]))
+    area = numbers(AREAS, fields[AREAS])
+    area = area.reshape(0, tubes) if area.shape == (0,) else np.atleast_2d(area)
     if area.ndim != 2:
         raise InputError(f"{AREAS!r} has shape {area.shape}; it must be (events, tubes)")
     if area.shape[1] != tubes:

@@ -4,13 +4,13 @@ import jax.numpy as jnp
 from jax.scipy.stats import norm
 
 from jaxtpc.detector import Detector
-from jaxtpc.detector.optics import PerTube, Scalar
+from jaxtpc.detector.optics import PerTopTube, Scalar
 from jaxtpc.reconstruction.pattern_fit import LocalFit
 
 SOFTENING = 2.0  # pe² added to each variance, so that one photon in a dark tube cannot dominate
 
 
-def p_value(detector: Detector, area: PerTube, fit: LocalFit, dispersion: PerTube) -> Scalar:
+def p_value(detector: Detector, area: PerTopTube, fit: LocalFit, dispersion: PerTopTube) -> Scalar:
     """The chance that a good event fits worse, by Σ (area - mean)² / (variance + SOFTENING).
 
     With few photons per tube this is far from χ². So its mean and variance are computed from the cumulants of

@@ -18,12 +18,12 @@ from jaxtyping import Array
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar, radius_of
 from jaxtpc.io.columns import Fields
-from jaxtpc.reconstruction.charge import drift_variance, electrons_from, light_at, live_share
+from jaxtpc.reconstruction.charge import drift_variance, light_at, live_share
 from jaxtpc.reconstruction.ellipse import Ellipse
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.goodness import p_value
 from jaxtpc.reconstruction.job import Answer, Job, PosteriorMap, for_each_event, interval
-from jaxtpc.reconstruction.pattern_fit import best_position, local_fit
+from jaxtpc.reconstruction.pattern_fit import local_fit, search
 from jaxtpc.reconstruction.quadrature import nodes_between, posterior_map, summarise
 from jaxtpc.reconstruction.whole_disc import scan_nodes, whole_disc_map
 
@@ -64,7 +64,7 @@ def likelihood_maps(job: Job) -> list[PosteriorMap]:
 
 def _fit(detector: Detector, event: Event) -> Fit:
     area, live = event.seen_on_top(detector)
-    x_s2, y_s2 = best_position(detector, area, live)
+    x_s2, y_s2, rivalled = search(detector, area, live)
     light = light_at(detector, event, x_s2, y_s2)
     local = local_fit(detector, area, light.response, x_s2, y_s2)
     broad = local.normal.xx + local.normal.yy > (NORMAL_BELOW * 2 * detector.radius / scan_nodes(detector)) ** 2
@@ -76,7 +76,7 @@ def _fit(detector: Detector, event: Event) -> Fit:
         light.relative_variance,
         local.normal,
         goodness,
-        broad,
+        broad | rivalled,
     )
 
 
@@ -90,7 +90,8 @@ def _normal_map(detector: Detector, event: Event, fit: Fit) -> PosteriorMap:
 
 def _broad_map(detector: Detector, event: Event, fit: Fit) -> PosteriorMap:
     area, _ = event.seen_on_top(detector)
-    return whole_disc_map(detector, area, light_at(detector, event, fit.x_s2, fit.y_s2).response, event.depth)
+    response = light_at(detector, event, fit.x_s2, fit.y_s2).response
+    return whole_disc_map(detector, area, response, event.depth, fit.normal.least_variance)
 
 
 def _answer(detector: Detector, electrons: Scalar | None, event: Event, fit: Fit, grid: PosteriorMap) -> Answer:
@@ -108,7 +109,7 @@ def _answer(detector: Detector, electrons: Scalar | None, event: Event, fit: Fit
     ends_x, ends_y = to_s2(jnp.stack([x_low, x_high, x, x]), jnp.stack([y, y, y_low, y_high]), depth)
     if electrons is None:
         photons = fit.photons / jax.vmap(live_share, (None, None, 0, 0))(detector, event, x_s2, y_s2)
-        implied = jax.vmap(electrons_from, (None, 0, 0, 0, None))(detector, photons, *points, depth)
+        implied = photons / jax.vmap(detector.photons_from_depth, (0, 0, None))(*points, depth)
         mean = implied.mean()
         charge = _gamma(mean, fit.relative_variance + drift_variance(detector, mean, depth) + implied.var() / mean**2)
     else:

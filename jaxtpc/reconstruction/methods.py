@@ -12,7 +12,7 @@ import pandas as pd
 from jaxtpc.detector import Detector
 from jaxtpc.detector.signal import UNITS
 from jaxtpc.errors import InputError, unknown
-from jaxtpc.parallel import Progress
+from jaxtpc.parallel import Progress, single_precision
 from jaxtpc.reconstruction.events import STATUSES, checked_events, copied_fields, named_fields
 from jaxtpc.reconstruction.job import Job, PosteriorMap
 
@@ -27,9 +27,9 @@ METHODS = {
 POSTERIORS = ("likelihood", "bolfi")
 ESTIMATES = ["x", "y", "z", "x_s2", "y_s2", "electrons"]
 UNCERTAINTIES = ["sd", "low", "high"]
-NO_ANSWER = "no finite answer"
 
 
+@single_precision
 def reconstruct(
     events: Any,
     detector: Detector | str | Path = "xenon1t",
@@ -54,15 +54,15 @@ def reconstruct(
     0  10.0 -20.0     ok
     1   NaN   NaN  empty
     """
-    run, fields = _function(method, options), named_fields(events)
+    run, fields = method_function(method, options), named_fields(events)
     job, status = _job(fields, detector, electrons, seed, progress)
-    copies = copied_fields(fields, [keep] if isinstance(keep, str) else keep, len(status))
+    copies = copied_fields(events, fields, [keep] if isinstance(keep, str) else keep, len(status))
     if progress:
         progress(len(status) - len(job.rows))
 
     answers = run(job, **options)
     finite = np.all([np.isfinite(answers[name]) for name in ("x", "y", "electrons")], axis=0)
-    status[job.rows[~finite]] = len(STATUSES)
+    status[job.rows[~finite]] = STATUSES.index("no finite answer")
     if "drift_time" in fields:
         has_s1 = ~pd.isna(np.broadcast_to(fields["drift_time"], status.shape))
         answers["z"] = np.where(has_s1, 0 - np.asarray(job.events.depth), np.nan)[job.rows]
@@ -71,11 +71,12 @@ def reconstruct(
     for name in sorted(answers, key=_column_order):
         columns[name] = np.full(len(status), np.nan, np.float32)
         columns[name][job.rows] = np.where(finite, answers[name], np.nan)
-    columns["status"] = pd.Series([*STATUSES, NO_ANSWER]).array.take(status)
+    columns["status"] = pd.Series(STATUSES).array.take(status)
     renamed = {f"input_{name}" if name in columns else name: values for name, values in copies.items()}
     return pd.DataFrame(renamed | columns, index=events.index if isinstance(events, pd.DataFrame) else None, copy=False)
 
 
+@single_precision
 def posterior_maps(
     events: Any,
     rows: Sequence[int],
@@ -86,13 +87,18 @@ def posterior_maps(
     seed: int = 0,
     **options: str,
 ) -> list[PosteriorMap]:
-    """The posterior densities of position behind these rows of `reconstruct`, for `likelihood` or `bolfi`."""
+    """The posterior densities of position behind these rows of `reconstruct`, for `likelihood` or `bolfi`.
+
+    >>> [grid] = posterior_maps(np.ones((2, 248)), rows=[1])
+    >>> grid.density.shape == (len(grid.x), len(grid.y))
+    True
+    """
     if method not in POSTERIORS:
         raise unknown("posterior method", method, POSTERIORS)
     job, _ = _job(named_fields(events), detector, electrons, seed, None)
     if missing := np.setdiff1d(rows, job.rows).tolist():
         raise InputError(f"row {missing[0]} has no answer; choose rows whose status is ok")
-    return _function(method, options, "_maps")(job._replace(rows=np.asarray(rows, int)), **options)
+    return method_function(method, options, "_maps")(job._replace(rows=np.asarray(rows, int)), **options)
 
 
 def units_of(table: pd.DataFrame) -> dict[str, str]:
@@ -100,7 +106,8 @@ def units_of(table: pd.DataFrame) -> dict[str, str]:
     return {name: UNITS[stem] for name in table if (stem := _split(name)[0]) in ESTIMATES}
 
 
-def _function(method: str, options: dict[str, str], suffix: str = "") -> Callable[..., Any]:
+def method_function(method: str, options: dict[str, str], suffix: str = "") -> Callable[..., Any]:
+    """The function behind a method's name, once the name and the options are known to be valid."""
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     for option in options:

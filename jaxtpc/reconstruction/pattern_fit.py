@@ -12,28 +12,25 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxtpc.detector import Detector
-from jaxtpc.detector.optics import PerTube, Scalar, radius_of
+from jaxtpc.detector.optics import PerTopTube, Scalar, radius_of
 from jaxtpc.reconstruction.ellipse import Ellipse
 
-MAX_STEPS = 12
+FEW_TUBES, STARTS = 32, 32
+RIVAL_WITHIN = 5.0  # of the highest log-likelihood
+MAX_STEPS = 20
 SETTLED = 0.5  # standard deviations; the step that is this short is still taken, and leaves far less
 
 
 class LocalFit(NamedTuple):
     """The model at one position: the shares, the gradients of their logs, and the normal that it implies."""
 
-    share: PerTube
-    slope_x: PerTube
-    slope_y: PerTube
+    share: PerTopTube
+    slope_x: PerTopTube
+    slope_y: PerTopTube
     normal: Ellipse
 
 
-def tube_pitch(detector: Detector) -> Scalar:
-    """The distance between top tubes, were they packed hexagonally over the disc."""
-    return detector.radius * (2 * np.pi / 3**0.5 / detector.tubes.n_top) ** 0.5
-
-
-def log_likelihood(detector: Detector, area: PerTube, weight: PerTube, x: Array, y: Array) -> Array:
+def log_likelihood(detector: Detector, area: PerTopTube, weight: PerTopTube, x: Array, y: Array) -> Array:
     """The log-likelihood at many S2 positions. `weight` is each tube's relative response: 0 if left out.
 
     With the same positions for every event, `vmap` turns this into two matrix products.
@@ -44,7 +41,7 @@ def log_likelihood(detector: Detector, area: PerTube, weight: PerTube, x: Array,
     return (fit - area.sum() * jnp.log(live)) / detector.tubes.dispersion
 
 
-def local_fit(detector: Detector, area: PerTube, weight: PerTube, x: Scalar, y: Scalar) -> LocalFit:
+def local_fit(detector: Detector, area: PerTopTube, weight: PerTopTube, x: Scalar, y: Scalar) -> LocalFit:
     """One step of Fisher scoring from (x, y)."""
     light, change = jax.linearize(detector.top_light, x, y)
     one, zero = jnp.ones_like(x), jnp.zeros_like(x)
@@ -62,25 +59,52 @@ def local_fit(detector: Detector, area: PerTube, weight: PerTube, x: Scalar, y: 
     return LocalFit(share, slope_x, slope_y, normal._replace(x=x + step_x, y=y + step_y))
 
 
-def best_position(detector: Detector, area: PerTube, live: PerTube) -> tuple[Scalar, Scalar]:
-    """The likeliest S2 position on the disc: the best of a coarse scan, then Fisher scoring."""
+def best_position(detector: Detector, area: PerTopTube, live: PerTopTube) -> tuple[Scalar, Scalar]:
+    """The likeliest S2 position on the disc."""
+    return search(detector, area, live)[:2]
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        x, y, steps, _ = state
+
+def search(detector: Detector, area: PerTopTube, live: PerTopTube) -> tuple[Scalar, Scalar, Array]:
+    """The likeliest S2 position, and whether a separate one is nearly as likely.
+
+    Under many tubes the best node of a coarse scan lies on the right peak. A few tubes can see much the same
+    pattern from distant places, so there the fit is started all over the disc.
+    """
+    if detector.tubes.n_top > FEW_TUBES:
+        nodes_x, nodes_y = (detector.radius * unit for unit in _sunflower(2 * detector.tubes.n_top + 2))
+        best = _argmax(log_likelihood(detector, area, live, nodes_x, nodes_y))
+        peak = _climb(detector, area, live, nodes_x[best], nodes_y[best])
+        return peak.x, peak.y, jnp.array(False)
+    starts = (detector.radius * unit for unit in _sunflower(STARTS))
+    peaks = jax.vmap(lambda x, y: _climb(detector, area, live, x, y))(*starts)
+    # Relative to the pattern itself, since float32 cannot resolve differences in a bright event's raw sum.
+    light = live[None] * jax.vmap(detector.top_light)(peaks.x, peaks.y)
+    ratio = area.sum() * light / (light.sum(axis=1, keepdims=True) * area[None])
+    height = jnp.where(area[None] > 0, area[None] * jnp.log(ratio), 0).sum(axis=1) / detector.tubes.dispersion
+    peak = jax.tree.map(lambda field: field[_argmax(height)], peaks)
+    rival = (peak.chi2(peaks.x, peaks.y) > 4 * RIVAL_WITHIN) & (height > height.max() - RIVAL_WITHIN)
+    return peak.x, peak.y, rival.any()
+
+
+def _climb(detector: Detector, area: PerTopTube, live: PerTopTube, x: Scalar, y: Scalar) -> Ellipse:
+    """Fisher scoring, from (x, y) to the nearest peak within the wall."""
+
+    def improve(state: tuple[Ellipse, Array, Array]) -> tuple[Ellipse, Array, Array]:
+        (x, y, *_), steps, _ = state
         normal = local_fit(detector, area, live, x, y).normal.within(detector.radius, (x, y))
         step_x, step_y = normal.x - x, normal.y - y
         # Steps shrink after the first few, which ends any oscillation across a kink in a tabulated map.
-        scale = jnp.minimum(tube_pitch(detector) / 2 / radius_of(step_x, step_y), jnp.where(steps < 5, 1, 0.5))
-        return x + scale * step_x, y + scale * step_y, steps + 1, normal.chi2(x, y)
+        scale = jnp.minimum(longest / radius_of(step_x, step_y), jnp.where(steps < 5, 1, 0.5))
+        return normal._replace(x=x + scale * step_x, y=y + scale * step_y), steps + 1, normal.chi2(x, y)
 
-    nodes_x, nodes_y = (detector.radius * unit for unit in _sunflower(max(2 * detector.tubes.n_top + 2, 128)))
-    # The scan knows only the tubes that are dead in every event, which spares it one of its matrix products.
-    scan = log_likelihood(detector, area, detector.tubes.alive[: len(area)], nodes_x, nodes_y)
-    index = np.arange(len(scan), dtype=np.float32)
-    best = ((scan == scan.max()) * index).max().astype(int)  # several times faster than argmax on a CPU
-    start: tuple[Array, ...] = (nodes_x[best], nodes_y[best], jnp.int32(0), jnp.full_like(nodes_x[best], jnp.inf))
-    x, y, _, _ = jax.lax.while_loop(lambda s: (s[2] < MAX_STEPS) & (s[3] > SETTLED**2), improve, start)
-    return x, y
+    longest = detector.radius / max(detector.tubes.n_top, FEW_TUBES) ** 0.5  # half the distance between tubes
+    start = Ellipse(x, y, *[jnp.zeros_like(x)] * 3), jnp.int32(0), jnp.full_like(x, jnp.inf)
+    return jax.lax.while_loop(lambda state: (state[1] < MAX_STEPS) & (state[2] > SETTLED**2), improve, start)[0]
+
+
+def _argmax(values: Array) -> Array:
+    """Several times faster on a CPU than `jnp.argmax`."""
+    return ((values == values.max()) * np.arange(len(values), dtype=np.float32)).max().astype(int)
 
 
 def _sunflower(count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,12 +5,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtpc.detector import Detector
-from jaxtpc.detector.optics import PerTube, Scalar
+from jaxtpc.detector.optics import PerTopTube, Scalar
 from jaxtpc.reconstruction.job import PosteriorMap
 from jaxtpc.reconstruction.pattern_fit import log_likelihood
 from jaxtpc.reconstruction.quadrature import nodes_between, posterior_map
 
 NODES = 32
+RESOLVED = 2.5  # the most standard deviations between nodes
 NEGLIGIBLE = 11.0  # fall in the log-likelihood beyond which the posterior is dropped
 
 
@@ -19,11 +20,14 @@ def scan_nodes(detector: Detector) -> int:
     return max(round(3.3 * detector.tubes.n_top**0.5), NODES)
 
 
-def whole_disc_map(detector: Detector, area: PerTube, weight: PerTube, depth: Scalar) -> PosteriorMap:
+def whole_disc_map(
+    detector: Detector, area: PerTopTube, weight: PerTopTube, depth: Scalar, least_variance: Scalar
+) -> PosteriorMap:
     """Scan the log-likelihood over the disc, then integrate over where it is not negligible.
 
     The log-likelihood varies on the scale of the light map however narrow the posterior is, so it can be
-    interpolated between the nodes of the scan.
+    interpolated between the nodes of the scan. A ridge or a pair of peaks too thin for the grid (`least_variance`
+    is the peak's, in cm²) is widened until the grid resolves it, so its intervals err on the wide side.
     """
     count = scan_nodes(detector)
     axis = nodes_between(-detector.radius, detector.radius, count)
@@ -32,14 +36,18 @@ def whole_disc_map(detector: Detector, area: PerTube, weight: PerTube, depth: Sc
     scan = log_likelihood(detector, area, weight, *mesh).reshape(count, count)
     padded = jnp.pad(scan - scan.max(), 1, mode="reflect", reflect_type="odd")
 
-    def interpolated(x_s2: Array, y_s2: Array) -> Array:
-        return _cubic(padded, (x_s2 - axis[0]) / step, (y_s2 - axis[0]) / step)
+    def on_grid(box: tuple[Array, ...]) -> PosteriorMap:
+        spacing = jnp.maximum(box[1] - box[0], box[3] - box[2]) / (NODES - 1)
+        power = jnp.minimum(least_variance * (RESOLVED / spacing) ** 2, 1)
 
-    radius = detector.radius
-    coarse = posterior_map(detector, depth, interpolated, (-radius, radius, -radius, radius), NODES)
+        def interpolated(x_s2: Array, y_s2: Array) -> Array:
+            return power * _cubic(padded, (x_s2 - axis[0]) / step, (y_s2 - axis[0]) / step)
+
+        return posterior_map(detector, depth, interpolated, box, NODES)
+
+    coarse = on_grid((-detector.radius, detector.radius) * 2)
     kept = coarse.density > np.exp(-NEGLIGIBLE) * coarse.density.max()
-    box = (*_span(coarse.x, kept.any(axis=1)), *_span(coarse.y, kept.any(axis=0)))
-    return posterior_map(detector, depth, interpolated, box, NODES)
+    return on_grid((*_span(coarse.x, kept.any(axis=1)), *_span(coarse.y, kept.any(axis=0))))
 
 
 def _span(nodes: Array, kept: Array) -> tuple[Array, Array]:

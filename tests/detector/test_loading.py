@@ -98,6 +98,7 @@ def test_a_file_changes_its_base(tmp_path):
         ("4.0", "40", "check that both are in cm"),
         ("4.0", "4,0", "cannot be read as .toml"),
         ("tubes.csv", "none.csv", "none.csv: no such file"),
+        ("[pattern]", "[light_yield]\ncurvature = -2\n[pattern]", "must stay positive"),
         ("radius", "dead = [7]\nradius", "dead channel 7"),
     ],
 )

@@ -42,7 +42,10 @@ def test_a_posterior_far_narrower_than_its_prior_is_found_in_both_modes():
 
 
 def test_an_integer_prior_gives_integers():
-    posterior = bolfi(KEY, lambda key, n: jax.random.binomial(key, n[0], 0.5), dist.Poisson(20.0), 9)
+    with jax.enable_x64(True):
+        posterior = jax.device_get(
+            bolfi(KEY, lambda key, n: jax.random.binomial(key, n[0], 0.5), dist.Poisson(20.0), 9)
+        )
     assert (posterior.samples % 1 == 0).all()
     assert posterior.mean()[0] == pytest.approx(19, abs=0.7)  # 9 + Poisson(10)
     assert posterior.sd()[0] == pytest.approx(10**0.5, rel=0.2)

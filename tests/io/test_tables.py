@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxtpc import InputError
+from jaxtpc.io.columns import numbers
 from jaxtpc.io.files import writing
 from jaxtpc.io.tables import read_table, write_table
 
@@ -21,7 +22,7 @@ def test_what_is_written_is_read_back(tmp_path, suffix, rows):
     random = np.random.default_rng(rows)
     fields = {
         "area_per_channel": random.normal(size=(rows, 12)).astype("f4"),
-        "time": random.integers(2**62, size=rows),
+        "file": random.integers(2**62, size=rows),
     }
     write_table(tmp_path / f"t{suffix}", fields, {})
     back = read_table(tmp_path / f"t{suffix}")
@@ -41,6 +42,7 @@ def test_what_is_written_is_read_back(tmp_path, suffix, rows):
         CLEAN.replace(",", "\t").encode(),
         CLEAN.replace(",", ", ").encode(),
         CLEAN.upper().encode(),
+        ("# columns: time, area_0, area_1, ... in pe\n" + CLEAN).encode(),
         ("Run 7, März\n\n" + CLEAN.replace("25\n", "25\n\n,,,\n")).encode("cp1252"),
         b",area_2,area_1,time,area_0\n0,30.25,2,1700000000000000001,1.5\n1,4,,1700000000000000003,-0.5\n",
     ],
@@ -56,6 +58,7 @@ def test_a_csv_as_users_save_it_reads_like_a_clean_one(tmp_path, content):
     ("content", "cause"),
     [
         ("", "no header line"),
+        ("area_0,area_1,area_2\n1,2,3\n4,5", "cut short"),
         ("area_0,area_2\n1,2\n", "'area_1' is missing"),
         ("area_0,area_1,area_1\n1,2,3\n", "more than once"),
         ("area_0,area_1\n1,2\n3,four\n", "'area_1' holds 'four' in row 1"),
@@ -80,8 +83,11 @@ def test_an_identifier_keeps_its_leading_zeros(tmp_path):
 
 
 def test_a_parquet_list_column_is_an_array(tmp_path):
-    pd.DataFrame({"area_per_channel": list(AREAS)}).to_parquet(tmp_path / "t.parquet")
-    np.testing.assert_array_equal(read_table(tmp_path / "t.parquet")["area_per_channel"], AREAS)
+    pd.DataFrame({"area_per_channel": [None, *AREAS], "tags": [["a"], [], ["b", "c"]]}).to_parquet(
+        tmp_path / "t.parquet"
+    )
+    areas = numbers("areas", read_table(tmp_path / "t.parquet")["area_per_channel"])
+    np.testing.assert_array_equal(areas, [[np.nan] * 3, *AREAS])
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".parquet"])

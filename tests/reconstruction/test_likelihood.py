@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxtpc import reconstruct, simulate
+from jaxtpc import Detector, reconstruct, simulate
 from jaxtpc.detector.sources import uniform_source
 
 # Mean error (cm) of the posterior mean with distortion, all events and r > 30 cm, from the data's README.
@@ -58,6 +58,21 @@ def test_intervals_cover_in_a_seven_tube_chamber(lab, coverage, electrons):
     table = reconstruct(events, lab)
     for name in ("x", "y", "electrons"):
         assert 0.93 < coverage(table, events, name) < 0.97, name
+
+
+@pytest.mark.parametrize("electrons", [1000, 30_000])
+def test_intervals_cover_where_distant_places_give_the_same_pattern(lab_file, coverage, electrons):
+    lab_file.write_text(lab_file.read_text().replace("width = 2.0", "width = 1.0"))
+    lab = Detector.load(lab_file)
+    events = events_of(lab, electrons)
+    assert 0.93 < coverage(reconstruct(events, lab), events, "x") < 0.98
+
+
+def test_a_large_dead_region_is_the_same_for_one_event_as_for_all(xenon1t):
+    alive = np.asarray(xenon1t.tubes.position[:, 0] < 10)
+    areas = events_of(xenon1t, 2000)["area_per_channel"][:500]
+    shared, own = (reconstruct({"area_per_channel": areas, "alive": a}) for a in (alive, np.tile(alive, (500, 1))))
+    np.testing.assert_allclose(own.x, shared.x, atol=0.01)
 
 
 @pytest.mark.parametrize("electrons", [1, 25])

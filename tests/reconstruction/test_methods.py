@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,18 +28,20 @@ def test_bad_events_get_a_status_and_change_no_other_row(xenon1t, events, method
     assert reconstruct(areas[:1], xenon1t, method).columns.equals(after.columns)
 
 
-def test_bolfi_infers_the_charge_like_the_likelihood(xenon1t):
-    events = uniform_source(1, xenon1t, 48, electrons=(5, 200))
+@pytest.mark.parametrize(("electrons", "depth", "tolerance"), [((5, 200), (0, 0), 0.08), ((25, 25), (60, 90), 0.2)])
+def test_bolfi_infers_the_charge_like_the_likelihood(xenon1t, electrons, depth, tolerance):
+    events = uniform_source(1, xenon1t, 48, electrons, depth)
     bolfi, exact = (reconstruct(events, xenon1t, method) for method in ("bolfi", "likelihood"))
     for name in ("x", "y", "electrons"):
         assert ((bolfi[name] - exact[name]) / exact[f"{name}_sd"]).std() < 0.3
-        assert (bolfi[f"{name}_sd"] / exact[f"{name}_sd"]).mean() == pytest.approx(1, abs=0.08)
+        assert (bolfi[f"{name}_sd"] / exact[f"{name}_sd"]).mean() == pytest.approx(1, abs=tolerance)
 
 
 def test_a_nan_tube_is_left_out_like_a_dead_one(xenon1t, events):
     areas, alive = events["area_per_channel"].copy(), np.arange(248) != 100
     dead = reconstruct(areas, xenon1t.with_dead([100]))
     masked = [reconstruct({"area_per_channel": areas, "alive": mask}) for mask in (alive, np.tile(alive, (12, 1)))]
+    masked.append(reconstruct(np.ma.masked_array(areas, np.tile(~alive, (12, 1)))))
     areas[:, 100] = np.nan
     for table in (*masked, reconstruct(areas)):
         assert (abs(table.x - dead.x) < 0.05 * dead.x_sd).all()
@@ -61,7 +64,15 @@ def test_every_container_gives_the_same_table_and_is_left_unchanged(events):
     records = np.zeros(12, [("area_per_channel", "f4", 248)])
     records["area_per_channel"] = areas
     expected = reconstruct(areas)
-    for given in (areas.tolist(), frame, records, {"area_per_channel": areas, "x": np.zeros(12)}):
+    for given in (
+        areas.tolist(),
+        frame,
+        records,
+        pd.DataFrame(areas),
+        pd.Series(list(areas)),
+        {"Area_per_channel": areas},
+        {"area_per_channel": areas, "x": np.zeros(12)},
+    ):
         pd.testing.assert_frame_equal(reconstruct(given).reset_index(drop=True), expected)
     assert reconstruct(frame).index.equals(frame.index)
     np.testing.assert_array_equal(areas, events["area_per_channel"])
@@ -72,6 +83,19 @@ def test_identifiers_keep_their_types(events):
     table = reconstruct(events | extra, keep=["tag", "x"])
     assert table.time.tolist() == extra["time"].tolist() and table.tag.dtype == "u1" and set(table.run_id) == {"007"}
     np.testing.assert_array_equal(table.input_x, events["x"])
+
+
+def test_a_frames_identifiers_keep_their_types_and_its_index_is_not_repeated(events):
+    frame = pd.DataFrame(events["area_per_channel"]).add_prefix("area_").copy()
+    frame = frame.assign(time=range(12), run=pd.Categorical(["a"] * 12), event=pd.array([None, *range(11)], "Int32"))
+    table = reconstruct(frame.set_index("time")).reset_index()
+    pd.testing.assert_frame_equal(table[["time", "run", "event"]], frame[["time", "run", "event"]])
+
+
+def test_double_precision_changes_nothing(events):
+    with jax.enable_x64(True):
+        wide = reconstruct(events)
+    pd.testing.assert_frame_equal(wide, reconstruct(events))
 
 
 def test_drift_times(events):
@@ -95,6 +119,7 @@ def test_other_sizes_and_detector_values_need_no_compiling(xenon1t, events):
         (np.ones((2, 200)), {}, "200 tubes, but the detector has 248"),
         ({"areas": np.ones((2, 248))}, {}, "'area_per_channel'.* is missing; found areas"),
         ({"area_per_channel": np.ones((2, 248)), "alive": np.ones(3)}, {}, "'alive' has shape"),
+        ({"area_per_channel": np.ones((2, 248)), "drift_time": [30, 600]}, {}, "give it in ns"),
         (np.ones((2, 248)), {"method": "bolfy"}, "did you mean 'bolfi'"),
         (np.ones((2, 248)), {"electrons": -1}, "electrons must be"),
         (np.ones((2, 248)), {"preset": "paper"}, "takes no option 'preset'"),
