@@ -24,7 +24,7 @@ RUNS: list[tuple[str, list[str], int, dict]] = [
     ("`bolfi`", ["e5to200"], 1000, {"method": "bolfi"}),
     ("`bolfi`, Euclidean", ["e25"], 1000, {"method": "bolfi", "electrons": 25, "discrepancy": "euclidean"}),
     ("`bolfi`, Bray-Curtis", ["e25"], 1000, {"method": "bolfi", "electrons": 25, "discrepancy": "bray-curtis"}),
-    ("`bolfi`, paper preset", ["e25"], 150, {"method": "bolfi", "electrons": 25, "preset": "paper"}),
+    ("`bolfi`, paper preset", ["e25"], 100, {"method": "bolfi", "electrons": 25, "preset": "paper"}),
 ]
 HEADER = [
     "Method",

@@ -45,6 +45,7 @@ class SummaryModel(NamedTuple):
     observed: Float[Array, " summaries"]
     summaries: Float[Array, "capacity summaries"]
     noise: Float[Array, "capacity summaries"]
+    loudness: Float[Array, "capacity summaries"]
     near: Float[Array, " capacity"]
 
     @staticmethod
@@ -56,15 +57,18 @@ class SummaryModel(NamedTuple):
         )
         varies = (y != 0).any(axis=0)
         observed = jnp.where(varies, summary_units(observed), 0)
-        trend = solve(product(x.T, x) + 1e-4 * jnp.eye(x.shape[1]), product(x.T, y), assume_a="pos")
+        trend = _slopes(x, y)
         rest = y - product(x, trend)
         scale = jnp.sqrt(evidence.average(rest**2)) + 1e-6
         gp = conditioner(x, rest / scale[None])
 
         noise = gp.left_out_residuals() * scale[None]
         rough_variance = evidence.average(noise**2) + 1e-12
-        near = _nearest(evidence, ((y - noise - observed[None]) ** 2 / rough_variance[None]).sum(axis=1), share=0.5)
-        return SummaryModel(gp, units, trend, scale, _whitener(noise, near), observed, y, noise, near)
+        distance = ((y - noise - observed[None]) ** 2 / rough_variance[None]).sum(axis=1)
+        near = _nearest(evidence, distance, share=0.5)
+        loudness = _loudness(x, noise, near, nearest=_nearest(evidence, distance, share=0.05))
+        noise /= loudness
+        return SummaryModel(gp, units, trend, scale, _whitener(noise, near), observed, y, noise, loudness, near)
 
     def misfit(self, theta: Array) -> Array:
         return (self._whitened_residual(theta) ** 2).sum() / 2
@@ -77,7 +81,8 @@ class SummaryModel(NamedTuple):
 
     def misfit_of(self, index: Array) -> Callable[[Array], Array]:
         """The misfit of simulation `index` as the observation, with the GP and the covariance blind to it."""
-        blind = self._replace(gp=self.gp.without(index), observed=self.summaries[index])
+        whitener = self.whitener / self.loudness[index][None]
+        blind = self._replace(gp=self.gp.without(index), observed=self.summaries[index], whitener=whitener)
         own = product(self.whitener, self.noise[index]) * jnp.sqrt(
             self.near[index] * (1 - _shrinkage(self.noise, self.near))
         )
@@ -142,6 +147,21 @@ def _nearest(evidence: Evidence, distance: Array, share: float) -> Array:
     distance = jnp.where(evidence.used, distance, jnp.inf)
     chosen = evidence.used & (distance <= jnp.sort(distance)[(share * evidence.used.sum()).astype(int)])
     return chosen / chosen.sum()
+
+
+def _slopes(x: Array, y: Array) -> Array:
+    """Least squares through the origin."""
+    gram = product(x.T, x)
+    return solve(gram + jnp.diag(1e-5 * jnp.diag(gram) + 1e-20), product(x.T, y), assume_a="pos")
+
+
+def _loudness(x: Array, noise: Array, near: Array, nearest: Array) -> Array:
+    """The scale of each simulation's noise, relative to that at the best fit: log-linear in the parameters."""
+    centred = x - product(near, x)[None]
+    size = jnp.log(abs(noise) + 0.1 * product(near, abs(noise))[None] + 1e-20)
+    root = jnp.sqrt(near)[:, None]
+    slopes = _slopes(root * centred, root * (size - product(near, size)[None]))
+    return jnp.exp(jnp.clip(product(x - product(nearest, x)[None], slopes), -3, 3))
 
 
 def _shrinkage(noise: Array, weights: Array) -> Array:

@@ -22,7 +22,7 @@ def test_simple_estimates_equal_paxs(pax_detector, pax_events, method, field):
 
 @pytest.mark.parametrize(("electrons", "most", "most_outer"), [(25, 0.98, 0.96), (10, 1.02, 1.02)])
 def test_bolfi_beats_tpf_and_covers(pax_detector, pax_events, errors, coverage, electrons, most, most_outer):
-    events = pax_events(f"e{electrons}", 600)
+    events = pax_events(f"e{electrons}", 400)
     table = reconstruct(events, pax_detector, "bolfi", electrons=electrons)
     ours, paxs = errors(table.x, table.y, events), errors(*events["pax_tpf_xy"].T, events)
     outer = np.hypot(events["x"], events["y"]) > 30

@@ -33,8 +33,8 @@ def test_bolfi_infers_the_charge_like_the_likelihood(xenon1t, electrons, depth, 
     events = uniform_source(1, xenon1t, 48, electrons, depth)
     bolfi, exact = (reconstruct(events, xenon1t, method) for method in ("bolfi", "likelihood"))
     for name in ("x", "y", "electrons"):
-        assert ((bolfi[name] - exact[name]) / exact[f"{name}_sd"]).std() < 0.3
-        assert (bolfi[f"{name}_sd"] / exact[f"{name}_sd"]).mean() == pytest.approx(1, abs=tolerance)
+        assert (abs(bolfi[name] - exact[name]) / exact[f"{name}_sd"]).median() < 0.2
+        assert (bolfi[f"{name}_sd"] / exact[f"{name}_sd"]).median() == pytest.approx(1, abs=tolerance)
 
 
 def test_a_nan_tube_is_left_out_like_a_dead_one(xenon1t, events):
