@@ -40,7 +40,7 @@ class Ellipse(NamedTuple):
 
     def chi2(self, x: Array, y: Array) -> Array:
         """The squared distance of a point from the centre, in standard deviations."""
-        return self.variance_along(y - self.y, self.x - x) / (self.xx * self.yy - self.xy**2)
+        return self.variance_along(y - self.y, self.x - x) * (1 / (self.xx * self.yy - self.xy**2))
 
     def rim(self, sigmas: float, count: int) -> tuple[Array, Array]:
         """`count` points around the contour at `sigmas`."""

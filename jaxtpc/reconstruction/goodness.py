@@ -26,7 +26,7 @@ def p_value(detector: Detector, area: PerTopTube, fit: LocalFit, dispersion: Per
 
     statistic = (weight * (area - mean) ** 2).sum()
     expected = (weight * variance * free).sum()
-    spread = (weight**2 * (2 * variance**2 * free + fourth / first * mean * free**2)).sum()
+    spread = jnp.where(mean > 0, weight**2 * free * (2 * variance**2 + fourth / first * mean * free), 0).sum()
     skew = weight * third / first * mean * free
     pull_x, pull_y = (skew * fit.slope_x).sum() * first / second, (skew * fit.slope_y).sum() * first / second
     spread -= skew.sum() ** 2 / variance.sum() + fit.normal.variance_along(pull_x, pull_y)

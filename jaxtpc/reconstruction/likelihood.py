@@ -28,8 +28,8 @@ from jaxtpc.reconstruction.quadrature import nodes_between, posterior_map, summa
 from jaxtpc.reconstruction.whole_disc import scan_nodes, whole_disc_map
 
 CHUNK = 1024
-NODES = 18
-REACH = 4.2  # standard deviations that a grid spans on either side
+NODES = 16
+REACH = 4.0  # standard deviations that a grid spans on either side
 NORMAL_BELOW = 0.6  # √(var x + var y), in steps of the whole disc's scan, under which the likelihood is taken as normal
 
 
@@ -64,7 +64,7 @@ def likelihood_maps(job: Job) -> list[PosteriorMap]:
 
 def _fit(detector: Detector, event: Event) -> Fit:
     area, live = event.seen_on_top(detector)
-    x_s2, y_s2, rivalled = search(detector, area, live)
+    x_s2, y_s2, rivalled = search(detector, area, live, settled=3)  # `local_fit` takes one more step
     light = light_at(detector, event, x_s2, y_s2)
     local = local_fit(detector, area, light.response, x_s2, y_s2)
     broad = local.normal.xx + local.normal.yy > (NORMAL_BELOW * 2 * detector.radius / scan_nodes(detector)) ** 2
@@ -102,8 +102,8 @@ def _answer(detector: Detector, electrons: Scalar | None, event: Event, fit: Fit
     covariance = (jnp.outer(grid.x - x, grid.y - y) * grid.density).sum() / grid.density.sum()
     position = Ellipse(x, y, x_sd**2, covariance, y_sd**2)
 
-    # Four points at √2 standard deviations have the posterior's mean and covariance.
-    points = position.rim(2**0.5, 4)
+    # Three points at √2 standard deviations have the posterior's mean and covariance.
+    points = position.rim(2**0.5, 3)
     to_s2 = jax.vmap(detector.to_s2, (0, 0, None))
     x_s2, y_s2 = to_s2(*points, depth)
     ends_x, ends_y = to_s2(jnp.stack([x_low, x_high, x, x]), jnp.stack([y, y, y_low, y_high]), depth)

@@ -18,7 +18,7 @@ from jaxtpc.reconstruction.ellipse import Ellipse
 FEW_TUBES, STARTS = 32, 32
 RIVAL_WITHIN = 5.0  # of the highest log-likelihood
 MAX_STEPS = 20
-SETTLED = 0.5  # standard deviations; the step that is this short is still taken, and leaves far less
+SETTLED = 0.5
 
 
 class LocalFit(NamedTuple):
@@ -61,22 +61,24 @@ def local_fit(detector: Detector, area: PerTopTube, weight: PerTopTube, x: Scala
 
 def best_position(detector: Detector, area: PerTopTube, live: PerTopTube) -> tuple[Scalar, Scalar]:
     """The likeliest S2 position on the disc."""
-    return search(detector, area, live)[:2]
+    return search(detector, area, live, SETTLED)[:2]
 
 
-def search(detector: Detector, area: PerTopTube, live: PerTopTube) -> tuple[Scalar, Scalar, Array]:
+def search(detector: Detector, area: PerTopTube, live: PerTopTube, settled: float) -> tuple[Scalar, Scalar, Array]:
     """The likeliest S2 position, and whether a separate one is nearly as likely.
+
+    The fit ends with its first step shorter than `settled` standard deviations, which leaves about a sixth of it.
 
     Under many tubes the best node of a coarse scan lies on the right peak. A few tubes can see much the same
     pattern from distant places, so there the fit is started all over the disc.
     """
     if detector.tubes.n_top > FEW_TUBES:
-        nodes_x, nodes_y = (detector.radius * unit for unit in _sunflower(2 * detector.tubes.n_top + 2))
+        nodes_x, nodes_y = (detector.radius * unit for unit in _sunflower(3 * (detector.tubes.n_top + 1) // 2))
         best = _argmax(log_likelihood(detector, area, live, nodes_x, nodes_y))
-        peak = _climb(detector, area, live, nodes_x[best], nodes_y[best])
+        peak = _climb(detector, area, live, nodes_x[best], nodes_y[best], settled)
         return peak.x, peak.y, jnp.array(False)
     starts = (detector.radius * unit for unit in _sunflower(STARTS))
-    peaks = jax.vmap(lambda x, y: _climb(detector, area, live, x, y))(*starts)
+    peaks = jax.vmap(lambda x, y: _climb(detector, area, live, x, y, SETTLED))(*starts)
     # Relative to the pattern itself, since float32 cannot resolve differences in a bright event's raw sum.
     light = live[None] * jax.vmap(detector.top_light)(peaks.x, peaks.y)
     ratio = area.sum() * light / (light.sum(axis=1, keepdims=True) * area[None])
@@ -86,7 +88,7 @@ def search(detector: Detector, area: PerTopTube, live: PerTopTube) -> tuple[Scal
     return peak.x, peak.y, rival.any()
 
 
-def _climb(detector: Detector, area: PerTopTube, live: PerTopTube, x: Scalar, y: Scalar) -> Ellipse:
+def _climb(detector: Detector, area: PerTopTube, live: PerTopTube, x: Scalar, y: Scalar, settled: float) -> Ellipse:
     """Fisher scoring, from (x, y) to the nearest peak within the wall."""
 
     def improve(state: tuple[Ellipse, Array, Array]) -> tuple[Ellipse, Array, Array]:
@@ -99,7 +101,7 @@ def _climb(detector: Detector, area: PerTopTube, live: PerTopTube, x: Scalar, y:
 
     longest = detector.radius / max(detector.tubes.n_top, FEW_TUBES) ** 0.5  # half the distance between tubes
     start = Ellipse(x, y, *[jnp.zeros_like(x)] * 3), jnp.int32(0), jnp.full_like(x, jnp.inf)
-    return jax.lax.while_loop(lambda state: (state[1] < MAX_STEPS) & (state[2] > SETTLED**2), improve, start)[0]
+    return jax.lax.while_loop(lambda state: (state[1] < MAX_STEPS) & (state[2] > settled**2), improve, start)[0]
 
 
 def _argmax(values: Array) -> Array:

@@ -12,7 +12,7 @@ from jaxtpc.detector.optics import Scalar, radius_of
 from jaxtpc.reconstruction.job import PosteriorMap
 
 MASS = 0.95
-BISECTIONS = 12
+BISECTIONS = 10
 
 Nodes = Float[Array, " nodes"]
 
