@@ -84,23 +84,32 @@ def time_bolfi(data: Path, elfi_events: int) -> None:
         in_python(name, elfi, some, detector, repeats=1, method="bolfi", **options)
 
 
+def time_commands(folder: Path) -> None:
+    print("\n| On two cores | Wall time |\n|---|---|")
+    for label, line in [
+        ("`jaxtpc demo`, cold", "demo"),
+        ("`jaxtpc demo`, again", "demo"),
+        ("`jaxtpc --help`", "--help"),
+    ]:
+        command = jaxtpc_command(folder / "cold", line, *(["-o", folder] if line == "demo" else []), cores=2)
+        print(f"| {label} | {duration(wall_seconds(command))} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--only", choices=["likelihood", "bolfi", "commands"], help="one part, with its own peers")
     parser.add_argument("--elfi-events", type=int, default=2, help="each takes minutes; 0 leaves ELFI out")
-    arguments = parser.parse_args()
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
         print("| | CPU time an event | Times faster | Compiling |\n|---|---|---|---|")
-        time_likelihood(arguments.data, folder)
-        time_bolfi(arguments.data, arguments.elfi_events)
-        print("\n| On two cores | Wall time |\n|---|---|")
-        for label, line in [
-            ("demo`, cold", ["demo", "-o", folder]),
-            ("demo`, again", ["demo", "-o", folder]),
-            ("--help`", ["--help"]),
-        ]:
-            print(f"| `jaxtpc {label} | {duration(wall_seconds(jaxtpc_command(folder / 'cold', *line, cores=2)))} |")
+        parts = {
+            "likelihood": partial(time_likelihood, given.data, Path(name)),
+            "bolfi": partial(time_bolfi, given.data, given.elfi_events),
+            "commands": partial(time_commands, Path(name)),
+        }
+        for part in [given.only] if given.only else parts:
+            parts[part]()
 
 
 if __name__ == "__main__":

@@ -39,12 +39,6 @@ class Grid(NamedTuple):
             corners = [a + fraction * (b - a) for a, b in zip(corners[::2], corners[1::2], strict=True)]
         return corners[0]
 
-    def at_last(self, coordinate: Array) -> "Grid":
-        """The grid over the other axes, with the last one fixed: cheaper when many points share it."""
-        *others, count, channels = self.values.shape
-        along = Grid(jnp.moveaxis(self.values, -2, 0).reshape(count, -1), self.low[-1:], self.high[-1:])
-        return Grid(along(coordinate).reshape(*others, channels), self.low[:-1], self.high[:-1])
-
 
 def regular(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The fields of a `Grid` for `values` (points, channels) at `points`, in any order; NaN where unknown.

@@ -103,7 +103,7 @@ class Detector:
         if not isinstance(self.distortion, Grid):
             shift = self.distortion(r / self.radius, depth / self.drift_length)
         elif len(self.distortion.low) == 2:
-            shift = self.distortion.at_last(-depth)(r)[0]
+            shift = self.distortion(r, -depth)[0]
         else:
             shift = self.distortion(x, y, -depth)[0]
         scale = jnp.maximum(1 + shift / r, 0)
