@@ -14,6 +14,12 @@ _HOMES = {
     "Posterior": "jaxtpc.inference",
     "bolfi": "jaxtpc.inference",
     "reconstruct": "jaxtpc.reconstruction",
+    "Particles": "jaxtpc.jets",
+    "jet_observables": "jaxtpc.jets",
+    "MLP": "jaxtpc.nn.networks",
+    "PFN": "jaxtpc.nn.networks",
+    "Unfolding": "jaxtpc.unfolding",
+    "omnifold": "jaxtpc.unfolding",
     "InputError": "jaxtpc.errors",
 }
 __all__ = list(_HOMES)

@@ -1,11 +1,12 @@
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 from jaxtpc import Detector
 
-DATA = Path(__file__).parents[2] / "shared" / "data" / "xenon1t"
+DATA = Path(__file__).parents[2] / "shared" / "data"
 
 LAB_TOML = """
 radius = 4.0
@@ -18,16 +19,31 @@ width = 2.0
 """
 
 
+@pytest.fixture(scope="session", autouse=True)
+def share_compiled_programs_between_workers(tmp_path_factory, worker_id):
+    base = tmp_path_factory.getbasetemp()
+    jax.config.update("jax_compilation_cache_dir", str((base if worker_id == "master" else base.parent) / "compiled"))
+
+
 @pytest.fixture(autouse=True)
 def leave_the_users_cache_alone(monkeypatch):
     monkeypatch.setattr("jaxtpc.io.cache.keep_compiled_programs", lambda: None)
 
 
+def shared(name):
+    if not (DATA / name).is_dir():
+        pytest.skip(f"the reference data are not in ../shared/data/{name}")
+    return DATA / name
+
+
 @pytest.fixture(scope="session")
 def data():
-    if not DATA.is_dir():
-        pytest.skip("the XENON1T reference data are not in ../shared/data/xenon1t")
-    return DATA
+    return shared("xenon1t")
+
+
+@pytest.fixture(scope="session")
+def zjets():
+    return shared("zjets")
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/detector.md", "docs/bolfi.md"])
-def test_the_examples_run_and_print_numbers(page, capsys):
+@pytest.mark.parametrize("page", ["README.md", "docs/detector.md", "docs/bolfi.md", "docs/unfolding.md"])
+def test_the_examples_run_and_print_numbers(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), {})
     printed = capsys.readouterr().out
     assert re.search(r"\d\.\d", printed) and "nan" not in printed.lower()

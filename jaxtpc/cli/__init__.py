@@ -7,16 +7,17 @@ import typer
 from jaxtpc.cli.demo import demo
 from jaxtpc.cli.reconstruct import reconstruct
 from jaxtpc.cli.simulate import simulate
+from jaxtpc.cli.unfold import unfold
 from jaxtpc.errors import InputError
 
 app = typer.Typer(
-    help="Infer what happened in a dual-phase xenon TPC from what it saw.",
+    help="Infer what happened in a particle detector from what it saw.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, simulate, reconstruct):
+for command in (demo, simulate, reconstruct, unfold):
     app.command()(command)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from jaxtpc.cli.options import Seed
-from jaxtpc.cli.terminal import print_scores, progress_bars
+from jaxtpc.cli.terminal import print_reconstruction, print_unfolding, progress_bars
 from jaxtpc.errors import InputError
 
 EVENTS = 200
@@ -20,14 +20,18 @@ def demo(
     ),
     seed: Seed = 0,
 ) -> None:
-    """Simulate XENON1T events, reconstruct them with every method, and compare."""
+    """Reconstruct simulated XENON1T events with every method, and unfold a toy sample."""
     from jaxtpc.detector import Detector
     from jaxtpc.detector.sources import uniform_source
     from jaxtpc.io.cache import keep_compiled_programs
-    from jaxtpc.plots.report import report_figures, save_png
+    from jaxtpc.plots.reconstruction import report_figures
     from jaxtpc.plots.samples import truth_figure
+    from jaxtpc.plots.saving import save_png
+    from jaxtpc.plots.unfolding import spectra_figure
     from jaxtpc.reconstruction import METHODS, reconstruct
     from jaxtpc.reconstruction.scores import headline, truth_of
+    from jaxtpc.unfolding import scores
+    from jaxtpc.unfolding.study import toy_study
 
     try:
         output.mkdir(parents=True, exist_ok=True)
@@ -53,12 +57,17 @@ def demo(
             for method in METHODS
         }
         figures = report_figures(events, runs["likelihood"].result(), detector, "likelihood")
+        study = toy_study(seed)
+        unfolded = study.unfold(seed, progress=bar("unfold", 5))
         tables = {method: run.result() for method, run in runs.items()}
 
     truth = truth_of(events, EVENTS)
-    print_scores({method: headline(table, truth, float(detector.radius)) for method, table in tables.items()})
+    print_reconstruction({method: headline(table, truth, float(detector.radius)) for method, table in tables.items()})
     print("bolfi was told the charge; the other methods inferred it.")
     figures["truth"] = truth_figure(detector, tables, truth)
+    print("\nUnfolding two blurred features, from a simulation whose spectra are wrong.")
+    print_unfolding(scores.headline(study, unfolded))
+    figures["unfolding"] = spectra_figure(study, unfolded, study.sim.names)
     for name, figure in figures.items():
         save_png(output / f"{name}.png", figure)
     print(f"Wrote {', '.join(f'{name}.png' for name in figures)} to {output}")

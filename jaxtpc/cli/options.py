@@ -10,7 +10,22 @@ from jaxtpc.errors import InputError
 
 Output = Annotated[Path, Option("-o", "--output", metavar="FILE", help="The table to write: .parquet, .npz or .csv.")]
 DetectorName = Annotated[str, Option("--detector", metavar="D", help="A built-in name, or a TOML file.")]
+Keep = Annotated[list[str] | None, Option(metavar="FIELD,...", help="Fields to copy to the output.")]
+Report = Annotated[Path | None, Option(metavar="FILE.pdf", help="Also draw a report.")]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, metavar="N", help="The source of all randomness.")]
+
+
+def check_outputs(inputs: list[Path], table: Path, report: Path | None = None) -> None:
+    """Refuse outputs that could not be written, before any long work."""
+    from jaxtpc.io.files import check_writable
+    from jaxtpc.io.tables import table_format
+
+    table_format(table)
+    check_writable(table, inputs)
+    if report:
+        check_writable(report, inputs)
+        if report.suffix.lower() != ".pdf":
+            raise InputError(f"{report}: a report's name must end in .pdf")
 
 
 def number_range(option: str, text: str) -> tuple[float, float]:
@@ -25,9 +40,9 @@ def number_range(option: str, text: str) -> tuple[float, float]:
     return float(match[1]), float(match[2] or match[1])
 
 
-def items(text: str) -> list[str]:
-    """The entries of a list with commas."""
-    return [item.strip() for item in text.split(",") if item.strip()]
+def items(*lists: str) -> list[str]:
+    """The entries of lists with commas."""
+    return [item.strip() for item in ",".join(lists).split(",") if item.strip()]
 
 
 def channels(text: str) -> list[int]:

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxtpc.cli.options import DetectorName, Output, Seed, channels, items
-from jaxtpc.cli.terminal import print_scores, progress_bars
-from jaxtpc.errors import InputError, concerning
+from jaxtpc.cli.options import DetectorName, Keep, Output, Report, Seed, channels, check_outputs, items
+from jaxtpc.cli.terminal import print_reconstruction, progress_bars
+from jaxtpc.errors import concerning
 
 
 def reconstruct(
@@ -17,8 +17,8 @@ def reconstruct(
     method: Annotated[str, Option(metavar="M", help="likelihood, bolfi, tpf, centroid or max-pmt.")] = "likelihood",
     electrons: Annotated[float | None, Option(metavar="N", help="Fix the charge instead of inferring it.")] = None,
     dead: Annotated[str, Option(metavar="1,2,12", help="Channels to leave out.")] = "",
-    keep: Annotated[list[str] | None, Option(metavar="FIELD,...", help="Fields to copy to the output.")] = None,
-    report: Annotated[Path | None, Option(metavar="FILE.pdf", help="Also draw a report.")] = None,
+    keep: Keep = None,
+    report: Report = None,
     preset: Annotated[str | None, Option(metavar="P", help="For bolfi: default, or the recipe of the paper.")] = None,
     discrepancy: Annotated[
         str | None, Option(metavar="NAME", help="For bolfi: mahalanobis, euclidean, bray-curtis or energy.")
@@ -32,21 +32,14 @@ def reconstruct(
     from jaxtpc.detector import Detector
     from jaxtpc.detector.config import files_of
     from jaxtpc.io.cache import keep_compiled_programs
-    from jaxtpc.io.files import check_writable
-    from jaxtpc.io.tables import read_table, table_format, write_table
+    from jaxtpc.io.tables import read_table, write_table
     from jaxtpc.reconstruction.events import named_fields
     from jaxtpc.reconstruction.methods import method_function, units_of
     from jaxtpc.reconstruction.scores import headline, truth_of
 
     options = {name: value for name, value in [("preset", preset), ("discrepancy", discrepancy)] if value}
     method_function(method, options)
-    inputs = [events, *files_of(detector)]
-    table_format(output)
-    check_writable(output, inputs)
-    if report:
-        check_writable(report, inputs)
-        if report.suffix.lower() != ".pdf":
-            raise InputError(f"{report}: a report's name must end in .pdf")
+    check_outputs([events, *files_of(detector)], output, report)
     keep_compiled_programs()
     tpc = Detector.load(detector).with_dead(channels(dead))
     fields = named_fields(read_table(events))
@@ -54,18 +47,17 @@ def reconstruct(
     settings: dict[str, Any] = {"electrons": electrons, "seed": seed, **options}
     with concerning(events), progress_bars() as bar:
         progress = bar(method, len(np.atleast_1d(fields.get("area_per_channel", []))))
-        table = reconstruction.reconstruct(
-            fields, tpc, method, keep=items(",".join(keep or [])), progress=progress, **settings
-        )
+        table = reconstruction.reconstruct(fields, tpc, method, keep=items(*keep or []), progress=progress, **settings)
     made_from = {"events": str(events), "detector": detector, "method": method, "dead": channels(dead)}
     write_table(output, table, {"settings": made_from | settings, "units": units_of(table)})
 
     statuses = ", ".join(f"{count:,} {status}" for status, count in table.status.value_counts().items())
     print(f"Wrote {len(table):,} events to {output}: {statuses or 'the file has none'}")
     if (truth := truth_of(fields, len(table))) is not None:
-        print_scores({method: headline(table, truth, float(tpc.radius))})
+        print_reconstruction({method: headline(table, truth, float(tpc.radius))})
     if report:
-        from jaxtpc.plots.report import report_figures, save_pdf
+        from jaxtpc.plots.reconstruction import report_figures
+        from jaxtpc.plots.saving import save_pdf
 
         save_pdf(report, report_figures(fields, table, tpc, method, **settings).values(), f"{events.name}: {method}")
         print(f"Wrote the report to {report}")

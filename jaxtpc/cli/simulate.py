@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from jaxtpc.cli.options import DetectorName, Output, Seed, number_range
+from jaxtpc.cli.options import DetectorName, Output, Seed, check_outputs, number_range
 from jaxtpc.cli.terminal import progress_bars
 
 
@@ -22,12 +22,10 @@ def simulate(
     from jaxtpc.detector.signal import UNITS
     from jaxtpc.detector.sources import uniform_source
     from jaxtpc.io.cache import keep_compiled_programs
-    from jaxtpc.io.files import check_writable
-    from jaxtpc.io.tables import table_format, write_table
+    from jaxtpc.io.tables import write_table
 
     ranges = number_range("--electrons", electrons), number_range("--depth", depth)
-    table_format(output)
-    check_writable(output, files_of(detector))
+    check_outputs(files_of(detector), output)
     keep_compiled_programs()
     tpc = Detector.load(detector)
     with progress_bars() as bar:

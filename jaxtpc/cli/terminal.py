@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from math import isnan
 
-SCORES = {
+RECONSTRUCTION = {
     "error": ("mean error\n(cm)", ".3f"),
     "outer_error": ("outer events\n(cm)", ".3f"),
     "charge_bias": ("charge\nbias", "+.1%"),
@@ -29,14 +29,27 @@ def progress_bars() -> Iterator[Callable[[str, int], Callable[[int], None]]]:
         yield add
 
 
-def print_scores(scores: Mapping[str, Mapping[str, float]]) -> None:
-    """A row of `scores.headline` for each method."""
+def _print_table(scores: Mapping[str, Mapping[str, float]], columns: Mapping[str, tuple[str, str]], first: str) -> None:
+    """A row for each entry of `scores`; `columns` gives each score's title and format."""
     from rich.console import Console
     from rich.table import Table
+    from rich.text import Text
 
-    table = Table("method", *(title for title, _ in SCORES.values()))
-    for method, score in scores.items():
+    table = Table(first, *(title for title, _ in columns.values()))
+    for name, score in scores.items():
         table.add_row(
-            method, *("" if isnan(score[key]) else format(score[key], spec) for key, (_, spec) in SCORES.items())
+            Text(name), *("" if isnan(score[key]) else format(score[key], spec) for key, (_, spec) in columns.items())
         )
     Console().print(table)
+
+
+def print_reconstruction(scores: Mapping[str, Mapping[str, float]]) -> None:
+    """A row of `reconstruction.scores.headline` for each method."""
+    _print_table(scores, RECONSTRUCTION, "method")
+
+
+def print_unfolding(scores: Mapping[str, Mapping[str, float]]) -> None:
+    """A row of `unfolding.scores.headline` for each feature."""
+    columns = {key: (key.replace(", ", "\n"), ".2f") for key in next(iter(scores.values()), {})}
+    print("1000 Δ, the triangular discriminator in 20 equally filled bins (0 is a perfect match):")
+    _print_table(scores, columns, "feature")

@@ -142,7 +142,7 @@ def _tubes(settings: dict[str, Any], radius: float) -> Tubes:
     if "pmts" not in settings:
         raise InputError("key 'pmts' is missing; give the tube table's file, or a 'base'")
     source = settings["pmts"]
-    table = read_table(source, landmark="x_cm|y_cm") if isinstance(source, Path) else source
+    table = read_table(source, landmarks=("x_cm", "y_cm")) if isinstance(source, Path) else source
     threshold = _numbers(settings, THRESHOLD)
     with concerning(source if isinstance(source, Path) else "the base's tubes"):
         fields, n_top = tube_fields(table, radius, **threshold)

@@ -50,7 +50,7 @@ def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
     """Drop rows of empty cells, unless they could be events: a table of measurements alone cannot tell."""
     names = map(canonical, frame.columns)
     only_measurements = all(_NUMBERED.fullmatch(name) or name == "drift_time" for name in names)
-    return frame if only_measurements else frame.dropna(how="all")
+    return frame if only_measurements or frame.shape[1] == 1 else frame.dropna(how="all")
 
 
 def to_frame(fields: Fields | pd.DataFrame) -> pd.DataFrame:
@@ -65,8 +65,8 @@ def to_frame(fields: Fields | pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def numbers(name: str, values: Any) -> np.ndarray:
-    """`values` as float32, with NaN where one is missing; text that is no number is refused."""
+def numbers(name: str, values: Any, dtype: type = np.float32) -> np.ndarray:
+    """`values` as floats, with NaN where one is missing; text that is no number is refused."""
     try:
         array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
         if array.dtype == object and array.ndim == 1:  # a column of lists, in which a whole row may be missing
@@ -76,13 +76,13 @@ def numbers(name: str, values: Any) -> np.ndarray:
         raise InputError(f"the rows of {name!r} differ in length; give each the same number of values") from error
     if array.dtype.kind in "fiub":
         with np.errstate(over="ignore"):
-            return array.astype(np.float32, copy=False)
+            return array.astype(dtype, copy=False)
     cells = pd.Series(array.ravel(), dtype=object)
     parsed = pd.to_numeric(cells, errors="coerce")
     if (bad := np.flatnonzero(parsed.isna() & cells.notna())).size:
         row = bad[0] // max(1, np.prod(array.shape[1:], dtype=int))
         raise InputError(f"{name!r} holds {cells[bad[0]]!r} in row {row}; write a plain number there")
-    return parsed.to_numpy(np.float32, na_value=np.nan).reshape(array.shape)
+    return parsed.to_numpy(dtype, na_value=np.nan).reshape(array.shape)
 
 
 def _array(column: pd.Series) -> np.ndarray:

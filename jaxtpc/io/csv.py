@@ -1,6 +1,7 @@
 """CSV tables, as programs and spreadsheets save them."""
 
 import re
+from collections.abc import Sequence
 from io import StringIO
 from pathlib import Path
 
@@ -16,20 +17,21 @@ _HEADER_WITHIN = 2**20  # characters
 _FORMULA = r"^([=+\-@\t\r])"
 
 
-def read_csv(path: Path, landmark: str) -> pd.DataFrame:
-    """The table whose header holds a column that matches the pattern `landmark`.
+def read_csv(path: Path, landmarks: Sequence[str]) -> pd.DataFrame:
+    """The table whose header holds one of the columns `landmarks`, in which `*` stands for any name.
 
     That column tells which line is the header, and the character beside it is the separator.
     """
     text = read_text(path)
-    name = rf"""[ "']*(?:{landmark.replace("_", "[_ ]")})[ "']*"""
-    beside = rf"(?:^#?|(?<=[\r{_SEPARATORS}])){name}([{_SEPARATORS}])|([{_SEPARATORS}]){name}(?:\r|$)"
+    names = "|".join(re.escape(name).replace("_", "[_ ]").replace(r"\*", r"\w+") for name in landmarks)
+    name, separators = rf"""[ "']*(?:{names})[ "']*""", f"([{_SEPARATORS}])"
+    beside = rf"(?:^#?|(?<=[\r{_SEPARATORS}])){name}{separators}|(?:{separators}|^#?){name}(?:\r|$)"
     candidates = list(re.finditer(beside, text[:_HEADER_WITHIN], re.IGNORECASE | re.MULTILINE))
     # A comment may mention the columns; it is the header only if nothing else is.
     found = min(candidates, key=lambda match: text.startswith("#", _line_start(text, match.start())), default=None)
     if not found:
-        raise InputError(f"no header line with a column {landmark.split('|')[0]!r}; name the columns")
-    separator = found[1] or found[2]
+        raise InputError(f"no header line with a column {landmarks[0]!r}; name the columns")
+    separator = found[1] or found[2] or ","
     body = text[_line_start(text, found.start()) :].lstrip("# ")
     decimal = "," if separator != "," and re.search(r"\d,\d", body) else "."
     layout = {"sep": separator, "skipinitialspace": True}

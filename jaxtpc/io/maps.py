@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxtpc.errors import InputError
 from jaxtpc.io.files import read_text, reading
-from jaxtpc.io.tables import read_npz
+from jaxtpc.io.tables import read_archive
 
 
 class PointMap(NamedTuple):
@@ -41,7 +41,7 @@ def read_map(path: Path, names: Sequence[str]) -> PointMap:
 def _content(path: Path) -> dict[str, Any]:
     name = path.name.lower()
     if name.endswith(".npz"):
-        return read_npz(path)
+        return read_archive(path)[0]
     if not name.endswith((".json", ".json.gz")):
         raise InputError("a map must be .json, .json.gz or .npz; a pickle is never loaded, so export it")
     content = json.loads(gzip.decompress(path.read_bytes()) if name.endswith(".gz") else read_text(path))

@@ -1,6 +1,6 @@
 """Events as users hold them, checked and brought to the one form that every method reads."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -10,12 +10,12 @@ import pandas as pd
 from jaxtyping import Array, Float
 
 from jaxtpc.detector import Detector
-from jaxtpc.errors import InputError, unknown
+from jaxtpc.errors import InputError
 from jaxtpc.io.columns import canonical, from_frame, numbers
+from jaxtpc.io.identifiers import per_event
 from jaxtpc.parallel import map_events
 
 AREAS = "area_per_channel"
-IDENTIFIERS = ("time", "endtime", "run", "run_id", "run_number", "event", "event_id", "event_number")
 STATUSES = (
     "ok",
     "no data",
@@ -72,7 +72,7 @@ def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Detec
         raise InputError(f"'alive' has shape {alive.shape}; it must be {area.shape[1:]} or {area.shape}")
     depth, outside = np.zeros(len(area), np.float32), np.zeros(len(area), bool)
     if "drift_time" in fields:
-        time = _per_event("drift_time", numbers("drift_time", fields["drift_time"]), len(area))
+        time = per_event("drift_time", numbers("drift_time", fields["drift_time"]), len(area))
         length, full = np.float32(detector.drift_length), float(detector.drift_time(detector.drift_length))
         if 0 < (longest := np.nanmax(time, initial=0)) < min(full / 500, float(detector.drift_offset)):
             raise InputError(f"'drift_time' reaches only {longest:g}, and the full drift takes {full:g}; give it in ns")
@@ -83,19 +83,6 @@ def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Detec
     events = Event._make([area, depth, rows])
     status = map_events(lambda chunk: _status(detector, chunk), events, rows, chunk=1024)
     return detector, events, np.where(outside & (status == 0), STATUSES.index("drift time out of range"), status)
-
-
-def copied_fields(events: Any, fields: Mapping[str, Any], keep: Iterable[str], count: int) -> dict[str, Any]:
-    """The identifiers and the fields in `keep`, with their exact types."""
-    columns = {canonical(name): column for name, column in events.items()} if isinstance(events, pd.DataFrame) else {}
-    in_index = set(map(canonical, events.index.names)) - set(columns) if columns else set()
-    copies = {}
-    for name in [*(name for name in IDENTIFIERS if name in fields and name not in in_index), *map(canonical, keep)]:
-        if name not in fields:
-            raise unknown("field to keep", name, fields)
-        values = _per_event(name, np.asarray(fields[name]), count)
-        copies[name] = columns[name].array if name in columns else values.astype(values.dtype.newbyteorder("="))
-    return copies
 
 
 def _areas(fields: Mapping[str, Any], tubes: int) -> np.ndarray:
@@ -109,12 +96,6 @@ def _areas(fields: Mapping[str, Any], tubes: int) -> np.ndarray:
     if area.shape[1] != tubes:
         raise InputError(f"{AREAS!r} has {area.shape[1]} tubes, but the detector has {tubes}; check the detector")
     return area
-
-
-def _per_event(name: str, values: np.ndarray, count: int) -> np.ndarray:
-    if values.shape not in ((), (count,)):
-        raise InputError(f"{name!r} has shape {values.shape}; it must hold one value for each of {count} events")
-    return values if values.ndim else np.repeat(values, count)
 
 
 @jax.jit

@@ -12,8 +12,9 @@ import pandas as pd
 from jaxtpc.detector import Detector
 from jaxtpc.detector.signal import UNITS
 from jaxtpc.errors import InputError, unknown
+from jaxtpc.io.identifiers import beside, copied_fields
 from jaxtpc.parallel import Progress, single_precision
-from jaxtpc.reconstruction.events import STATUSES, checked_events, copied_fields, named_fields
+from jaxtpc.reconstruction.events import STATUSES, checked_events, named_fields
 from jaxtpc.reconstruction.job import Job, PosteriorMap
 
 # Each is a module and its function from a `Job` to columns, imported on use: BOLFI's libraries load slowly.
@@ -72,8 +73,9 @@ def reconstruct(
         columns[name] = np.full(len(status), np.nan, np.float32)
         columns[name][job.rows] = np.where(finite, answers[name], np.nan)
     columns["status"] = pd.Series(STATUSES).array.take(status)
-    renamed = {f"input_{name}" if name in columns else name: values for name, values in copies.items()}
-    return pd.DataFrame(renamed | columns, index=events.index if isinstance(events, pd.DataFrame) else None, copy=False)
+    return pd.DataFrame(
+        beside(copies, columns), index=events.index if isinstance(events, pd.DataFrame) else None, copy=False
+    )
 
 
 @single_precision

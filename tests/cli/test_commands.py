@@ -7,20 +7,7 @@ import pandas as pd
 import pytest
 
 import jaxtpc
-from jaxtpc.cli import main
 from jaxtpc.io.tables import read_table
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def command(line):
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        return stop.value.code, *capsys.readouterr()
-
-    return command
 
 
 @pytest.mark.parametrize("suffix", ["npz", "parquet", "csv"])
@@ -76,11 +63,16 @@ def test_the_demo_compares_every_method(run, tmp_path):
     assert code == 0
     error = {
         cells[0]: float(cells[1])
-        for line in out.splitlines()
+        for line in out.split("Unfolding")[0].splitlines()
         if line.startswith("│") and (cells := line.replace("│", "").split())
     }
     assert max(error["likelihood"], error["bolfi"], error["tpf"]) < 0.7 < 2 < min(error["centroid"], error["max-pmt"])
-    assert sorted(path.name for path in (tmp_path / "figures").iterdir()) == ["events.png", "overview.png", "truth.png"]
+    assert sorted(path.name for path in (tmp_path / "figures").iterdir()) == [
+        "events.png",
+        "overview.png",
+        "truth.png",
+        "unfolding.png",
+    ]
 
 
 def test_help_imports_nothing_heavy():

@@ -1,16 +1,12 @@
 """The report of a reconstruction."""
 
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 from jaxtpc.detector import Detector
-from jaxtpc.io.files import writing
 from jaxtpc.plots.events import Example, events_figure
 from jaxtpc.plots.samples import overview_figure, truth_figure
 from jaxtpc.reconstruction.events import checked_events, named_fields
@@ -40,20 +36,6 @@ def report_figures(
     if truth is not None:
         figures["truth"] = truth_figure(detector, {method: table}, truth)
     return figures
-
-
-def save_pdf(path: Path, figures: Iterable[Figure], title: str) -> None:
-    """Write the figures as the pages of one file, atomically, each under `title`."""
-    with writing(path) as temporary, PdfPages(temporary) as pdf:
-        for figure in figures:
-            figure.suptitle(title, parse_math=False)
-            pdf.savefig(figure)
-
-
-def save_png(path: Path, figure: Figure) -> None:
-    """Write one figure atomically."""
-    with writing(path) as temporary:
-        figure.savefig(temporary, dpi=110)
 
 
 def _example_rows(table: pd.DataFrame) -> list[int]:

@@ -1,0 +1,62 @@
+"""The ten observables of a Z+jet event in arXiv:2105.09923."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxtpc.errors import InputError
+from jaxtpc.jets.momenta import four_momentum, mass_of
+from jaxtpc.jets.particles import Particles
+from jaxtpc.jets.soft_drop import soft_drop
+
+OBSERVABLES = ("m_zjet", "jet_mass", "multiplicity", "jet_pt", "z_pt", "lha", "width", "sd_mass", "zg", "n95")
+RADIUS = 0.4
+PIXELS = 33
+MASSES = {11: 0.000511, 13: 0.10566, 22: 0, 130: 0.49761, 211: 0.13957, 321: 0.49368, 2112: 0.93957, 2212: 0.93827}
+
+
+def jet_observables(particles: Particles, jet: Any, z: Any, *, massless: bool = False) -> pd.DataFrame:
+    """The `OBSERVABLES` of each event. `jet` and `z` are (events, 4): pT, rapidity, φ and mass, in GeV.
+
+    A particle has the mass of its PDG id, unless it has no id or is `massless`, as at detector level.
+
+    >>> particles = Particles([[30.0, 0.0, -0.05], [10.0, 0.0, 0.15]], counts=[2])
+    >>> table = jet_observables(particles, jet=[[40, 0, 0, 3.5]], z=[[40, 0, np.pi, 91]])
+    >>> table[["width", "zg", "n95"]].round(4).to_dict("list")
+    {'width': [0.1875], 'zg': [0.25], 'n95': [2.0]}
+    """
+    jet, z = np.asarray(jet, float), np.asarray(z, float)
+    if particles.values.shape[1] < 3 or not jet.shape == z.shape == (len(particles), 4):
+        raise InputError(f"particles need pT, y and φ, and the jet and the Z must each be ({len(particles)}, 4)")
+    pt, y, phi = particles.values[:, :3].T.astype(float)
+    if not (good := np.isfinite(pt + y + phi) & (pt > 0)).all():
+        raise InputError(f"a particle in row {particles.event[good.argmin()]} is not finite or has no pT; remove it")
+    mass = 0 * pt if massless or particles.values.shape[1] < 4 else _masses(particles.values[:, 3])
+    share, angle = particles.pt_share(), np.hypot(y, phi) / RADIUS
+    columns = (
+        mass_of(four_momentum(*jet.T) + four_momentum(*z.T)),
+        *(jet[:, 3], particles.counts, jet[:, 0], z[:, 0]),
+        *(particles.total(share * angle**power) for power in (0.5, 1)),
+        *soft_drop(np.stack([pt, y, phi, mass]), particles.counts),
+        _n95(particles, share, y, phi),
+    )
+    return pd.DataFrame(dict(zip(OBSERVABLES, columns, strict=True)), dtype=float)
+
+
+def _masses(ids: np.ndarray) -> np.ndarray:
+    masses = pd.Series(abs(ids)).map(MASSES).to_numpy(float)
+    if np.isnan(masses).any():
+        raise InputError(f"no mass is known for PDG id {ids[np.isnan(masses)][0]:g}; pass massless=True")
+    return masses
+
+
+def _n95(particles: Particles, share: np.ndarray, y: np.ndarray, phi: np.ndarray) -> np.ndarray:
+    """The fewest pixels of the jet's image that hold 95% of its pT."""
+    row, column = (np.clip(np.floor((x + RADIUS) / (2 * RADIUS) * PIXELS), 0, PIXELS - 1).astype(int) for x in (y, phi))
+    pixels, index = np.unique((particles.event * PIXELS + row) * PIXELS + column, return_inverse=True)
+    event, content = pixels // PIXELS**2, np.bincount(index, share)
+    content = content[np.argsort(event - content / 2)]  # within each event, the fullest first
+    before = np.cumsum(content) - content
+    needed = before - before[np.searchsorted(event, event)] < 0.95
+    return np.bincount(event, needed, minlength=len(particles))

@@ -1,0 +1,53 @@
+"""Soft Drop (arXiv:1402.2657) with β = 0 on a Cambridge/Aachen tree, for many jets at a time."""
+
+import numpy as np
+
+from jaxtpc.jets.momenta import direction_of, four_momentum, mass_of
+
+Z_CUT = 0.1
+BLOCK = 2**18  # pairs of particles held at a time, to stay in cache
+
+
+def soft_drop(kinematics: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each jet's groomed mass and momentum share zg, from its particles' pT, y, φ and mass (4, particles).
+
+    Where no splitting passes, zg is 0 and the mass is the last particle's own.
+
+    >>> mass, zg = soft_drop(np.array([[30.0, 10.0], [0.0, 0.0], [0.0, 0.2], [0.0, 0.0]]), np.array([2]))
+    >>> round(float(mass[0]), 3), float(zg[0])
+    (3.458, 0.25)
+    """
+    groomed, first = np.zeros((2, len(counts))), np.cumsum(counts) - counts
+    for size in np.unique(counts[counts > 0]):
+        same = np.flatnonzero(counts == size)
+        for jets in np.array_split(same, min(len(same), 1 + len(same) * size**2 // BLOCK)):
+            groomed[:, jets] = _groom(*kinematics[:, first[jets, None] + np.arange(size)])
+    return groomed[0], groomed[1]
+
+
+def _groom(pt: np.ndarray, y: np.ndarray, phi: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For jets of equal size. Each cluster carries the result of grooming it, so no tree has to be kept."""
+    jets, size = np.arange(len(pt)), pt.shape[1]
+    momentum, zg, merged = four_momentum(pt, y, phi, mass), np.zeros_like(pt), np.zeros(pt.shape, bool)
+    distance = _distance2(y[:, :, None], phi[:, :, None], y[:, None], phi[:, None])
+    distance[:, np.arange(size), np.arange(size)] = np.inf
+    for _ in range(size - 1):
+        i, j = np.divmod(distance.reshape(len(jets), -1).argmin(axis=1), size)  # i < j, so slot 0 ends as the jet
+        total = momentum[:, jets, i] + momentum[:, jets, j]
+        share = np.minimum(pt[jets, i], pt[jets, j]) / (pt[jets, i] + pt[jets, j])
+        harder = np.where(pt[jets, i] >= pt[jets, j], i, j)
+        mass[jets, i] = np.where(share > Z_CUT, mass_of(total), mass[jets, harder])
+        zg[jets, i] = np.where(share > Z_CUT, share, zg[jets, harder])
+        momentum[:, jets, i] = total
+        pt[jets, i], y[jets, i], phi[jets, i] = direction_of(total)
+        merged[jets, j] = True
+        row = np.where(merged, np.inf, _distance2(y[jets, i, None], phi[jets, i, None], y, phi))
+        row[jets, i] = np.inf
+        distance[jets, i], distance[jets, :, i] = row, row
+        distance[jets, j], distance[jets, :, j] = np.inf, np.inf
+    return mass[:, 0], zg[:, 0]
+
+
+def _distance2(y: np.ndarray, phi: np.ndarray, other_y: np.ndarray, other_phi: np.ndarray) -> np.ndarray:
+    turn = abs(phi - other_phi)
+    return (y - other_y) ** 2 + np.minimum(turn, 2 * np.pi - turn) ** 2

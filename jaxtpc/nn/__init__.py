@@ -1,0 +1,1 @@
+"""Flax networks, and the one training loop that all of them use."""

@@ -1,0 +1,51 @@
+"""Network sizes and training schedules: the default's, which follow the sample's size, and the paper's."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import numpy as np
+
+from jaxtpc.errors import InputError, unknown
+from jaxtpc.nn.networks import MLP, PFN
+from jaxtpc.nn.training import Schedule
+
+NETWORKS: dict[str, dict[str, nn.Module]] = {
+    "default": {"mlp": MLP(), "pfn": PFN()},
+    "paper": {"mlp": MLP((100,) * 3, "relu"), "pfn": PFN((200, 200, 256), (100,) * 3, "relu", pt_weighted=0)},
+}
+
+
+class Plan(NamedTuple):
+    """How one of the two classifiers is trained. With `tolerance` 0, the best epoch is kept; above it, the last
+    within `tolerance` / (effective validation events) of the best."""
+
+    batch: int
+    schedule: Schedule
+    tolerance: float
+
+
+def network_for(model: str | nn.Module, preset: str) -> nn.Module:
+    if preset not in NETWORKS:
+        raise unknown("preset", preset, NETWORKS)
+    if isinstance(model, nn.Module):
+        return model
+    if not isinstance(model, str):
+        raise InputError("the model must be 'mlp', 'pfn' or an instance of a flax.linen Module")
+    if model not in NETWORKS[preset]:
+        raise unknown("model", model, NETWORKS[preset])
+    return NETWORKS[preset][model]
+
+
+def validation_share(preset: str, events: int) -> float:
+    """The default holds out about a thousand events, since those never shape the weights."""
+    return 0.2 if preset == "paper" else float(np.clip(1000 / events, 0.02, 0.2))
+
+
+def plan_for(preset: str, has_particles: bool, events: int) -> Plan:
+    """The default takes about a thousand steps whatever the sample's size, and at least two epochs."""
+    if preset == "paper":
+        batch, epochs = (10_000, 120) if has_particles else (500, 20)
+        return Plan(batch, Schedule(epochs, patience=10, learning_rate=1e-3, one_cycle=False), tolerance=0)
+    batch = int(np.clip(events / 250, 64, 2048))
+    epochs = max(round(1000 * batch / events), 2)
+    return Plan(batch, Schedule(epochs, patience=max(epochs // 3, 2), learning_rate=5e-3, one_cycle=True), tolerance=3)

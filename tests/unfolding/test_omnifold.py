@@ -1,0 +1,154 @@
+import subprocess
+import sys
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxtpc import InputError, Particles, Unfolding, omnifold
+
+KEY = jax.random.key(0)
+BLUR, MEAN, WIDTH = 0.5, 0.3, 0.8
+
+
+def gaussians(n_data, n_sim, dim=1, seed=0):
+    """Data, sim and gen, and the truth."""
+    random = np.random.default_rng(seed)
+    truth, gen = random.normal(MEAN, WIDTH, (n_data, dim)), random.normal(0, 1, (n_sim, dim))
+    return truth + random.normal(0, BLUR, truth.shape), gen + random.normal(0, BLUR, gen.shape), gen, truth
+
+
+def moments(values, weights=None):
+    mean = np.average(values, 0, weights)
+    return np.array([mean, np.sqrt(np.average((values - mean) ** 2, 0, weights))])
+
+
+@pytest.fixture(scope="module")
+def small():
+    data, sim, gen, _ = gaussians(5000, 5000, dim=2)
+    return data, sim, gen, omnifold(KEY, data, sim, gen)
+
+
+@pytest.mark.parametrize("dim", [1, 6])
+def test_each_iteration_follows_the_analytic_one(dim):
+    data, sim, gen, _ = gaussians(100_000, 100_000, dim)
+    result, mean, variance = omnifold(KEY, data, sim, gen), 0.0, 1.0
+    for weights in result.push_weights:  # one step of EM keeps a normal normal
+        gain = variance / (variance + BLUR**2)
+        mean, variance = mean + gain * (MEAN - mean), gain * BLUR**2 + gain**2 * (WIDTH**2 + BLUR**2)
+        np.testing.assert_allclose(moments(gen, weights).T, [[mean, variance**0.5]] * dim, atol=0.02)
+    np.testing.assert_allclose(moments(gen, result.weights).T, [[MEAN, WIDTH]] * dim, atol=0.03)
+    np.testing.assert_allclose(moments(sim, result.pull_weights[0]), moments(data), atol=0.02)
+    np.testing.assert_allclose(result.push_weights.sum(axis=1), 100_000)
+
+
+@pytest.mark.parametrize(("n_data", "n_sim"), [(15_000, 300), (300, 15_000), (300, 300)])
+def test_small_and_lopsided_samples(n_data, n_sim):
+    misses = []
+    for seed in range(6):
+        data, sim, gen, truth = gaussians(n_data, n_sim, seed=seed)
+        misses.append(moments(gen, omnifold(KEY, data, sim, gen).weights) - moments(truth))
+    assert np.sqrt(np.mean(np.square(misses))) < 0.07  # 300 events alone give 0.04
+
+
+def test_units_column_order_and_the_scale_of_weights_do_not_matter(small):
+    data, sim, gen, clean = small
+    frames = [pd.DataFrame(values * [1e6, 1e-9] + [3e9, 0], columns=["a", "b"]) for values in (data, sim, gen)]
+    frames[0] = frames[0][["b", "a"]].assign(unused=np.nan)
+    before = [frame.copy() for frame in frames]
+    result = omnifold(KEY, *frames, prior_weights=np.full(5000, 1e-9), data_weights=np.full(5000, 3))
+    np.testing.assert_allclose(result.weights, 3 * clean.weights, rtol=1e-3)
+    assert all(frame.equals(copy) for frame, copy in zip(frames, before, strict=True))
+
+
+def test_a_seed_fixes_the_result_in_either_precision(small):
+    *samples, clean = small
+    with jax.enable_x64(True):
+        np.testing.assert_array_equal(omnifold(KEY, *samples).weights, clean.weights)
+    assert not np.array_equal(omnifold(jax.random.PRNGKey(1), *samples).weights, clean.weights)
+
+
+def test_a_constant_feature_is_harmless(small):
+    *samples, clean = small
+    result = omnifold(KEY, *(np.column_stack([values, np.full(5000, 7)]) for values in samples))
+    np.testing.assert_allclose(moments(samples[2], result.weights), moments(samples[2], clean.weights), atol=0.02)
+
+
+def test_data_and_prior_weights_count(small):
+    _, sim, gen, _ = small
+    tilt = np.exp(0.4 * gen[:, 0])
+    result = omnifold(KEY, sim, sim, gen, data_weights=tilt)
+    np.testing.assert_allclose(moments(gen, result.weights), moments(gen, tilt), atol=0.03)
+    result = omnifold(KEY, sim, sim, gen, data_weights=tilt, prior_weights=tilt * (np.arange(5000) > 0))
+    assert result.weights[0] == 0 and np.std(result.weights[1:] / tilt[1:]) < 0.1
+
+
+def test_a_saved_result_weights_new_events_in_a_fresh_process(small, tmp_path):
+    _, _, gen, result = small
+    np.testing.assert_allclose(result.reweight(gen[:100], np.full(100, 2)), 2 * result.weights[:100], rtol=1e-4)
+    result.save(tmp_path / "result.npz")
+    script = "import sys, jaxtpc; print(jaxtpc.Unfolding.load(sys.argv[1]).reweight([[0.5, -1.0]])[0])"
+    printed = subprocess.run([sys.executable, "-c", script, tmp_path / "result.npz"], capture_output=True, check=True)
+    assert float(printed.stdout) == pytest.approx(result.reweight([[0.5, -1.0]])[0])
+    np.testing.assert_array_equal(Unfolding.load(tmp_path / "result.npz").push_weights, result.push_weights)
+
+
+class TwoLogits(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(2)(nn.tanh(nn.LayerNorm()(nn.Dense(32)(x))))
+
+
+def test_any_flax_classifier(small, tmp_path):
+    data, sim, gen, _ = small
+    result = omnifold(KEY, data, sim, gen, model=TwoLogits())
+    np.testing.assert_allclose(moments(gen, result.weights).T, [[MEAN, WIDTH]] * 2, atol=0.06)
+    result.save(tmp_path / "result.npz")
+    with pytest.raises(InputError, match="TwoLogits; pass one as model"):
+        Unfolding.load(tmp_path / "result.npz")
+    np.testing.assert_allclose(
+        Unfolding.load(tmp_path / "result.npz", TwoLogits()).reweight(gen), result.weights, rtol=1e-4
+    )
+
+
+def test_the_papers_preset_has_its_sizes(small):
+    data, sim, gen, _ = small
+    result = omnifold(KEY, data, sim, gen, preset="paper", iterations=3)
+    assert result.reweighter.network.widths == (100, 100, 100) and result.detector_losses.shape == (3, 20, 2)
+    np.testing.assert_allclose(moments(gen, result.weights).T, [[MEAN, WIDTH]] * 2, atol=0.08)
+
+
+def test_padded_particles_with_empty_jets(tmp_path):
+    random = np.random.default_rng(0)
+
+    def padded(rate):
+        used = np.arange(15) < random.poisson(rate, (6000, 1))
+        return used[..., None] * np.dstack([random.exponential(1, used.shape), random.normal(size=used.shape)])
+
+    data, gen = padded(2.6), padded(2.0)
+    result, counts = omnifold(KEY, data, gen, gen, iterations=2), Particles.from_padded(gen).counts
+    assert np.average(counts, weights=result.weights) == pytest.approx(2.6, abs=0.08)
+    assert result.weights[counts == 0].mean() == pytest.approx(np.exp(-0.6), rel=0.15)
+    result.save(tmp_path / "result.npz")
+    again = Unfolding.load(tmp_path / "result.npz").reweight(Particles.from_padded(gen[:, ::-1]))
+    np.testing.assert_allclose(again, result.weights, rtol=1e-4)
+
+
+def test_bad_input_is_refused_with_its_cause(small):
+    data, sim, gen, _ = small
+    holed, along = data.copy(), np.ones((5000, 2)) * data[:, :1]
+    holed[17, 1] = np.nan
+    for given, options, cause in [
+        ((holed, sim, gen), {}, "data: column '1' is nan in row 17"),
+        ((data + 8, sim, gen), {}, "outside the simulation's range"),
+        ((along + np.array([0.5, 0]), along, gen), {}, "no overlap"),
+        ((data[:, :1], sim, gen), {}, "has 1 features, but the simulation has 2"),
+        ((data, sim, gen[1:]), {}, "sim has 5000 events and gen 4999"),
+        ((data[:5], sim, gen), {}, "at least 20"),
+        ((data, sim, gen), {"data_weights": -np.ones(5000)}, "negative in row 0"),
+        ((data, sim, gen), {"model": "pfn"}, "has no particles"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            omnifold(KEY, *given, **options)
