@@ -11,6 +11,8 @@ from jaxtpc.errors import InputError
 
 Fields = dict[str, np.ndarray]
 
+IDENTIFIERS = ("time", "endtime", "run", "run_id", "run_number", "event", "event_id", "event_number")
+
 _STEMS = {"area_per_channel": "area", "alive": "alive"}
 _FIELDS = {stem: field for field, stem in _STEMS.items()} | {field: field for field in _STEMS}
 _NUMBERED = re.compile(rf"({'|'.join(_FIELDS)})_(\d+)")
@@ -47,10 +49,9 @@ def from_frame(frame: pd.DataFrame) -> Fields:
 
 
 def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """Drop rows of empty cells, unless they could be events: a table of measurements alone cannot tell."""
-    names = map(canonical, frame.columns)
-    only_measurements = all(_NUMBERED.fullmatch(name) or name == "drift_time" for name in names)
-    return frame if only_measurements or frame.shape[1] == 1 else frame.dropna(how="all")
+    """Drop rows of empty cells if a column labels every row. Without one, such a row may be an event."""
+    labelled = any(canonical(name) in (*IDENTIFIERS, "array") for name in frame.columns)
+    return frame.dropna(how="all") if labelled else frame
 
 
 def to_frame(fields: Fields | pd.DataFrame) -> pd.DataFrame:

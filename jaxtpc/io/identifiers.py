@@ -7,9 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.errors import InputError, unknown
-from jaxtpc.io.columns import canonical
-
-IDENTIFIERS = ("time", "endtime", "run", "run_id", "run_number", "event", "event_id", "event_number")
+from jaxtpc.io.columns import IDENTIFIERS, canonical
 
 
 def copied_fields(events: Any, fields: Mapping[str, Any], keep: Iterable[str], count: int) -> dict[str, Any]:

@@ -16,7 +16,7 @@ PIXELS = 33
 MASSES = {11: 0.000511, 13: 0.10566, 22: 0, 130: 0.49761, 211: 0.13957, 321: 0.49368, 2112: 0.93957, 2212: 0.93827}
 
 
-def jet_observables(particles: Particles, jet: Any, z: Any, *, massless: bool = False) -> pd.DataFrame:
+def jet_observables(particles: Any, jet: Any, z: Any, *, massless: bool = False) -> pd.DataFrame:
     """The `OBSERVABLES` of each event. `jet` and `z` are (events, 4): pT, rapidity, φ and mass, in GeV.
 
     A particle has the mass of its PDG id, unless it has no id or is `massless`, as at detector level.
@@ -26,9 +26,12 @@ def jet_observables(particles: Particles, jet: Any, z: Any, *, massless: bool = 
     >>> table[["width", "zg", "n95"]].round(4).to_dict("list")
     {'width': [0.1875], 'zg': [0.25], 'n95': [2.0]}
     """
+    particles = particles if isinstance(particles, Particles) else Particles.from_padded(particles)
     jet, z = np.asarray(jet, float), np.asarray(z, float)
     if particles.values.shape[1] < 3 or not jet.shape == z.shape == (len(particles), 4):
         raise InputError(f"particles need pT, y and φ, and the jet and the Z must each be ({len(particles)}, 4)")
+    if not (good := np.isfinite(jet + z).all(axis=1)).all():
+        raise InputError(f"the jet or the Z in row {good.argmin()} is not finite; remove that event")
     pt, y, phi = particles.values[:, :3].T.astype(float)
     if not (good := np.isfinite(pt + y + phi) & (pt > 0)).all():
         raise InputError(f"a particle in row {particles.event[good.argmin()]} is not finite or has no pT; remove it")
@@ -47,7 +50,9 @@ def jet_observables(particles: Particles, jet: Any, z: Any, *, massless: bool = 
 def _masses(ids: np.ndarray) -> np.ndarray:
     masses = pd.Series(abs(ids)).map(MASSES).to_numpy(float)
     if np.isnan(masses).any():
-        raise InputError(f"no mass is known for PDG id {ids[np.isnan(masses)][0]:g}; pass massless=True")
+        raise InputError(
+            f"no mass is known for PDG id {ids[np.isnan(masses)][0]:g}; store the observables, or pass massless=True"
+        )
     return masses
 
 

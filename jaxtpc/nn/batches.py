@@ -61,12 +61,14 @@ def in_batches(inputs: Inputs, rows: np.ndarray, size: int) -> Batches:
     counts = inputs.counts[rows]
     width = min(int(SPARE_EVENTS * width) + 1, len(rows))
     room = max(int(SPARE_PARTICLES * counts.sum() / wanted), counts.max(), 1)
+    # `before` counts the particles ahead of each row, and `cuts` holds the row at which each batch starts.
     before = np.concatenate([[0], np.cumsum(counts)])
     cuts = [0]
     while cuts[-1] < len(rows):
         cuts.append(min(cuts[-1] + width, int(np.searchsorted(before, before[cuts[-1]] + room, "right")) - 1))
     slots = _slots(np.split(rows, cuts[1:-1]), width, len(inputs.features))
 
+    # For each particle in its new order: where it is stored, and its event's place within the batch.
     first = (np.cumsum(inputs.counts) - inputs.counts)[rows]
     source = np.repeat(first - before[:-1], counts) + np.arange(before[-1])
     place = np.repeat(np.arange(len(rows)) - np.repeat(cuts[:-1], np.diff(cuts)), counts)

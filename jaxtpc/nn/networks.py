@@ -7,11 +7,11 @@ from jaxtyping import Array, Float
 
 from jaxtpc.nn.batches import ParticleBatch
 
-ACTIVATIONS = {"silu": nn.silu, "relu": nn.relu}
+SHARE_SCALE, COUNT_SCALE = 3.0, 0.1  # bring the two kinds of sum over a jet to order one, like the global features
 
 
 class MLP(nn.Module):
-    """Dense layers of these `widths`.
+    """Dense layers of these `widths`. `activation` names a function of `flax.linen`.
 
     >>> MLP((8, 8)).init_with_output(jax.random.key(0), jnp.ones((5, 3)))[0].shape
     (5,)
@@ -23,15 +23,20 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "events features"]) -> Float[Array, " events"]:
         for width in self.widths:
-            x = ACTIVATIONS[self.activation](nn.Dense(width)(x))
+            x = getattr(nn, self.activation)(nn.Dense(width)(x))
         return nn.Dense(1, kernel_init=nn.initializers.zeros)(x)[:, 0]
 
 
 class PFN(nn.Module):
     """A Particle Flow Network (arXiv:1810.05165): F(Σ Φ(particle), global features).
 
-    `phi` and `widths` are the layers of Φ and F. In the sum, the first `pt_weighted` outputs of Φ count by the
-    particle's share of the pT, as in an Energy Flow Network. An event with no particle sums to zero.
+    `phi` and `widths` are the layers of Φ (always ReLU) and F. In the sum, the first `pt_weighted` outputs of Φ
+    count by the particle's share of the pT, as in an Energy Flow Network.
+    An event with no particle sums to zero.
+
+    >>> batch = ParticleBatch(jnp.ones((2, 1)), jnp.ones((3, 4)), jnp.ones(3) / 3, event=jnp.array([1, 1, 1]))
+    >>> PFN().init_with_output(jax.random.key(0), batch)[0].shape
+    (2,)
     """
 
     phi: tuple[int, ...] = (32, 32)
@@ -44,7 +49,6 @@ class PFN(nn.Module):
         x = batch.particles
         for width in self.phi:
             x = nn.relu(nn.Dense(width)(x))
-        # A plain sum is scaled to be of order one for a jet, like the other inputs of F.
-        x *= jnp.where(jnp.arange(x.shape[1])[None] < self.pt_weighted, 3 * batch.share[:, None], 0.1)
+        x *= jnp.where(jnp.arange(x.shape[1])[None] < self.pt_weighted, SHARE_SCALE * batch.share[:, None], COUNT_SCALE)
         latent = jax.ops.segment_sum(x, batch.event, len(batch.features), indices_are_sorted=True)
         return MLP(self.widths, self.activation)(jnp.concatenate([latent, batch.features], axis=1))

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-Loss = Callable[[Any, Any, Array], Array]
-"""From the parameters, one batch and a key. Its mean over the batches is the sample's loss."""
+Loss = Callable[[Any, Any], Array]
+"""From the parameters and one batch. Its mean over the batches is the sample's loss."""
 
 
 @dataclass(frozen=True)
@@ -57,36 +57,33 @@ def train(
 
     >>> data = jnp.array([[1.0], [3.0]])
     >>> schedule = Schedule(epochs=200, patience=200, learning_rate=0.1, one_cycle=True)
-    >>> mean, _ = train(jax.random.key(0), lambda m, x, _: (x - m).mean() ** 2, 0.0, data, data, schedule)
+    >>> mean, _ = train(jax.random.key(0), lambda m, x: (x - m).mean() ** 2, 0.0, data, data, schedule)
     >>> round(float(mean), 1)
     2.0
     """
     count = len(jax.tree.leaves(training)[0])
     optimiser = schedule.optimiser(count)
 
-    def update(carry: tuple[Any, Any], inputs: tuple[Array, Array]) -> tuple[tuple[Any, Any], Array]:
-        (parameters, state), (index, key) = carry, inputs
-        value, gradient = jax.value_and_grad(loss)(parameters, jax.tree.map(lambda field: field[index], training), key)
+    def update(carry: tuple[Any, Any], index: Array) -> tuple[tuple[Any, Any], Array]:
+        parameters, state = carry
+        value, gradient = jax.value_and_grad(loss)(parameters, jax.tree.map(lambda field: field[index], training))
         change, state = optimiser.update(gradient, state)
         return (optax.apply_updates(parameters, change), state), value
 
-    def epoch(progress: _Progress) -> _Progress:
-        keys = jax.random.split(jax.random.fold_in(key, progress.epoch), count + 1)
-        order = jnp.argsort(jax.random.uniform(keys[0], (count,)))
-        (parameters, state), values = jax.lax.scan(update, (progress.parameters, progress.optimiser), (order, keys[1:]))
-        held_out = jax.lax.map(lambda batch: loss(parameters, batch, keys[0]), validation).mean()
-        losses = progress.losses.at[progress.epoch].set(jnp.stack([values.mean(), held_out]))
+    def epoch(old: _Progress) -> _Progress:
+        order = jnp.argsort(jax.random.uniform(jax.random.fold_in(key, old.epoch), (count,)))
+        (parameters, state), values = jax.lax.scan(update, (old.parameters, old.optimiser), order)
+        held_out = jax.lax.map(lambda batch: loss(parameters, batch), validation).mean()
+        losses = old.losses.at[old.epoch].set(jnp.stack([values.mean(), held_out]))
         good = held_out <= jnp.nanmin(losses[:, 1]) + noise
-        kept, kept_epoch = optax.tree_utils.tree_where(
-            good, (parameters, progress.epoch), (progress.kept, progress.kept_epoch)
-        )
-        return _Progress(parameters, state, kept, kept_epoch, progress.epoch + 1, losses)
+        kept, kept_epoch = optax.tree_utils.tree_where(good, (parameters, old.epoch), (old.kept, old.kept_epoch))
+        return _Progress(parameters, state, kept, kept_epoch, old.epoch + 1, losses)
 
     def goes_on(progress: _Progress) -> Array:
         return (progress.epoch < schedule.epochs) & (progress.epoch - progress.kept_epoch <= schedule.patience)
 
     training, parameters = jax.tree.map(jnp.asarray, (training, parameters))
-    losses = jnp.full((schedule.epochs, 2), jnp.nan, jnp.float32)
-    start = _Progress(parameters, optimiser.init(parameters), parameters, jnp.int32(0), jnp.int32(0), losses)
+    losses, zero = jnp.full((schedule.epochs, 2), jnp.nan, jnp.float32), jnp.int32(0)
+    start = _Progress(parameters, optimiser.init(parameters), parameters, zero, zero, losses)
     end = jax.lax.while_loop(goes_on, epoch, start)
     return end.kept, end.losses

@@ -21,6 +21,7 @@ class _Spectrum(NamedTuple):
     values: np.ndarray
     weights: np.ndarray
     colour: str
+    as_points: bool = False
 
 
 def report_figures(study: Study, result: Unfolding) -> Iterator[Figure]:
@@ -50,7 +51,7 @@ def spectra_figure(study: Study, result: Unfolding, names: Sequence[str]) -> Fig
                 _Spectrum(after, sample.column(name), result.weights, "crimson"),
             ]
             if target is not None and name in target.names:
-                spectra.insert(0, _Spectrum(label, target.column(name), study.data_weights, "black"))
+                spectra.insert(0, _Spectrum(label, target.column(name), study.data_weights, "black", as_points=True))
             _draw_spectra(axes[0], axes[1], spectra)
             axes[1].set_xlabel(f"{name}, {level}", parse_math=False)
     return figure
@@ -96,7 +97,7 @@ def _draw_spectra(axes: Axes, ratio: Axes, spectra: list[_Spectrum]) -> None:
     reference = np.where(reference > 0, reference, np.nan)
     for spectrum in spectra:
         counts = np.histogram(spectrum.values, edges, weights=spectrum.weights)[0]
-        if spectrum.colour == "black":
+        if spectrum.as_points:
             centres = (edges[1:] + edges[:-1]) / 2
             axes.errorbar(centres, counts, np.sqrt(variance), fmt=".", color="black", label=spectrum.label, zorder=3)
         else:

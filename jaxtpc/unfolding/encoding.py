@@ -4,6 +4,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxtpc.errors import InputError
 from jaxtpc.nn.batches import Inputs
@@ -34,11 +35,10 @@ class Encoding(NamedTuple):
         >>> Encoding.learn(sample)(sample).features[[159, 500, 841], 0].round(1) + 0
         array([-1.,  0.,  1.], dtype=float32)
         """
-        columns = [_some(column) for column in _particle_columns(sample)]
-        distinct = {i: np.unique(column) for i, column in enumerate(columns[:-1]) if i}
+        columns = _particle_columns(sample)
+        distinct = {i: np.sort(pd.unique(column)) for i, column in enumerate(columns[:-1]) if i}
         kinds = [(i, value) for i, values in distinct.items() if len(values) <= MOST_KINDS for value in values]
-        features = [_some(column) for column in sample.features.T]
-        return Encoding(*_quantiles(features), *_quantiles(columns), np.reshape(kinds, (-1, 2)))
+        return Encoding(*_quantiles(list(sample.features.T)), *_quantiles(columns), np.reshape(kinds, (-1, 2)))
 
     def __call__(self, sample: Sample) -> Inputs:
         features = np.empty(sample.features.shape, np.float32)
@@ -64,13 +64,16 @@ def _particle_columns(sample: Sample) -> list[np.ndarray]:
 
 
 def _some(column: np.ndarray) -> np.ndarray:
-    return column[:: 1 + len(column) // LEARN_FROM] if len(column) else np.zeros(1)
+    """A random choice: every k-th particle would miss whole slots of events that all have the same number."""
+    if len(column) > LEARN_FROM:
+        return column[np.random.default_rng(0).integers(len(column), size=LEARN_FROM)]
+    return column if len(column) else np.zeros(1)
 
 
 def _quantiles(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Knots evenly spaced in normal score, as far out as there are values. Ties share their middle rank."""
     normal, knots, scores = NormalDist(), np.empty((len(columns), KNOTS)), np.empty((len(columns), KNOTS))
-    for i, column in enumerate(map(np.sort, columns)):
+    for i, column in enumerate(np.sort(_some(column)) for column in columns):
         reach = normal.inv_cdf(0.5 / len(column))
         knots[i] = column[[int(normal.cdf(z) * len(column)) for z in np.linspace(reach, -reach, KNOTS)]]
         ranks = (np.searchsorted(column, knots[i], "left") + np.searchsorted(column, knots[i], "right")) / 2

@@ -48,11 +48,11 @@ def read_study(
         samples(simulation, "sim", sim_names, with_particles),
         samples(simulation, "gen", gen_names, with_particles),
     )
-    seen, truth = samples(observed, "sim", sim_names, with_particles), None
-    with suppress(InputError):  # the truth is optional, and never costs the result
-        known = [name for name in gen_names if name in _columns(observed[0].fields, "gen_")]
-        found = pooled(samples(observed, "gen", known, False))
-        truth = found if len(found) == sum(map(len, seen)) else None
+    seen, truth = samples(observed, "sim", sim_names, with_particles), {}
+    for name in gen_names:
+        with suppress(InputError):  # the truth is optional, and never costs the result
+            if len(found := pooled(samples(observed, "gen", [name], False))) == sum(map(len, seen)):
+                truth[name] = found.column(name)
 
     copies = []
     for (path, fields), detector, particle in zip(simulation, sim, gen, strict=True):
@@ -62,10 +62,19 @@ def read_study(
                     f"has {len(detector)} 'sim' events and {len(particle)} 'gen'; give both levels of each"
                 )
             copies.append(pd.DataFrame(copied_fields(fields, fields, keep, len(detector)), range(len(detector))))
-    study = Study(pooled(seen), _weights(observed, seen), truth, pooled(sim), pooled(gen), _weights(simulation, sim))
+    study = Study(
+        pooled(seen),
+        _weights(observed, seen),
+        sample_of(truth) if truth else None,
+        pooled(sim),
+        pooled(gen),
+        _weights(simulation, sim),
+    )
     # Where the files differ in their identifiers, floats would round the large ones.
     alike = all(copy.dtypes.equals(copies[0].dtypes) for copy in copies)
-    return study, pd.concat([copy if alike else copy.astype(object) for copy in copies], ignore_index=True)
+    table = pd.concat([copy if alike else copy.astype(object) for copy in copies], ignore_index=True)
+    mixed = [name for name in table if pd.api.types.infer_dtype(table[name]).startswith("mixed")]
+    return study, table.astype(dict.fromkeys(mixed, "string"))
 
 
 def _read(path: Path, landmarks: Sequence[str]) -> _File:
@@ -74,6 +83,14 @@ def _read(path: Path, landmarks: Sequence[str]) -> _File:
         raise InputError(
             f"{path}: field {unsupported[0]!r} is not supported; give events that pass both levels, with one 'weight'"
         )
+    for prefix in ("gen_", "sim_", ""):
+        if {
+            f"{prefix}{name}" for name in ("particles", "jet", "z")
+        } <= fields.keys() and f"{prefix}observables" not in fields:
+            with concerning(path):
+                jet, z = fields[f"{prefix}jet"], fields[f"{prefix}z"]
+                table = jet_observables(_particles(fields, prefix), jet, z, massless=prefix != "gen_")
+            fields |= {f"{prefix}observables": table.to_numpy(), "observable_names": np.array(table.columns)}
     return _File(path, fields)
 
 
@@ -99,8 +116,6 @@ def _columns(fields: Fields, prefix: str) -> Mapping[str, np.ndarray]:
                 f"'{prefix}observables' has shape {table.shape}, but there are {len(names)} 'observable_names'"
             )
         return dict(zip(names, table.T, strict=True))
-    if {"particles", "jet", "z"} <= own.keys():
-        return jet_observables(_particles(fields, prefix), own["jet"], own["z"], massless=prefix != "gen_")
     layout = ("particles", "counts", "pid") if "particles" in own else ()
     columns: Fields = {}
     for name, values in own.items():

@@ -21,7 +21,8 @@ from jaxtpc.unfolding.result import Reweighter, Unfolding
 from jaxtpc.unfolding.samples import Sample, sample_of, weights_of
 
 FEWEST_EVENTS = 20
-MOST_OUTSIDE = 0.25  # share of the data that may lie beyond the simulation's range in one feature
+# How much of the data may lie beyond the simulation's range in one feature, by a margin in units of that range.
+MOST_OUTSIDE = {0.0: 0.25, 0.25: 0.02}
 LEAST_LOSS = 0.1  # a classifier that does better than this (chance is 0.69) finds next to no overlap
 
 
@@ -59,8 +60,7 @@ def omnifold(
     if len(gen) != len(sim):
         raise InputError(f"sim has {len(sim)} events and gen {len(gen)}; each row must be the same event in both")
     with concerning("data"):
-        data = sample_of(data, sim.names if sim.named else None)
-        data = sample_of(replace(data, named=False), sim.names)
+        data = sample_of(data, sim.layout)
         weights = _usable_weights(data_weights, len(data))
         _check_reach(data, weights, sim)
         sim_encoding, gen_encoding = Encoding.learn(sim), Encoding.learn(gen)
@@ -96,8 +96,8 @@ def omnifold(
 
     pulls, detector_losses, particle_losses = map(np.array, zip(*records, strict=True))
     variables, log_scale = jax.device_get(state.particle_variables), float(np.log(scale)) - float(state.log_norm)
-    reweighter = Reweighter(gen_network, variables, gen.names, gen_encoding, log_scale)
-    settings = {"iterations": iterations, "preset": preset}
+    reweighter = Reweighter(gen_network, variables, gen.layout, gen_encoding, log_scale, float(prior.mean()))
+    settings = {"iterations": iterations, "preset": preset, "key": jax.random.key_data(key).tolist()}
     return Unfolding(
         scale * prior,
         in_data_events(pushes),
@@ -132,13 +132,15 @@ def _usable_weights(given: Any, count: int) -> np.ndarray:
 def _check_reach(data: Sample, weights: np.ndarray, sim: Sample) -> None:
     for name, observed, simulated in zip(sim.names, data.features.T, sim.features.T, strict=True):
         low, high = simulated.min(), simulated.max()
-        margin = 1e-6 * max(abs(low), abs(high))  # the same constant may come in float32 and in float64
-        outside = np.average((observed < low - margin) | (observed > high + margin), weights=weights)
-        if outside > MOST_OUTSIDE:
-            raise InputError(
-                f"{outside:.0%} of the events lie outside the simulation's range of feature {name!r}, {low:.4g} to "
-                f"{high:.4g}. With no overlap, no weights can reach them; check the units, or simulate that region"
-            )
+        rounding = 1e-6 * max(abs(low), abs(high))  # the same constant may come in float32 and in float64
+        beyond = np.maximum(low - observed, observed - high) - rounding
+        for margin, share in MOST_OUTSIDE.items():
+            if np.average(beyond > margin * (high - low), weights=weights) > share + 3 / min(len(sim), len(data)):
+                raise InputError(
+                    f"{np.average(beyond > 0, weights=weights):.0%} of the events lie outside the simulation's range "
+                    f"of feature {name!r}, {low:.4g} to {high:.4g}. With no overlap, no weights can reach them; "
+                    "check the units, cut that region from the data, or simulate it"
+                )
 
 
 def _check_iteration(detector_losses: Array, log_push: np.ndarray) -> None:

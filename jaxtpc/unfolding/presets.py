@@ -48,4 +48,5 @@ def plan_for(preset: str, has_particles: bool, events: int) -> Plan:
         return Plan(batch, Schedule(epochs, patience=10, learning_rate=1e-3, one_cycle=False), tolerance=0)
     batch = int(np.clip(events / 250, 64, 2048))
     epochs = max(round(1000 * batch / events), 2)
-    return Plan(batch, Schedule(epochs, patience=max(epochs // 3, 2), learning_rate=5e-3, one_cycle=True), tolerance=3)
+    rate = 2e-3 if has_particles else 5e-3
+    return Plan(batch, Schedule(epochs, patience=max(epochs // 3, 2), learning_rate=rate, one_cycle=True), tolerance=3)

@@ -26,9 +26,10 @@ class Reweighter(NamedTuple):
 
     network: nn.Module
     variables: Any
-    names: tuple[str, ...]
+    names: tuple[str, ...] | int  # or the number of features, if they are matched by position
     encoding: Encoding
     log_scale: float
+    mean_prior: float
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Unfolding:
     """All weights are in data events, with one column per simulated event.
 
     `push_weights` (particle level) and `pull_weights` (detector level) have a row per iteration. The losses are
-    (iterations, epochs, 2): training and validation, NaN after an early stop.
+    (iterations, epochs, 2): training and validation, NaN after an early stop. docs/unfolding.md has an example.
     """
 
     prior_weights: np.ndarray
@@ -58,19 +59,22 @@ class Unfolding:
         return float(self.weights.sum() ** 2 / (self.weights**2).sum())
 
     def reweight(self, gen: Any, prior_weights: Any = None) -> np.ndarray:
-        """The weights that other particle-level events would have had in the simulation that was unfolded."""
-        network, variables, names, encoding, log_scale = self.reweighter
+        """The weights that other particle-level events would have had in the simulation that was unfolded.
+
+        By default each has that simulation's mean prior weight.
+        """
+        network, variables, names, encoding, log_scale, mean_prior = self.reweighter
         with concerning("gen"):
             sample = sample_of(gen, names)
-            prior = weights_of(prior_weights, len(sample))
+            prior = weights_of(prior_weights, len(sample)) * (mean_prior if prior_weights is None else 1)
             if not len(sample):
                 return prior
             batches = in_batches(encoding(sample), np.arange(len(sample)), size=1024)
-        return prior * np.exp(np.asarray(logits_of(network, variables, batches, len(sample)), float) + log_scale)
+        return prior * np.exp(np.asarray(logits_of(network.apply, variables, batches, len(sample)), float) + log_scale)
 
     def save(self, path: str | Path) -> None:
         """Write everything to an `.npz` file, atomically and without a pickle."""
-        network, variables, names, encoding, log_scale = self.reweighter
+        network, variables, names, encoding, log_scale, mean_prior = self.reweighter
         own = type(network) in OWN_NETWORKS.values()
         sizes = (
             {f.name: getattr(network, f.name) for f in fields(network) if f.name not in ("parent", "name")}
@@ -79,7 +83,12 @@ class Unfolding:
         )
         arrays = {name: getattr(self, name) for name in ARRAYS}
         arrays |= flatten_dict({"encoding": encoding._asdict(), "variables": variables}, sep="/")
-        described = {"network": type(network).__name__, "sizes": sizes, "features": names, "log_scale": log_scale}
+        described = {
+            "network": type(network).__name__,
+            "sizes": sizes,
+            "features": names,
+            "scales": [log_scale, mean_prior],
+        }
         write_archive(Path(path), arrays, {"unfolding": described, "settings": self.settings})
 
     @staticmethod
@@ -95,6 +104,8 @@ class Unfolding:
             sizes = {name: tuple(size) if isinstance(size, list) else size for name, size in described["sizes"].items()}
             model = OWN_NETWORKS[described["network"]](**sizes)
         tree = unflatten_dict(arrays, sep="/")
-        encoding, names = Encoding(**tree["encoding"]), tuple(described["features"])
-        reweighter = Reweighter(model, tree["variables"], names, encoding, described["log_scale"])
+        encoding, names = Encoding(**tree["encoding"]), described["features"]
+        reweighter = Reweighter(
+            model, tree["variables"], names if isinstance(names, int) else tuple(names), encoding, *described["scales"]
+        )
         return Unfolding(**{name: tree[name] for name in ARRAYS}, reweighter=reweighter, settings=metadata["settings"])

@@ -27,20 +27,30 @@ class Sample:
     def __len__(self) -> int:
         return len(self.features)
 
+    @property
+    def layout(self) -> tuple[str, ...] | int:
+        """The `names` for `sample_of` that make another sample match this one."""
+        return self.names if self.named else len(self.names)
+
     def column(self, name: str) -> np.ndarray:
         return self.features[:, self.names.index(name)]
 
 
-def sample_of(given: Any, names: Sequence[str] | None = None) -> Sample:
+def sample_of(given: Any, names: Sequence[str] | int | None = None) -> Sample:
     """From an array, a DataFrame, a mapping of columns, a particle set, or a pair (particles, features).
 
-    With `names`, those features are taken, in that order, and no other is read.
+    With `names`, those features are taken, in that order, and no other is read. A number there, or an array
+    here, matches by position instead.
 
     >>> sample_of({"a": [1, 2], "b": [3, 4], "unused": [np.nan, 0]}, names=["b", "a"]).features.tolist()
     [[3.0, 1.0], [4.0, 2.0]]
     """
     particles, table = _parts(given)
     named = isinstance(table, Mapping)
+    if isinstance(names, int):
+        if named and len(table) != names:
+            raise InputError(f"has {len(table)} features, but the simulation has {names}")
+        names = list(table) if named else [str(i) for i in range(names)]
     if not named:
         array = np.asarray(table)
         if array.ndim not in (1, 2):
@@ -105,6 +115,10 @@ def _parts(given: Any) -> tuple[Particles | None, Any]:
         return given.particles, dict(zip(given.names, given.features.T, strict=True)) if given.named else given.features
     if isinstance(given, pd.DataFrame | Mapping):
         return None, {str(name): column for name, column in given.items()}
+    if getattr(getattr(given, "dtype", None), "names", None):
+        return None, {name: given[name] for name in given.dtype.names}
+    if isinstance(given, list) and given and all(np.ndim(jet) == 2 for jet in given) and len(set(map(len, given))) > 1:
+        return Particles(np.concatenate(given), [len(jet) for jet in given]), {}
     if isinstance(given, tuple) and len(given) == 2 and (isinstance(given[0], Particles) or np.ndim(given[0]) == 3):
         return _parts(given[0])[0], _parts(given[1])[1]
     if isinstance(given, Particles):

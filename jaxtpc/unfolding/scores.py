@@ -13,8 +13,10 @@ BINS = 20
 
 
 def equal_edges(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The inner edges of `BINS` equally filled bins; fewer where values repeat."""
-    return np.unique(np.quantile(values, np.arange(1, BINS) / BINS, weights=weights, method="inverted_cdf"))
+    """The inner edges of `BINS` equally filled bins. A value that would fill several gets one bin of its own."""
+    quantiles = np.quantile(values, np.arange(1, BINS) / BINS, weights=weights, method="inverted_cdf")
+    edges, repeats = np.unique(quantiles, return_counts=True)
+    return np.union1d(edges, np.nextafter(edges[repeats > 1], np.inf))
 
 
 def triangular(p: np.ndarray, q: np.ndarray) -> float:

@@ -43,6 +43,16 @@ def test_files_give_the_weights_of_python_whatever_their_form(run, tmp_path, tab
     np.testing.assert_allclose(pd.read_csv("w.csv").weight, written.weight, rtol=1e-4)
 
 
+def test_the_pfn_on_files_with_unlike_identifiers(run, zjets):
+    for name, label in (("a1", 1), ("a2", "b")):
+        np.savez(f"{name}.npz", **np.load(zjets / f"h125_{name}.npz"), run=label, tag=np.arange(1600))
+    files = f"--data {zjets}/h125_a4.npz --mc a1.npz --mc a2.npz -o w.parquet"
+    assert run(f"unfold {files} --model pfn --iterations 1 --keep tag")[0] == 0
+    written = pd.read_parquet("w.parquet")
+    assert written.run.unique().tolist() == ["1", "b"] and written.tag.tolist() == 2 * list(range(1600))
+    assert written.weight.sum() == pytest.approx(1600)
+
+
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
@@ -52,6 +62,7 @@ def test_files_give_the_weights_of_python_whatever_their_form(run, tmp_path, tab
             "--features a",
             "column 'sim_a' is nan in row 7",
         ),
+        (lambda d: d.mask(d.index.to_series() == 7, axis=0), "", "column 'sim_a' is nan in row 7"),
         (lambda d: d.drop(columns="sim_a"), "", "data.csv: has no column 'sim_a'"),
         (lambda d: d + 8, "", "outside the simulation's range"),
         (lambda d: d.assign(passes_sim=1), "", "'passes_sim' is not supported"),

@@ -8,6 +8,10 @@ import pandas as pd
 import pytest
 
 from jaxtpc import InputError, Particles, Unfolding, omnifold
+from jaxtpc.unfolding import iteration
+from jaxtpc.unfolding.encoding import Encoding
+from jaxtpc.unfolding.samples import sample_of
+from jaxtpc.unfolding.scores import distances, triangular
 
 KEY = jax.random.key(0)
 BLUR, MEAN, WIDTH = 0.5, 0.3, 0.8
@@ -60,6 +64,7 @@ def test_units_column_order_and_the_scale_of_weights_do_not_matter(small):
     before = [frame.copy() for frame in frames]
     result = omnifold(KEY, *frames, prior_weights=np.full(5000, 1e-9), data_weights=np.full(5000, 3))
     np.testing.assert_allclose(result.weights, 3 * clean.weights, rtol=1e-3)
+    np.testing.assert_allclose(result.reweight(frames[2][["b", "a"]]), result.weights, rtol=1e-4)
     assert all(frame.equals(copy) for frame, copy in zip(frames, before, strict=True))
 
 
@@ -95,22 +100,15 @@ def test_a_saved_result_weights_new_events_in_a_fresh_process(small, tmp_path):
     np.testing.assert_array_equal(Unfolding.load(tmp_path / "result.npz").push_weights, result.push_weights)
 
 
-class TwoLogits(nn.Module):
-    @nn.compact
-    def __call__(self, x):
-        return nn.Dense(2)(nn.tanh(nn.LayerNorm()(nn.Dense(32)(x))))
-
-
 def test_any_flax_classifier(small, tmp_path):
     data, sim, gen, _ = small
-    result = omnifold(KEY, data, sim, gen, model=TwoLogits())
+    model = nn.Sequential([nn.Dense(32), nn.LayerNorm(), nn.tanh, nn.Dense(2)])
+    result = omnifold(KEY, data, sim, gen, model=model)
     np.testing.assert_allclose(moments(gen, result.weights).T, [[MEAN, WIDTH]] * 2, atol=0.06)
     result.save(tmp_path / "result.npz")
-    with pytest.raises(InputError, match="TwoLogits; pass one as model"):
+    with pytest.raises(InputError, match="Sequential; pass one as model"):
         Unfolding.load(tmp_path / "result.npz")
-    np.testing.assert_allclose(
-        Unfolding.load(tmp_path / "result.npz", TwoLogits()).reweight(gen), result.weights, rtol=1e-4
-    )
+    np.testing.assert_allclose(Unfolding.load(tmp_path / "result.npz", model).reweight(gen), result.weights, rtol=1e-4)
 
 
 def test_the_papers_preset_has_its_sizes(small):
@@ -136,13 +134,36 @@ def test_padded_particles_with_empty_jets(tmp_path):
     np.testing.assert_allclose(again, result.weights, rtol=1e-4)
 
 
+def test_every_slot_of_fixed_size_events_is_encoded():
+    pairs = np.tile([[50.0, 13], [5.0, 11]], (51_000, 1)) * np.random.default_rng(0).uniform(
+        [1, 1], [2, 1], (102_000, 2)
+    )
+    sample = sample_of(Particles(pairs, np.full(51_000, 2)))
+    second = Encoding.learn(sample)(sample).particles[1::2]
+    assert second[:, 0].std() > 0.5 and (second[:, -2:] == [1, 0]).all()
+
+
+def test_a_rare_value_counts_in_the_distance():
+    rare, common = (sample_of(np.arange(1000) < count) for count in (40, 600))
+    assert distances(rare, np.ones(1000), common, [np.ones(1000)]).iloc[0, 0] == pytest.approx(
+        triangular(np.array([4, 96]), np.array([60, 40]))
+    )
+
+
+def test_iterations_and_further_runs_share_one_compilation(small):
+    compiled = iteration.step._cache_size()
+    omnifold(jax.random.key(5), *small[:3], iterations=2)
+    assert iteration.step._cache_size() == compiled
+
+
 def test_bad_input_is_refused_with_its_cause(small):
     data, sim, gen, _ = small
     holed, along = data.copy(), np.ones((5000, 2)) * data[:, :1]
     holed[17, 1] = np.nan
     for given, options, cause in [
         ((holed, sim, gen), {}, "data: column '1' is nan in row 17"),
-        ((data + 8, sim, gen), {}, "outside the simulation's range"),
+        ((data + 8, sim, gen), {}, "100% of the events lie outside the simulation's range"),
+        ((data + 8 * (np.arange(5000) < 250)[:, None], sim, gen), {}, "5% of the events lie outside"),
         ((along + np.array([0.5, 0]), along, gen), {}, "no overlap"),
         ((data[:, :1], sim, gen), {}, "has 1 features, but the simulation has 2"),
         ((data, sim, gen[1:]), {}, "sim has 5000 events and gen 4999"),
