@@ -47,4 +47,4 @@ def jaxtpc_command(cache: Path, *arguments: object, cores: int = 1) -> Callable[
 
 def duration(seconds: float) -> str:
     scale, unit = next((pair for pair in [(1, "s"), (1e-3, "ms")] if seconds >= pair[0]), (1e-6, "µs"))
-    return f"{seconds / scale:.3g} {unit}"
+    return f"{float(f'{seconds / scale:.3g}'):,g} {unit}"

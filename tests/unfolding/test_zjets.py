@@ -1,33 +1,19 @@
 import numpy as np
 import pytest
 
+from experiments.unfolding import charged_share, nature
 from jaxtpc.unfolding.files import read_study
-from jaxtpc.unfolding.samples import sample_of
-from jaxtpc.unfolding.scores import distances, headline
 
 
 @pytest.mark.parametrize("model", ["mlp", "pfn"])
 def test_nature_is_unfolded_from_the_standard_model(zjets, model):
-    study, _ = read_study(
-        [zjets / "nature.npz"], [zjets / "sm_0.npz", zjets / "sm_1.npz"], with_particles=model == "pfn"
-    )
-    mean = headline(study, study.unfold(0, model=model))["(mean)"]
-    assert mean["from truth, before"] == pytest.approx(15.5, abs=0.5)  # as published with the data
-    assert mean["from truth, after"] <= 0.40
+    before, after = nature(zjets, model, seed=0)
+    assert before == pytest.approx(15.5, abs=0.5)  # as published with the data
+    assert after <= 0.40
 
 
 def test_the_pfn_sees_the_charged_share_which_no_observable_holds(zjets):
-    def charged_share(particles):
-        charged = np.isin(abs(particles.values[:, 3]), [11, 13, 211, 321, 2212])
-        return sample_of({"charged": particles.total(charged * particles.pt_share())})
-
-    study, _ = read_study([zjets / "sm_1.npz"], [zjets / "sm_0.npz"], with_particles=True)
-    truth = charged_share(read_study([zjets / "sm_1.npz"], [zjets / "sm_1.npz"], with_particles=True)[0].gen.particles)
-    study = study._replace(data_weights=np.exp(2 * truth.column("charged")))
-    result = study.unfold(0)
-    before, after = distances(
-        truth, study.data_weights, charged_share(study.gen.particles), [result.prior_weights, result.weights]
-    ).charged
+    before, after = charged_share(zjets, "pfn", seed=0)
     assert after < 0.03 * before
 
 
