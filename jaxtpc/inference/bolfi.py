@@ -114,7 +114,9 @@ def conclude(recipe: Calibrated | Paper, state: State, key: Array) -> Posterior:
     return Posterior(samples, weights, r_hat, ess, evidence.filled, evidence.filled - evidence.used.sum())
 
 
-@partial(jax.jit, static_argnums=(3, 4, 5, 6, 7))
+# Inlined in a caller's program, where the order of NumPyro's leaves, which differs from process to process,
+# would defeat the persistent cache.
+@partial(jax.jit, static_argnums=(3, 4, 5, 6, 7), inline=True)
 def _run(
     key: Array,
     prior: Prior,

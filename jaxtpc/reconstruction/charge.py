@@ -40,11 +40,9 @@ def live_share(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> 
     """The share of an S2's photons that falls on this event's live tubes: cheaper than summing `shares`."""
     _, live = event.seen_by(detector)
     light, top = detector.top_light(x_s2, y_s2), detector.tubes.n_top
-    below = live[top:].sum() / max(len(live) - top, 1)
-    return (
-        detector.top_fraction * jnp.where(live[:top] > 0, light, 0).sum() / light.sum()
-        + (1 - detector.top_fraction) * below
-    )
+    lost_above = jnp.where(live[:top] > 0, 0, light).sum() / light.sum()
+    lost_below = (1 - live[top:]).sum() / max(len(live) - top, 1)
+    return 1 - detector.top_fraction * lost_above - (1 - detector.top_fraction) * lost_below
 
 
 def drift_variance(detector: Detector, electrons: Scalar, depth: Scalar) -> Scalar:

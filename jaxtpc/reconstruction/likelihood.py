@@ -8,6 +8,7 @@ distortion, which are not, enter exactly. The rest get the likelihood itself, ma
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -94,7 +95,15 @@ def _broad_map(detector: Detector, event: Event, fit: Fit) -> PosteriorMap:
     return whole_disc_map(detector, area, response, event.depth, fit.normal.least_variance)
 
 
-def _answer(detector: Detector, electrons: Scalar | None, event: Event, fit: Fit, grid: PosteriorMap) -> Answer:
+def _answer(
+    detector: Detector,
+    electrons: Scalar | None,
+    event: Event,
+    fit: Fit,
+    grid: PosteriorMap,
+    all_live: Array | bool = False,
+) -> Answer:
+    """`all_live`, that no event of the chunk lacks a tube, changes no result: it spares three look-ups."""
     depth = event.depth
     marginals = jnp.stack([grid.density.sum(axis=1), grid.density.sum(axis=0)])
     (x, y), (x_sd, y_sd), *ends = jax.vmap(summarise)(jnp.stack([grid.x, grid.y]), marginals)
@@ -108,7 +117,8 @@ def _answer(detector: Detector, electrons: Scalar | None, event: Event, fit: Fit
     x_s2, y_s2 = to_s2(*points, depth)
     ends_x, ends_y = to_s2(jnp.stack([x_low, x_high, x, x]), jnp.stack([y, y, y_low, y_high]), depth)
     if electrons is None:
-        photons = fit.photons / jax.vmap(live_share, (None, None, 0, 0))(detector, event, x_s2, y_s2)
+        seen = partial(jax.vmap(live_share, (None, None, 0, 0)), detector, event, x_s2, y_s2)
+        photons = fit.photons / jax.lax.cond(all_live, lambda: jnp.ones_like(x_s2), seen)
         implied = photons / jax.vmap(detector.photons_from_depth, (0, 0, None))(*points, depth)
         mean = implied.mean()
         charge = _gamma(mean, fit.relative_variance + drift_variance(detector, mean, depth) + implied.var() / mean**2)
@@ -140,10 +150,16 @@ def _for_fits(job: Job, rows: np.ndarray, fits: Fit, program: Callable[..., Any]
     return job._replace(events=pairs, rows=np.arange(len(rows)), progress=None).run(program, 64)
 
 
-@for_each_event
-def _fits_and_answers(detector: Detector, electrons: Scalar | None, event: Event) -> tuple[Fit, Answer]:
-    fit = _fit(detector, event)
-    return fit, _answer(detector, electrons, event, fit, _normal_map(detector, event, fit))
+@jax.jit
+def _fits_and_answers(detector: Detector, electrons: Scalar | None, events: Event) -> tuple[Fit, Answer]:
+    all_live = (detector.tubes.alive > 0).all() & ~jnp.isnan(events.area.sum())
+
+    @for_each_event
+    def one(detector: Detector, electrons: Scalar | None, event: Event) -> tuple[Fit, Answer]:
+        fit = _fit(detector, event)
+        return fit, _answer(detector, electrons, event, fit, _normal_map(detector, event, fit), all_live)
+
+    return one(detector, electrons, events)
 
 
 @for_each_event

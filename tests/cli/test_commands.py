@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -81,3 +82,17 @@ def test_help_imports_nothing_heavy():
     )
     assert result.returncode == 0 and "reconstruct" in result.stdout
     assert " numpy" not in result.stderr
+
+
+def test_bolfis_program_is_the_same_in_every_process_so_that_the_cache_finds_it():
+    script = """
+import hashlib, jax, jaxtpc, numpy as np
+from jaxtpc.reconstruction import bolfi, events
+inputs = jax.random.key(0), jaxtpc.Detector.load(), None, events.Event(np.ones((1, 248)), np.zeros(1), np.arange(1))
+print(hashlib.sha256(bolfi._program.lower("default", "mahalanobis", *inputs).as_text().encode()).hexdigest())
+"""
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "12"
+    )
+    assert first == second
