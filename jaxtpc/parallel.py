@@ -26,6 +26,22 @@ def single_precision(function: Callable[Arguments, Result]) -> Callable[Argument
     return wrapped
 
 
+def batch_size(on_cpu: int) -> int:
+    """How many events to take at once on this device."""
+    return on_cpu * (1 if jax.default_backend() == "cpu" else ACCELERATOR_SCALE)
+
+
+def in_turn_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function of which one call fills a CPU's cache: there, `vmap` makes a loop of it."""
+    return jax.custom_batching.sequential_vmap(function) if jax.default_backend() == "cpu" else function
+
+
+def light_key(key: jax.Array) -> jax.Array:
+    """A Philox key with the same bits. On a CPU each draw from JAX's default key is a loop of some fifty kernels,
+    which is slow to compile, and to run for few numbers."""
+    return jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl="philox4x32")
+
+
 def map_events(
     function: Callable[[Any], Any], events: Any, rows: np.ndarray, chunk: int, progress: Progress | None = None
 ) -> Any:
@@ -36,27 +52,25 @@ def map_events(
     >>> map_events(lambda x: 2 * x, np.arange(10), np.array([1, 4, 7]), chunk=2)
     array([ 2,  8, 14])
     """
-    chunk *= 1 if jax.default_backend() == "cpu" else ACCELERATOR_SCALE
+    chunk = batch_size(chunk)
 
     def launch(start: int) -> Any:
         some = rows[start : start + chunk]
         index = slice(some[0], some[-1] + 1) if len(some) and (np.diff(some) == 1).all() else some  # spares a copy
         return function(jax.tree.map(lambda field: _padded(field[index], chunk), events))
 
-    def collect(start: int, result: Any) -> Any:
+    # The next chunk is launched before this one is awaited, so that the device never idles.
+    running = launch(0)
+    joined = jax.tree.map(lambda field: np.empty((len(rows), *field.shape[1:]), field.dtype), running)
+    for start in range(0, len(rows), chunk):
+        following = launch(start + chunk) if start + chunk < len(rows) else None
         count = min(chunk, len(rows) - start)
-        result = jax.tree.map(lambda field: np.asarray(field)[:count], result)
+        for whole, part in zip(jax.tree.leaves(joined), jax.tree.leaves(running), strict=True):
+            whole[start : start + count] = np.asarray(part)[:count]
         if progress:
             progress(count)
-        return result
-
-    # The next chunk is launched before this one is awaited, so that the device never idles.
-    parts, running = [], launch(0)
-    for start in range(0, max(len(rows), 1), chunk):
-        following = launch(start + chunk) if start + chunk < len(rows) else None
-        parts.append(collect(start, running))
         running = following
-    return jax.tree.map(lambda *fields: np.concatenate(fields), *parts)
+    return joined
 
 
 def _padded(field: np.ndarray, size: int) -> np.ndarray:

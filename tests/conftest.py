@@ -26,7 +26,8 @@ def share_compiled_programs_between_workers(tmp_path_factory, worker_id):
 
 
 @pytest.fixture(autouse=True)
-def leave_the_users_cache_alone(monkeypatch):
+def leave_the_users_cache_alone(monkeypatch, tmp_path_factory):
+    monkeypatch.setattr("jaxtpc.io.cache._folder", lambda: tmp_path_factory.getbasetemp() / "cache")
     monkeypatch.setattr("jaxtpc.io.cache.keep_compiled_programs", lambda: None)
 
 

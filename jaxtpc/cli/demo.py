@@ -12,6 +12,7 @@ from jaxtpc.errors import InputError
 
 EVENTS = 200
 ELECTRONS = 25
+METHODS = "likelihood", "bolfi", "tpf", "centroid", "max-pmt"  # each further one would add to the compiling
 
 
 def demo(
@@ -20,7 +21,7 @@ def demo(
     ),
     seed: Seed = 0,
 ) -> None:
-    """Reconstruct simulated XENON1T events with every method, and unfold a toy sample."""
+    """Reconstruct simulated XENON1T events with five methods, and unfold a toy sample."""
     from jaxtpc.detector import Detector
     from jaxtpc.detector.sources import uniform_source
     from jaxtpc.io.cache import keep_compiled_programs
@@ -28,7 +29,7 @@ def demo(
     from jaxtpc.plots.samples import truth_figure
     from jaxtpc.plots.saving import save_png
     from jaxtpc.plots.unfolding import spectra_figure
-    from jaxtpc.reconstruction import METHODS, reconstruct
+    from jaxtpc.reconstruction import reconstruct
     from jaxtpc.reconstruction.scores import headline, truth_of
     from jaxtpc.unfolding import scores
     from jaxtpc.unfolding.study import toy_study

@@ -10,19 +10,25 @@ from jaxtpc.cli.terminal import print_reconstruction, progress_bars
 from jaxtpc.errors import concerning
 
 
+def _sampling(text: str) -> Any:
+    return Option(metavar="NAME", help=text, rich_help_panel="For bolfi and abc")
+
+
 def reconstruct(
     events: Annotated[Path, Argument(metavar="EVENTS", help="Areas per tube, in pe: .npz, .parquet or .csv.")],
     output: Output,
     detector: DetectorName = "xenon1t",
-    method: Annotated[str, Option(metavar="M", help="likelihood, bolfi, tpf, centroid or max-pmt.")] = "likelihood",
+    method: Annotated[
+        str, Option(metavar="M", help="likelihood, bolfi, abc, tpf, nn, centroid or max-pmt.")
+    ] = "likelihood",
     electrons: Annotated[float | None, Option(metavar="N", help="Fix the charge instead of inferring it.")] = None,
     dead: Annotated[str, Option(metavar="1,2,12", help="Channels to leave out.")] = "",
     keep: Keep = None,
     report: Report = None,
-    preset: Annotated[str | None, Option(metavar="P", help="For bolfi: default, or the recipe of the paper.")] = None,
-    discrepancy: Annotated[
-        str | None, Option(metavar="NAME", help="For bolfi: mahalanobis, euclidean, bray-curtis or energy.")
-    ] = None,
+    preset: Annotated[str | None, _sampling("default, or the recipe of the paper: paper.")] = None,
+    discrepancy: Annotated[str | None, _sampling("euclidean, bray-curtis or energy; by default it is learned.")] = None,
+    simulator: Annotated[str | None, _sampling("areas (the default) or waveforms.")] = None,
+    charge_prior: Annotated[str | None, _sampling("log-uniform (the default), log-normal or poisson.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Find each event's position and charge, with their uncertainties."""
@@ -37,7 +43,8 @@ def reconstruct(
     from jaxtpc.reconstruction.methods import method_function, units_of
     from jaxtpc.reconstruction.scores import headline, truth_of
 
-    options = {name: value for name, value in [("preset", preset), ("discrepancy", discrepancy)] if value}
+    given = {"preset": preset, "discrepancy": discrepancy, "simulator": simulator, "charge_prior": charge_prior}
+    options = {name: value for name, value in given.items() if value}
     method_function(method, options)
     check_outputs([events, *files_of(detector)], output, report)
     keep_compiled_programs()

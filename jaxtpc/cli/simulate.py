@@ -14,6 +14,7 @@ def simulate(
     electrons: Annotated[str, Option(metavar="N|LOW-HIGH", help="Electrons made, such as 25 or 5-200.")] = "25",
     depth: Annotated[str, Option(metavar="CM|LOW-HIGH", help="Depth below the surface, such as 0 or 0-90.")] = "0",
     detector: DetectorName = "xenon1t",
+    waveforms: Annotated[bool, Option(help="Simulate and process waveforms; without, areas come 50 x faster.")] = True,
     seed: Seed = 0,
 ) -> None:
     """Simulate events spread evenly over the disc, and save them with their truth."""
@@ -28,8 +29,9 @@ def simulate(
     check_outputs(files_of(detector), output)
     keep_compiled_programs()
     tpc = Detector.load(detector)
+    simulator = "waveforms" if waveforms else "areas"
     with progress_bars() as bar:
-        events = uniform_source(seed, tpc, count, *ranges, progress=bar("simulate", count))
-    settings = {"electrons": electrons, "depth": depth, "detector": detector, "seed": seed}
+        events = uniform_source(seed, tpc, count, *ranges, bar("simulate", count), simulator)
+    settings = {"electrons": electrons, "depth": depth, "detector": detector, "simulator": simulator, "seed": seed}
     write_table(output, events, {"settings": settings, "units": UNITS})
     print(f"Wrote {count:,} events to {output}")

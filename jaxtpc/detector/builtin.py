@@ -34,6 +34,12 @@ def xenon1t() -> dict[str, Any]:
         "tail_loss": 0.057,
         "tail_photons": 16.4,
         "stray_electrons": 0.015,
+        "adc_range": 16000.0,
+        "noise": 2.3,
+        "hit_threshold": 15.0,
+        "pulse_width": 18.0,
+        "pulse_tail": 0.33,
+        "gas_gap": {"centre": 0.197, "slope_x": -0.012, "slope_y": -0.036, "curvature": 0.138},
         "pattern": {
             "width": 10.36,
             "power": 2.535,

@@ -9,9 +9,11 @@ import numpy as np
 
 from jaxtpc.detector import maps
 from jaxtpc.detector.builtin import BUILT_IN
+from jaxtpc.detector.digitiser import DT, Digitiser
 from jaxtpc.detector.drift import DistortionFormula
 from jaxtpc.detector.model import Detector
-from jaxtpc.detector.optics import PatternFormula, YieldFormula
+from jaxtpc.detector.optics import Paraboloid, PatternFormula
+from jaxtpc.detector.timing import Gas, Timing
 from jaxtpc.detector.tube_table import tube_fields
 from jaxtpc.detector.tubes import MAX_THRESHOLD, Tubes
 from jaxtpc.errors import InputError, concerning, unknown
@@ -45,6 +47,30 @@ RESPONSE = {
     "tail_loss": Key(0, 0, 0.5),
     "tail_photons": Key(16),
 }
+TIMING = {
+    "diffusion": Key(22.8, 0, 1e3),
+    "trapping": Key(140, 0, 1e4),
+    "stray_delay": Key(2170, 0, 1e5),
+    "stray_spread": Key(810, 0, 1e5),
+    "transit_time": Key(46, 0, 500),
+    "transit_spread": Key(12, 0, 500),
+}
+GAS = {
+    "gate_to_anode": Key(0.5, most=5),
+    "anode_voltage": Key(4, 0.5, 100),
+    "pressure": Key(1.94, 0.1, 20),
+    "temperature": Key(177.45, 150, 300),
+    "wire_zone": Key(0.0372),
+    "wire_radius": Key(0.01175),
+}
+DIGITISER = {
+    "adc_range": Key(np.inf, 1, np.inf),
+    "noise": Key(0, 0),
+    "hit_threshold": Key(np.inf, 0, np.inf),
+    "pulse_width": Key(20, 1, 100),
+    "pulse_tail": Key(0, 0, 0.9),
+}
+FINE_DIGITISER = 1e4  # counts per pe, where none are given: so many that rounding loses nothing
 THRESHOLD = {"threshold": Key(0, 0, MAX_THRESHOLD), "adc_per_pe": Key(0, 0)}
 FORMULAS = {
     "pattern": {
@@ -57,14 +83,16 @@ FORMULAS = {
         "mirror_width": Key(10),
         "mirror_radius": Key(1),
     },
-    "light_yield": {"centre": Key(1), **dict.fromkeys(YieldFormula._fields[1:], Key(0, ANY))},
+    "light_yield": {"centre": Key(1), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY))},
     "distortion": {
         **dict.fromkeys(["bulk", "wall", "wall_growth"], Key(0, ANY)),
         **dict.fromkeys(["sharpness", "softening"], Key(0, 0)),
     },
+    "gas_gap": {"centre": Key(0.266), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY))},
 }
-FILES = ["pmts", *(f"{name}_map" for name in FORMULAS)]
-KEYS = ["base", "dead", *FILES, *CONSTANTS, *RESPONSE, *THRESHOLD, *FORMULAS]
+MAPS = ["pattern_map", "light_yield_map", "distortion_map"]
+FILES = ["pmts", *MAPS]
+KEYS = ["base", "dead", *FILES, *CONSTANTS, *RESPONSE, *THRESHOLD, *TIMING, *GAS, *DIGITISER, *FORMULAS]
 
 
 def load(source: str | Path) -> Detector:
@@ -119,22 +147,23 @@ def _build(settings: dict[str, Any]) -> Detector:
                 raise unknown("key", min(strange), FORMULAS[name])
             return _numbers(defaults | settings[name], FORMULAS[name], tubes.n_top)
 
-    pattern, light_yield, distortion = (settings.get(f"{name}_map") for name in FORMULAS)
+    pattern, light_yield, distortion = map(settings.get, MAPS)
+    timing = Timing(_gas(settings, Paraboloid(**formula("gas_gap"))), **_numbers(settings, TIMING))
     detector = Detector(
         tubes=tubes,
+        timing=timing,
+        digitiser=_digitiser(settings, timing, constants),
         pattern=maps.pattern_grid(pattern, radius, tubes.n_top, len(tubes))
         if pattern
         else PatternFormula(**formula("pattern", mirror_radius=radius)),
-        light_yield=maps.yield_grid(light_yield, radius) if light_yield else YieldFormula(**formula("light_yield")),
+        light_yield=maps.yield_grid(light_yield, radius) if light_yield else Paraboloid(**formula("light_yield")),
         distortion=maps.distortion_grid(distortion, radius, length, velocity)
         if distortion
         else DistortionFormula(**formula("distortion")),
         **constants,
     )
-    if isinstance(detector.light_yield, YieldFormula):
-        centre, slope_x, slope_y, curvature = map(float, detector.light_yield)
-        if centre + min(curvature, 0) <= np.hypot(slope_x, slope_y):
-            raise InputError("[light_yield] must stay positive: 'centre' is too small for its slopes and curvature")
+    if isinstance(detector.light_yield, Paraboloid) and detector.light_yield.bounds()[0] <= 0:
+        raise InputError("[light_yield] must stay positive: 'centre' is too small for its slopes and curvature")
     return jax.device_put(detector).with_dead(settings.get("dead", []))
 
 
@@ -148,6 +177,28 @@ def _tubes(settings: dict[str, Any], radius: float) -> Tubes:
         fields, n_top = tube_fields(table, radius, **threshold)
     per_tube: dict[str, Any] = {name: values.astype(np.float32) for name, values in fields.items()}
     return Tubes(n_top=n_top, **per_tube, **_numbers(settings, RESPONSE))
+
+
+def _gas(settings: dict[str, Any], gap: Paraboloid) -> Gas:
+    gas, (narrowest, widest) = Gas(gap, **_numbers(settings, GAS)), gap.bounds()
+    if not gas.wire_radius < gas.wire_zone < narrowest <= widest <= gas.gate_to_anode:
+        raise InputError(
+            f"[gas_gap] runs from {narrowest:.3g} to {widest:.3g} cm; 'wire_radius', 'wire_zone', the gap and "
+            "'gate_to_anode' must rise in that order"
+        )
+    return gas
+
+
+def _digitiser(settings: dict[str, Any], timing: Timing, constants: dict[str, Any]) -> Digitiser:
+    """Its window reaches four standard deviations to each side of a pulse from the full depth, and holds strays."""
+    velocity = constants["drift_velocity"]
+    spread = timing.diffusion_time(constants["drift_length"] / velocity + constants["drift_offset"], velocity)
+    reach = 4 * np.hypot(spread, 250 + timing.trapping)
+    if constants["stray_electrons"]:
+        reach = max(reach, timing.stray_delay + 3.5 * timing.stray_spread)
+    adc_per_pe: Any = _numbers(settings, THRESHOLD)["adc_per_pe"] or np.float32(FINE_DIGITISER)
+    samples = 32 * int(np.ceil(2 * reach / DT / 32)) + 8  # a power of two would make the traces collide in the cache
+    return Digitiser(adc_per_pe, samples=samples, **_numbers(settings, DIGITISER))
 
 
 def _numbers(given: dict[str, Any], keys: dict[str, Key], n_top: int = 0) -> dict[str, Any]:

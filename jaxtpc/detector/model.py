@@ -9,9 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from jaxtpc.detector.digitiser import Digitiser
 from jaxtpc.detector.drift import DistortionFormula
 from jaxtpc.detector.grid import Grid
-from jaxtpc.detector.optics import PatternFormula, Scalar, YieldFormula, radius_of
+from jaxtpc.detector.optics import Paraboloid, PatternFormula, Scalar, radius_of
+from jaxtpc.detector.timing import Timing
 from jaxtpc.detector.tubes import Tubes
 from jaxtpc.errors import InputError
 
@@ -34,8 +36,10 @@ class Detector:
     radius: Scalar
     drift_length: Scalar
     tubes: Tubes
+    timing: Timing
+    digitiser: Digitiser
     pattern: PatternFormula | Grid
-    light_yield: YieldFormula | Grid
+    light_yield: Paraboloid | Grid
     distortion: DistortionFormula | Grid
     photons_per_electron: Scalar
     top_fraction: Scalar
@@ -63,6 +67,11 @@ class Detector:
                 raise InputError(f"dead channel {channel!r} does not exist; channels are 0 to {len(alive) - 1}")
             alive[int(channel)] = 0
         return replace(self, tubes=replace(self.tubes, alive=jax.device_put(alive)))
+
+    def point_on_disc(self, area: Array, turn: Array) -> tuple[Array, Array]:
+        """A position that is uniform on the disc, from two uniform draws."""
+        r, angle = self.radius * area**0.5, 2 * np.pi * turn
+        return r * jnp.cos(angle), r * jnp.sin(angle)
 
     def top_light(self, x_s2: Scalar, y_s2: Scalar) -> Float[Array, " top"]:
         """Light that each top tube, dead or alive, would detect from an S2 here, on any scale."""

@@ -44,8 +44,8 @@ class PatternFormula(NamedTuple):
         return jnp.exp(-self.power * jnp.log(1 + distance2))  # XLA vectorises exp and log, but not a power
 
 
-class YieldFormula(NamedTuple):
-    """Relative light per electron: centre + slope_x u + slope_y v + curvature (u² + v²), (u, v) = (x, y) / R."""
+class Paraboloid(NamedTuple):
+    """A smooth map of the disc: centre + slope_x u + slope_y v + curvature (u² + v²), (u, v) = (x, y) / R."""
 
     centre: Scalar
     slope_x: Scalar
@@ -54,6 +54,12 @@ class YieldFormula(NamedTuple):
 
     def __call__(self, u: Scalar, v: Scalar) -> Scalar:
         return self.centre + self.slope_x * u + self.slope_y * v + self.curvature * (u**2 + v**2)
+
+    def bounds(self) -> tuple[float, float]:
+        """Numbers between which it stays on the disc."""
+        centre, slope_x, slope_y, curvature = map(float, self)
+        tilt = (slope_x**2 + slope_y**2) ** 0.5
+        return centre + min(curvature, 0) - tilt, centre + max(curvature, 0) + tilt
 
 
 def radius_of(x: Array, y: Array) -> Array:

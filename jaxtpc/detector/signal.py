@@ -1,6 +1,8 @@
 """From an interaction to the area in each tube: its mean, and random events around it."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +13,29 @@ from jaxtpc.detector.counts import binomial, normal, photoelectrons
 from jaxtpc.detector.model import Detector
 from jaxtpc.detector.optics import Scalar
 from jaxtpc.errors import InputError
+from jaxtpc.parallel import batch_size
 
 UNITS = {
     **dict.fromkeys(["x", "y", "z", "x_s2", "y_s2"], "cm"),
     "electrons": "electrons",
     "area_per_channel": "pe",
-    "drift_time": "ns",
+    "sum_waveform": "pe per sample",
+    **dict.fromkeys(["drift_time", "dt"], "ns"),
 }
 BATCH = 256  # events at a time, so that the intermediate arrays stay in the cache
+
+Simulator = Callable[..., dict[str, Array]]
+"""One event's fields, from a key, the detector, x, y, electrons and depth."""
+
+
+class Emission(NamedTuple):
+    """What both simulators start from: the electrons that glow, their light and where it goes, and the truth."""
+
+    extracted: Scalar
+    strays: Scalar
+    photons_per_electron: Scalar
+    shares: Float[Array, " tubes"]
+    truth: dict[str, Array]
 
 
 def expected_signal(detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 0.0) -> Float[Array, "... tubes"]:
@@ -29,7 +46,7 @@ def expected_signal(detector: Detector, x: Any, y: Any, electrons: Any, depth: A
     >>> round(float(expected_signal(Detector.load("xenon1t"), 0.0, 0.0, 1000).sum()), -2)
     29400.0
     """
-    return _expected_signals(detector, *_interactions(detector, x, y, electrons, depth))
+    return _expected_signals(detector, *interactions(detector, x, y, electrons, depth))
 
 
 def simulate(key: Array, detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 0.0) -> dict[str, Array]:
@@ -41,7 +58,7 @@ def simulate(key: Array, detector: Detector, x: Any, y: Any, electrons: Any, dep
     >>> events["area_per_channel"].shape
     (2, 248)
     """
-    return _simulate_all(key, detector, *_interactions(detector, x, y, electrons, depth))
+    return simulate_all(simulate_one, batch_size(BATCH), key, detector, *interactions(detector, x, y, electrons, depth))
 
 
 def simulate_one(
@@ -50,17 +67,23 @@ def simulate_one(
     """`simulate` for a single interaction, unchecked."""
     tubes = len(detector.tubes)
     uniform = jax.random.uniform(key, (2 * tubes + 2,), jnp.float32)
-    whole = jnp.maximum(jnp.round(electrons), 1)  # a fraction is shared among them
-    extracted = binomial(uniform[-1], whole, detector.survival(depth)) * (electrons / whole)
-    glowing = extracted + photoelectrons(uniform[-2], detector.stray_electrons * extracted, 0.0)
-    x_s2, y_s2 = detector.to_s2(x, y, depth)
-    photons = glowing * detector.photons(x, y) * detector.shares(x_s2, y_s2)
+    emission = emit(uniform[-2:], detector, x, y, electrons, depth)
+    photons = (emission.extracted + emission.strays) * emission.photons_per_electron * emission.shares
     areas = detector.tubes.draw_areas(uniform[:tubes], normal(uniform[tubes:-2]), photons)
-    return {
-        "area_per_channel": jnp.where(jnp.isnan(photons), jnp.nan, areas),
-        "drift_time": detector.drift_time(depth),
-        **{"x": x, "y": y, "z": 0 - depth, "x_s2": x_s2, "y_s2": y_s2, "electrons": electrons},
-    }
+    return emission.truth | {"area_per_channel": jnp.where(jnp.isnan(photons), jnp.nan, areas)}
+
+
+def emit(
+    uniform: Float[Array, " 2"], detector: Detector, x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar
+) -> Emission:
+    """The drift and the light of one event, from two uniform draws."""
+    whole = jnp.maximum(jnp.round(electrons), 1)  # a fraction is shared among them
+    extracted = binomial(uniform[1], whole, detector.survival(depth)) * (electrons / whole)
+    strays = photoelectrons(uniform[0], detector.stray_electrons * extracted, 0.0)
+    x_s2, y_s2 = detector.to_s2(x, y, depth)
+    truth = {"x": x, "y": y, "z": 0 - depth, "x_s2": x_s2, "y_s2": y_s2, "electrons": electrons}
+    truth["drift_time"] = detector.drift_time(depth)
+    return Emission(extracted, strays, detector.photons(x, y), detector.shares(x_s2, y_s2), truth)
 
 
 @jax.jit
@@ -72,21 +95,24 @@ def _expected_signals(detector: Detector, *interaction: Any) -> Array:
     return jnp.vectorize(one, signature="(),(),(),()->(tubes)")(*jnp.broadcast_arrays(*interaction))
 
 
-@jax.jit
-def _simulate_all(key: Array, detector: Detector, *interaction: Any) -> dict[str, Array]:
+@partial(jax.jit, static_argnums=(0, 1))
+def simulate_all(
+    simulator: Simulator, batch: int, key: Array, detector: Detector, *interaction: Any
+) -> dict[str, Array]:
+    """A one-event simulator over interactions of any shape, `batch` at a time."""
     fields = jnp.broadcast_arrays(*interaction)
     shape, size = fields[0].shape, fields[0].size
 
     def one(row: Array) -> dict[str, Array]:
-        return simulate_one(jax.random.fold_in(key, row), detector, *(field.ravel()[row] for field in fields))
+        return simulator(jax.random.fold_in(key, row), detector, *(field.ravel()[row] for field in fields))
 
     # Whole batches only: a shorter last one would be compiled apart.
-    batch = max(1, min(size, BATCH))
+    batch = max(1, min(size, batch))
     events = jax.lax.map(one, jnp.arange(size + -size % batch), batch_size=batch)
     return {name: values[:size].reshape(shape + values.shape[1:]) for name, values in events.items()}
 
 
-def _interactions(detector: Detector, *fields: Any) -> list[Any]:
+def interactions(detector: Detector, *fields: Any) -> list[Any]:
     """The fields as float arrays, checked unless they are being traced."""
     if not isinstance(detector, Detector):
         raise InputError(f"the detector is a {type(detector).__name__}; make one with Detector.load")

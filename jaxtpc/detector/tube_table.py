@@ -29,7 +29,7 @@ def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: floa
     if not 0.2 < (reach := np.hypot(*position.T).max()) / radius < 3:
         raise InputError(f"tubes reach r = {reach:g}, but the radius is {radius:g} cm; check that both are in cm")
 
-    qe, gain = _column(table, "qe", 1), _column(table, "gain", 1e6)
+    qe, gain = _column(table, "qe", 1), _column(table, "gain", 3e6)
     working = (qe > 1e-6 * qe.max()) & (gain > 1e-6 * gain.max())
     thresholds = _column(table, "threshold_pe", threshold)
     if "threshold_pe" not in table and {"zle_threshold_adc", "gain"} <= table.keys() and adc_per_pe:
@@ -41,8 +41,8 @@ def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: floa
             f"modelled is {MAX_THRESHOLD:g}. Check 'threshold_pe', or 'gain' and 'zle_threshold_adc'"
         )
     alive = working & (_column(table, "alive", 1) != 0)
-    efficiency = np.maximum(qe, 1e-6 * qe.max())
-    return {"position": position, "efficiency": efficiency, "alive": alive, "threshold": thresholds}, n_top
+    fields = {"efficiency": np.maximum(qe, 1e-6 * qe.max()), "gain": np.where(working, gain / 1e6, 1)}
+    return fields | {"position": position, "alive": alive, "threshold": thresholds}, n_top
 
 
 def _column(table: Fields, name: str, default: float | np.ndarray) -> np.ndarray:

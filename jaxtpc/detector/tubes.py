@@ -21,7 +21,7 @@ ALWAYS_SEEN = 16  # this many pe pass MAX_THRESHOLD
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Tubes:
-    """All tubes, the `n_top` of the top array first.
+    """All tubes, the `n_top` of the top array first. `gain` is in millions.
 
     A photon makes two pe with probability `double_pe`, and each pe's area is normal with `charge_spread`.
     Pulses pile up to a height of about area / √(number of pe), and a tube whose height stays under its
@@ -31,6 +31,7 @@ class Tubes:
 
     position: Float[Array, "tubes 2"]
     efficiency: PerTube
+    gain: PerTube
     alive: PerTube
     threshold: PerTube
     double_pe: Scalar
@@ -62,16 +63,20 @@ class Tubes:
         per_photon, square, _, _ = self.photon_moments()
         mean = photons * per_photon - lost
         variance = photons * square - lost_square + lost * (2 * mean + lost)
-        gain = self._gain(photons)
-        return gain * mean, gain**2 * variance
+        kept = self._integrated(photons)
+        return kept * mean, kept**2 * variance
 
     def draw_areas(self, uniform: PerTube, normal: PerTube, photons: PerTube) -> PerTube:
         """Recorded areas (pe), from one uniform and one standard normal draw per tube."""
-        root = jnp.sqrt(photoelectrons(uniform, photons, self.double_pe))
-        height = root + self.charge_spread * normal
-        return jnp.where(height > self.threshold, self._gain(photons) * root * height, 0)
+        pe = photoelectrons(uniform, photons, self.double_pe)
+        area = self.charge(pe, normal)
+        return jnp.where(area > self.threshold * jnp.sqrt(pe), self._integrated(photons) * area, 0)
 
-    def _gain(self, photons: PerTube) -> PerTube:
+    def charge(self, pe: Array, normal: Array) -> Array:
+        """The area of so many pe, from a standard normal draw."""
+        return jnp.maximum(pe + self.charge_spread * jnp.sqrt(pe) * normal, 0)
+
+    def _integrated(self, photons: PerTube) -> PerTube:
         return self.alive * (1 - self.tail_loss * jnp.exp(-photons / self.tail_photons))
 
     def _loss_terms(self) -> tuple[Array, Array]:

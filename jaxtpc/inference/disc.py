@@ -8,6 +8,7 @@ import numpy as np
 from jax.scipy.special import i0e, logsumexp
 from jaxtyping import Array
 from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.transforms import IdentityTransform, biject_to
 
 
 class _Disc(constraints.Constraint):
@@ -24,6 +25,9 @@ class _Disc(constraints.Constraint):
 
     def tree_flatten(self) -> tuple[Any, Any]:
         return (self.radius,), (("radius",), {})
+
+
+biject_to.register(_Disc, lambda _: IdentityTransform())  # a map onto the plane would bend posteriors at the wall
 
 
 class DiscNormal(Distribution):

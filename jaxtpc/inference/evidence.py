@@ -44,9 +44,9 @@ class Evidence(NamedTuple):
         """The mean of `values` (capacity, ...) over the rows used."""
         return jnp.where(self.used[:, None], values, 0).sum(axis=0) / self.used.sum()
 
-    def standardiser(self, values: Array) -> tuple[Array, Array]:
-        """The mean and standard deviation of each column over the rows used; 1 in place of a deviation of 0."""
+    def moments(self, values: Array) -> tuple[Array, Array]:
+        """The mean and standard deviation of each column over the rows used."""
         first = values[self.used.argmax()]  # subtracted so that a constant column comes out exactly constant
         shift = self.average(values - first[None])
         sd = jnp.sqrt(self.average((values - first[None] - shift[None]) ** 2))
-        return first + shift, jnp.where(sd > 0, sd, 1)
+        return first + shift, sd

@@ -9,6 +9,8 @@ import optax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
+from jaxtpc.inference.linear import product
+
 NOISE_FLOOR = 3e-5  # of the signal's variance: with less, a float32 Cholesky factorisation fails
 LOG_LIMIT = 12.0
 
@@ -128,8 +130,3 @@ def fit(
         return Fitter(kernel, optimiser)
 
     return jax.lax.fori_loop(0, steps, climb, fitter)
-
-
-def product(a: Array, b: Array) -> Array:
-    """A matrix product in full precision: a GPU's default rounds too much for K⁻¹."""
-    return jnp.matmul(a, b, precision="highest")

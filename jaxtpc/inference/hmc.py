@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from jaxtpc.inference.gp import product
+from jaxtpc.inference.linear import whitening
 
 ACCEPTANCE = 0.7
 LONGEST_STEP = 0.7  # standard deviations: three such steps cross a normal without swinging back
@@ -31,23 +31,20 @@ ELFI_NUTS = Sampler(partial(blackjax.nuts.build_kernel(), max_num_doublings=5), 
 
 def sample(
     key: Array, sampler: Sampler, log_density: Callable[[Array], Array], particles: Float[Array, "count dim"]
-) -> tuple[Float[Array, "draws dim"], Float[Array, " dim"], Float[Array, " dim"]]:
-    """The draws of all chains, with each parameter's R-hat and effective sample size.
+) -> Float[Array, "draws chains dim"]:
+    """The draws after warm-up.
 
     The particles' covariance is the metric. The step size is shared by the chains and adapts during warm-up.
     After each transition a chain tries a Metropolis jump by the difference of two particles, which crosses
     between modes.
     """
     count, dim = particles.shape
-    centre, sd = particles.mean(axis=0), particles.std(axis=0)
-    sd = jnp.maximum(sd, 1e-6 * abs(centre) + 1e-30)
-    scaled = (particles - centre[None]) / sd[None]
-    factor = jnp.linalg.cholesky(product(scaled.T, scaled) / count + 1e-4 * jnp.eye(dim))
-    whitened = solve_triangular(factor, scaled.T, lower=True).T
+    centre, factor = whitening(particles, jnp.full(count, 1 / count))
+    whitened = solve_triangular(factor, (particles - centre[None]).T, lower=True).T
     starts = particles[:: count // sampler.chains][: sampler.chains]
 
     def position(start: Array, offset: Array) -> Array:
-        return start + sd * (factor * offset[None]).sum(axis=1)
+        return start + (factor * offset[None]).sum(axis=1)
 
     def transition(key: Array, draws: Array, offset: Array, start: Array, step: Array) -> tuple[Array, Array]:
         def target(offset: Array) -> Array:
@@ -73,8 +70,13 @@ def sample(
     move_key, draw_key = jax.random.split(key)
     inputs = jnp.arange(shape[0]), jax.random.split(move_key, shape), jax.random.uniform(draw_key, (*shape, 5))
     _, draws = jax.lax.scan(advance, (jnp.zeros_like(starts), jnp.full((), 0.5)), inputs)
-    draws = draws[sampler.warmup :]
-    unit = (draws - centre[None, None]) / sd[None, None]
+    return draws[sampler.warmup :]
+
+
+def convergence(draws: Float[Array, "draws chains dim"]) -> tuple[Float[Array, " dim"], Float[Array, " dim"]]:
+    """Each parameter's R-hat and effective sample size."""
+    unit = draws - draws[:1, :1]
+    unit /= jnp.maximum(abs(unit).max(axis=(0, 1), keepdims=True), 1e-30)
     r_hat = blackjax.diagnostics.potential_scale_reduction(unit, chain_axis=1, sample_axis=0)
     ess = blackjax.diagnostics.effective_sample_size(unit, chain_axis=1, sample_axis=0)
-    return draws.reshape(-1, dim), r_hat.reshape(dim), ess.reshape(dim)
+    return r_hat.reshape(-1), ess.reshape(-1)

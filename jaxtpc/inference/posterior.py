@@ -1,31 +1,57 @@
 """A posterior as weighted samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtpc.errors import InputError
 
 
+class Status(IntEnum):
+    """From best to worst. From `OUT_OF_REACH` on there is no answer."""
+
+    OK = 0
+    TOLERANCE_NOT_REACHED = 1
+    OUT_OF_REACH = 2
+    TOO_MANY_FAILURES = 3
+
+
+STATUSES = ("ok", "tolerance not reached", "observation out of reach", "too many failures")
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Posterior:
-    """Samples whose `weights` sum to one, each parameter's `r_hat` and effective sample size, and the count of
-    `simulations` run, of which `failures` gave no finite summary and were left out.
+    """Samples whose `weights` sum to one, each parameter's effective sample size `ess`, and the count of
+    `simulations` run, of which `failures` gave no finite summary and were left out. Chains give `r_hat`, and
+    ABC the `tolerance` that it reached. Under `vmap`, each field gains leading axes.
 
-    >>> posterior = Posterior(jnp.array([[0.0], [1.0], [9.0]]), jnp.array([0.5, 0.25, 0.25]), *[jnp.zeros(1)] * 4)
-    >>> posterior.mean().tolist(), posterior.hpd(0.7).tolist()
-    ([2.5], [[0.0, 1.0]])
+    Where `status` says that there is no answer, the weights are NaN, and so are the mean and the intervals; the
+    samples still show which parameters came closest.
+
+    >>> posterior = Posterior(jnp.array([[0.0], [1.0], [9.0]]), jnp.array([0.5, 0.25, 0.25]))
+    >>> posterior.mean().tolist(), posterior.hpd(0.7).tolist(), posterior.status
+    ([2.5], [[0.0, 1.0]], 'ok')
     """
 
-    samples: Float[Array, "draws dim"]
-    weights: Float[Array, " draws"]
-    r_hat: Float[Array, " dim"]
-    ess: Float[Array, " dim"]
-    simulations: Array
-    failures: Array
+    samples: Float[Array, "*runs draws dim"]
+    weights: Float[Array, "*runs draws"]
+    ess: Any = None
+    r_hat: Any = None
+    simulations: Any = None
+    failures: Any = None
+    tolerance: Any = None
+    code: Any = 0
+
+    @property
+    def status(self) -> Any:
+        """The `code` in words: "ok", or what went wrong. A list under `vmap`."""
+        return np.array(STATUSES)[np.asarray(self.code)].tolist()
 
     def mean(self) -> Float[Array, "... dim"]:
         return self._average(self.samples)
@@ -40,8 +66,18 @@ class Posterior:
         shortest = jax.vmap(lambda values, weights: _shortest_interval(values, weights, mass), (1, None))
         return jnp.vectorize(shortest, signature="(n,d),(n)->(d,2)")(self.samples, self.weights)
 
+    def resample(self, key: Array, count: int) -> Float[Array, "count dim"]:
+        """Samples of equal weight, from a single posterior."""
+        return jax.random.choice(key, self.samples, (count,), p=self.weights) + 0 * self.weights.sum()
+
+    def flagged(self, status: Status, applies: Array | bool) -> "Posterior":
+        """With this status if it `applies`, unless there is a worse one."""
+        code = jnp.maximum(self.code, jnp.where(applies, status, Status.OK))
+        return replace(self, code=code, weights=jnp.where(code >= Status.OUT_OF_REACH, jnp.nan, self.weights))
+
     def _average(self, values: Array) -> Array:
-        return (self.weights[..., None] * values).sum(axis=-2)
+        first = values[..., :1, :]  # keeps the digits of a narrow posterior far from zero
+        return first[..., 0, :] + (self.weights[..., None] * (values - first)).sum(axis=-2)
 
 
 def _shortest_interval(values: Array, weights: Array, mass: float) -> Array:
@@ -49,4 +85,4 @@ def _shortest_interval(values: Array, weights: Array, mass: float) -> Array:
     reached = jnp.cumsum(weights)
     last = jnp.searchsorted(reached, reached - weights + mass * reached[-1])
     first = jnp.where(last < len(values), values.at[last].get(mode="clip") - values, jnp.inf).argmin()
-    return values.at[jnp.stack([first, last[first]])].get(mode="clip")
+    return values.at[jnp.stack([first, last[first]])].get(mode="clip") + 0 * reached[-1]

@@ -9,8 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from numpyro.distributions import Distribution
+from numpyro.distributions.transforms import IdentityTransform, Transform, biject_to
 
 from jaxtpc.errors import InputError
+
+EDGE = 16.0  # the free coordinate of a value on a bound: float32 resolves no more
 
 
 class Prior(NamedTuple):
@@ -33,7 +36,7 @@ class Prior(NamedTuple):
 
     @property
     def is_integer(self) -> np.ndarray:
-        return np.concatenate([np.full(prod(part.shape()), part.support.is_discrete) for part in self.parts])
+        return self._integers(self._shapes)
 
     @property
     def dim(self) -> int:
@@ -44,6 +47,8 @@ class Prior(NamedTuple):
         return jnp.where(np.broadcast_to(self.is_integer, theta.shape), jnp.round(theta), theta)
 
     def sample(self, key: Array, count: int) -> Float[Array, "count dim"]:
+        if self.is_integer.any():  # JAX draws Poisson counts with no other kind of key
+            key = jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl="threefry2x32")
         spread_key, *keys = jax.random.split(key, len(self.parts) + 1)
         draws = [part.sample(k, (count,)).reshape(count, -1) for part, k in zip(self.parts, keys, strict=True)]
         theta = jnp.concatenate(draws, axis=1).astype(float)
@@ -54,11 +59,55 @@ class Prior(NamedTuple):
     def log_prob(self, theta: Float[Array, " dim"]) -> Float[Array, ""]:
         """Minus infinity outside the support, which NumPyro's own `log_prob` does not promise under `jit`."""
         total = jnp.zeros(())
-        values = jnp.split(self.rounded(theta), np.cumsum([prod(part.shape()) for part in self.parts])[:-1])
-        for part, flat in zip(self.parts, values, strict=True):
-            value = flat.reshape(part.shape())
+        for part, value in zip(self.parts, _split(self.rounded(theta), self._shapes), strict=True):
             inside = jnp.all(part.support(value))
             total += jnp.where(
                 inside, part.log_prob(value.astype(int) if part.support.is_discrete else value).sum(), -jnp.inf
             )
         return total
+
+    @property
+    def is_free_integer(self) -> np.ndarray:
+        return self._integers(self._free_shapes)
+
+    def freed(self, theta: Float[Array, " dim"]) -> Float[Array, " free"]:
+        """In coordinates without bounds, where random steps stay in the support. Integers and discs keep theirs."""
+        values = zip(self._bijections, _split(theta, self._shapes), strict=True)
+        free = jnp.concatenate([bijection.inv(value).ravel() for bijection, value in values])
+        return jnp.nan_to_num(free, posinf=EDGE, neginf=-EDGE)
+
+    def bound(self, free: Float[Array, " free"]) -> Float[Array, " dim"]:
+        """The inverse of `freed`."""
+        values = zip(self._bijections, _split(free, self._free_shapes), strict=True)
+        return jnp.concatenate([bijection(value).ravel() for bijection, value in values])
+
+    def free_log_prob(self, free: Float[Array, " free"]) -> Float[Array, ""]:
+        """The density in the free coordinates."""
+        values = zip(self._bijections, _split(free, self._free_shapes), strict=True)
+        stretch = sum(bijection.log_abs_det_jacobian(value, bijection(value)).sum() for bijection, value in values)
+        return self.log_prob(self.bound(free)) + stretch
+
+    def moved(self, old: Float[Array, "count free"], new: Float[Array, "count free"]) -> tuple[Array, Array]:
+        """The rows of `new` that lie in the support, with those of `old` for the rest; and which are new."""
+        inside = jnp.isfinite(jax.vmap(self.free_log_prob)(new))
+        return jnp.where(inside[:, None], new, old), inside
+
+    def _integers(self, shapes: list[tuple[int, ...]]) -> np.ndarray:
+        return np.repeat([part.support.is_discrete for part in self.parts], [prod(shape) for shape in shapes])
+
+    @property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        return [part.shape() for part in self.parts]
+
+    @property
+    def _free_shapes(self) -> list[tuple[int, ...]]:
+        return [each.inverse_shape(shape) for each, shape in zip(self._bijections, self._shapes, strict=True)]
+
+    @property
+    def _bijections(self) -> list[Transform]:
+        return [IdentityTransform() if part.support.is_discrete else biject_to(part.support) for part in self.parts]
+
+
+def _split(vector: Array, shapes: list[tuple[int, ...]]) -> list[Array]:
+    pieces = jnp.split(vector, np.cumsum([prod(shape) for shape in shapes])[:-1])
+    return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]

@@ -1,8 +1,9 @@
 """The two presets of BOLFI: how each learns from the evidence, proposes parameters and forms a likelihood."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,34 +12,59 @@ from jax.scipy.stats import norm
 from jaxtyping import Array
 
 from jaxtpc.inference import gp, hmc
+from jaxtpc.inference.acquisition import ACQUISITIONS, Energy
 from jaxtpc.inference.annealing import anneal
 from jaxtpc.inference.calibration import likelihood_power
 from jaxtpc.inference.discrepancies import Discrepancy
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.priors import Prior
-from jaxtpc.inference.surrogates import Conditioner, DiscrepancyModel, SummaryModel, log_discrepancies
+from jaxtpc.inference.surrogates import Conditioner, DiscrepancyModel, PlainModel, SummaryModel, log_discrepancies
 
 ROUNDS = 6  # the first, a sixth of the simulations, comes from the prior
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(ABC):
+    """A problem, and how to solve it. With no `discrepancy`, the summaries themselves are modelled."""
+
     prior: Prior
     observed: Array
     discrepancy: Discrepancy | None
     max_simulations: int
+    acquisition: str
+    sampler: ClassVar[hmc.Sampler]
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(cls, ["prior", "observed"], ["discrepancy", "max_simulations", "acquisition"])
 
     @property
     def initial(self) -> int:
         return self.max_simulations // ROUNDS
 
-    def exploration(self, step: Array) -> Array:
-        """β of the lower confidence bound μ - √(β v), at acquisition 1, 2, ..."""
-        return 2 * ((2 * self.prior.dim + 2) * jnp.log(step) + np.log(np.pi**2 / 0.3))
+    @property
+    @abstractmethod
+    def batch(self) -> int:
+        """Simulations in a step."""
+
+    @abstractmethod
+    def start(self) -> gp.Fitter:
+        """The first guess of the GP's hyperparameters."""
+
+    @abstractmethod
+    def learn(self, fitter: gp.Fitter, evidence: Evidence) -> tuple[gp.Fitter, Any]:
+        """Better hyperparameters, and the surrogate that they give."""
+
+    @abstractmethod
+    def propose(self, key: Array, model: Any, evidence: Evidence) -> Array:
+        """The next batch of parameters."""
+
+    @abstractmethod
+    def misfit(self, key: Array, model: Any, evidence: Evidence) -> Callable[[Array], Array]:
+        """The negative log-likelihood."""
 
 
 class Calibrated(Recipe):
-    """The default. Five batches are drawn around the least lower confidence bound; until the last, the GP sees
+    """The default. Five batches are drawn from the acquisition rule; until the last, the GP sees
     only a thinned copy of the evidence. The likelihood's width is calibrated on the simulations."""
 
     sampler: ClassVar = hmc.SHORT_HMC
@@ -62,9 +88,9 @@ class Calibrated(Recipe):
         return fitter, model
 
     def propose(self, key: Array, model: SummaryModel | DiscrepancyModel, evidence: Evidence) -> Array:
-        exploration = self.exploration(evidence.filled // self.batch)
+        energy = ACQUISITIONS[self.acquisition](model, evidence, evidence.filled // self.batch)
         count = max(self.batch, 16 * self.prior.dim, 48)
-        theta, _ = anneal(key, lambda theta: model.lower_bound(theta, exploration), self.prior, evidence, count)
+        theta, _ = anneal(key, energy, self.prior, evidence, count)
         return theta[np.arange(self.batch) * count // self.batch]
 
     def misfit(
@@ -85,13 +111,16 @@ class Paper(Recipe):
     warm-started refit after each. Its intervals are too wide."""
 
     sampler: ClassVar = hmc.ELFI_NUTS
-    batch: ClassVar = 1
     acquisition_variance: ClassVar = 5.0
+
+    @property
+    def batch(self) -> int:
+        return 1
 
     def start(self) -> gp.Fitter:
         return gp.start_fit(gp.Kernel(jnp.zeros(1), jnp.zeros(()), jnp.zeros(()), jnp.full((), -4.0)))
 
-    def learn(self, fitter: gp.Fitter, evidence: Evidence) -> tuple[gp.Fitter, gp.GP]:
+    def learn(self, fitter: gp.Fitter, evidence: Evidence) -> tuple[gp.Fitter, PlainModel]:
         assert self.discrepancy is not None
         logs = log_discrepancies(evidence, self.observed, self.discrepancy)
         length, amplitude = jnp.ptp(evidence.theta[: self.initial]) / 3, (logs[: self.initial].max() / 3) ** 2
@@ -102,31 +131,32 @@ class Paper(Recipe):
 
         steps = jnp.where(evidence.filled == self.initial, 40, 2)
         fitter = gp.fit(fitter, evidence.theta, logs, evidence.used, log_prior, steps)
-        return fitter, gp.condition(fitter.kernel, evidence.theta, logs, evidence.used)
+        return fitter, PlainModel(gp.condition(fitter.kernel, evidence.theta, logs, evidence.used))
 
-    def propose(self, key: Array, model: gp.GP, evidence: Evidence) -> Array:
+    def propose(self, key: Array, model: PlainModel, evidence: Evidence) -> Array:
         search_key, noise_key = jax.random.split(key)
-        exploration = self.exploration(evidence.filled - self.initial + 1)
-        best = self._minimum(
-            search_key, lambda x: model.mean(x)[0] - jnp.sqrt(exploration * model.variance(x)), model, evidence
-        )
+        energy = ACQUISITIONS[self.acquisition](model, evidence, evidence.filled - self.initial + 1)
+        best = self._minimum(search_key, energy, evidence)
         # The first of several noisy copies that lies in the support; failing all, the minimum itself.
         noise = self.acquisition_variance**0.5 * jax.random.normal(noise_key, (32, self.prior.dim)).at[-1].set(0)
         copies = best[None] + noise
         return copies[jnp.isfinite(jax.vmap(self.prior.log_prob)(copies)).argmax()][None]
 
-    def misfit(self, key: Array, model: gp.GP, evidence: Evidence) -> Callable[[Array], Array]:
-        least = model.mean(self._minimum(key, lambda x: model.mean(x)[0], model, evidence))[0]
-        noise = model.kernel.noise_variance
-        return lambda x: -norm.logcdf((least - model.mean(x)[0]) / jnp.sqrt(model.variance(x) + noise))
+    def misfit(self, key: Array, model: PlainModel, evidence: Evidence) -> Callable[[Array], Array]:
+        least = model.gp.mean(self._minimum(key, lambda x: model.energy(model.gp.mean(x)[0]), evidence))[0]
 
-    def _minimum(self, key: Array, function: Callable[[Array], Array], model: gp.GP, evidence: Evidence) -> Array:
-        sharpness = 20 / jnp.sqrt(model.kernel.noise_variance)
-        theta, energy = anneal(key, lambda x: sharpness * function(x), self.prior, evidence, 32)
-        return theta[energy.argmin()]
+        def misfit(theta: Array) -> Array:
+            mean, variance, noise = model.predict(theta)
+            return -norm.logcdf((least - mean) / jnp.sqrt(variance + noise))
+
+        return misfit
+
+    def _minimum(self, key: Array, energy: Energy, evidence: Evidence) -> Array:
+        theta, energies = anneal(key, energy, self.prior, evidence, 32)
+        return theta[energies.argmin()]
 
 
-PRESETS: dict[str, type[Calibrated] | type[Paper]] = {"default": Calibrated, "paper": Paper}
+PRESETS: dict[str, type[Recipe]] = {"default": Calibrated, "paper": Paper}
 
 
 def _broad_prior(kernel: gp.Kernel) -> Array:

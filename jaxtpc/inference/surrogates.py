@@ -1,6 +1,7 @@
-"""Two ways to turn the evidence into a misfit that is cheap to evaluate at any parameters.
+"""Ways to turn the evidence into a discrepancy that is cheap to evaluate at any parameters.
 
-Both work in standardised units, and both can pretend that one of their own simulations was the observation,
+Each can `predict` it, and turn a value of it into an `energy` for drawing new parameters. The first two work in
+standardised units, and can pretend that one of their own simulations was the observation,
 which is how `calibration` finds the scale that makes the misfit a negative log-likelihood.
 """
 
@@ -9,15 +10,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve, solve_triangular
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from jaxtpc.inference.discrepancies import Discrepancy
 from jaxtpc.inference.evidence import Evidence
-from jaxtpc.inference.gp import GP, product
+from jaxtpc.inference.gp import GP
+from jaxtpc.inference.linear import product, slopes
 
 Conditioner = Callable[[Array, Array], GP]
 """Gives the GP for standardised parameters and values."""
+Prediction = tuple[Array, Array, Array]
+"""A discrepancy's mean, the variance of that mean, and the variance of the simulator's noise."""
 
 SPREAD = 2.0  # posterior widths over which new simulations are scattered: enough to measure slopes
 
@@ -25,6 +29,11 @@ SPREAD = 2.0  # posterior widths over which new simulations are scattered: enoug
 class Units(NamedTuple):
     centre: Array
     scale: Array
+
+    @staticmethod
+    def of(evidence: Evidence, values: Array) -> "Units":
+        centre, sd = evidence.moments(values)
+        return Units(centre, jnp.where(sd > 0, sd, 1))
 
     def __call__(self, values: Array) -> Array:
         return (values - jnp.broadcast_to(self.centre, values.shape)) / jnp.broadcast_to(self.scale, values.shape)
@@ -50,14 +59,14 @@ class SummaryModel(NamedTuple):
 
     @staticmethod
     def learn(evidence: Evidence, observed: Array, conditioner: Conditioner) -> "SummaryModel":
-        units, summary_units = (Units(*evidence.standardiser(field)) for field in (evidence.theta, evidence.summary))
+        units, summary_units = (Units.of(evidence, field) for field in (evidence.theta, evidence.summary))
         x, y = (
             jnp.where(evidence.used[:, None], field, 0)
             for field in (units(evidence.theta), summary_units(evidence.summary))
         )
         varies = (y != 0).any(axis=0)
         observed = jnp.where(varies, summary_units(observed), 0)
-        trend = _slopes(x, y)
+        trend = slopes(x, y)
         rest = y - product(x, trend)
         scale = jnp.sqrt(evidence.average(rest**2)) + 1e-6
         gp = conditioner(x, rest / scale[None])
@@ -73,11 +82,13 @@ class SummaryModel(NamedTuple):
     def misfit(self, theta: Array) -> Array:
         return (self._whitened_residual(theta) ** 2).sum() / 2
 
-    def lower_bound(self, theta: Array, exploration: Array) -> Array:
-        """The lower confidence bound on the distance, as an energy from which to draw new parameters."""
+    def predict(self, theta: Array) -> Prediction:
+        """Of the Mahalanobis distance."""
         in_noise_units = ((self.whitener * self.scale[None]) ** 2).sum(axis=0).mean()
-        doubt = jnp.sqrt(exploration * in_noise_units * self.gp.variance(self.units(theta)))
-        return (jnp.maximum(jnp.sqrt(2 * self.misfit(theta)) - doubt, 0) / SPREAD) ** 2 / 2
+        return jnp.sqrt(2 * self.misfit(theta)), in_noise_units * self.gp.variance(self.units(theta)), jnp.ones(())
+
+    def energy(self, distance: Array) -> Array:
+        return (jnp.maximum(distance, 0) / SPREAD) ** 2 / 2
 
     def misfit_of(self, index: Array) -> Callable[[Array], Array]:
         """The misfit of simulation `index` as the observation, with the GP and the covariance blind to it."""
@@ -113,7 +124,7 @@ class DiscrepancyModel(NamedTuple):
         evidence: Evidence, observed: Array, conditioner: Conditioner, discrepancy: Discrepancy
     ) -> "DiscrepancyModel":
         logs = log_discrepancies(evidence, observed, discrepancy)
-        units, log_units = Units(*evidence.standardiser(evidence.theta)), Units(*evidence.standardiser(logs))
+        units, log_units = Units.of(evidence, evidence.theta), Units.of(evidence, logs)
         gp = conditioner(units(evidence.theta), log_units(logs))
         near = _nearest(evidence, (log_units(logs) - gp.left_out_residuals())[:, 0], share=0.2)
         return DiscrepancyModel(gp, units, log_units, evidence, jax.tree_util.Partial(discrepancy), near)
@@ -121,18 +132,33 @@ class DiscrepancyModel(NamedTuple):
     def misfit(self, theta: Array) -> Array:
         return jnp.exp(2 * self.log_units.scale * self.gp.mean(self.units(theta)))[0]
 
-    def lower_bound(self, theta: Array, exploration: Array) -> Array:
-        """The lower confidence bound, in units that scatter new parameters over where the noise hides the minimum."""
-        x = self.units(theta)
-        bound = self.gp.mean(x)[0] - jnp.sqrt(exploration * self.gp.variance(x))
+    def predict(self, theta: Array) -> Prediction:
+        """Of the standardised logarithm of the discrepancy."""
+        return PlainModel(self.gp).predict(self.units(theta))
+
+    def energy(self, log: Array) -> Array:
+        """In units that scatter new parameters over where the noise hides the minimum."""
         # Far out, the logarithm of a distance rises so slowly that a higher temperature would not confine them.
-        confining = 1 / ((len(x) + 2) * self.log_units.scale[0])
-        return bound / jnp.minimum(SPREAD * jnp.sqrt(self.gp.kernel.noise_variance), confining)
+        confining = 1 / ((len(self.units.scale) + 2) * self.log_units.scale[0])
+        return log / jnp.minimum(SPREAD * jnp.sqrt(self.gp.kernel.noise_variance), confining)
 
     def misfit_of(self, index: Array) -> Callable[[Array], Array]:
         """The misfit of simulation `index` as the observation, with the GP blind to it."""
         logs = log_discrepancies(self.evidence, self.evidence.summary[index], self.discrepancy)
         return self._replace(gp=self.gp.observing(self.log_units(logs)).without(index)).misfit
+
+
+class PlainModel(NamedTuple):
+    """The paper's: a GP for the logarithm of the discrepancy, in the parameters' own units."""
+
+    gp: GP
+
+    def predict(self, theta: Array) -> Prediction:
+        return self.gp.mean(theta)[0], self.gp.variance(theta), self.gp.kernel.noise_variance
+
+    def energy(self, log: Array) -> Array:
+        """So cold that particles end at the minimum."""
+        return 20 * log / jnp.sqrt(self.gp.kernel.noise_variance)
 
 
 def log_discrepancies(evidence: Evidence, observed: Array, discrepancy: Discrepancy) -> Float[Array, "capacity 1"]:
@@ -149,19 +175,13 @@ def _nearest(evidence: Evidence, distance: Array, share: float) -> Array:
     return chosen / chosen.sum()
 
 
-def _slopes(x: Array, y: Array) -> Array:
-    """Least squares through the origin."""
-    gram = product(x.T, x)
-    return solve(gram + jnp.diag(1e-5 * jnp.diag(gram) + 1e-20), product(x.T, y), assume_a="pos")
-
-
 def _loudness(x: Array, noise: Array, near: Array, nearest: Array) -> Array:
     """The scale of each simulation's noise, relative to that at the best fit: log-linear in the parameters."""
     centred = x - product(near, x)[None]
     size = jnp.log(abs(noise) + 0.1 * product(near, abs(noise))[None] + 1e-20)
     root = jnp.sqrt(near)[:, None]
-    slopes = _slopes(root * centred, root * (size - product(near, size)[None]))
-    return jnp.exp(jnp.clip(product(x - product(nearest, x)[None], slopes), -3, 3))
+    growth = slopes(root * centred, root * (size - product(near, size)[None]))
+    return jnp.exp(jnp.clip(product(x - product(nearest, x)[None], growth), -3, 3))
 
 
 def _shrinkage(noise: Array, weights: Array) -> Array:

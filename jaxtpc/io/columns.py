@@ -13,7 +13,7 @@ Fields = dict[str, np.ndarray]
 
 IDENTIFIERS = ("time", "endtime", "run", "run_id", "run_number", "event", "event_id", "event_number")
 
-_STEMS = {"area_per_channel": "area", "alive": "alive"}
+_STEMS = {"area_per_channel": "area", "alive": "alive", "sum_waveform": "sum_waveform"}
 _FIELDS = {stem: field for field, stem in _STEMS.items()} | {field: field for field in _STEMS}
 _NUMBERED = re.compile(rf"({'|'.join(_FIELDS)})_(\d+)")
 
@@ -94,7 +94,7 @@ def _array(column: pd.Series) -> np.ndarray:
 
 def _join(stem: str, columns: dict[int, pd.Series]) -> np.ndarray:
     if missing := set(range(max(columns))) - set(columns):
-        raise InputError(f"column '{stem}_{min(missing)}' is missing; number the tubes from 0 without gaps")
+        raise InputError(f"column '{stem}_{min(missing)}' is missing; number them from 0 without gaps")
     joined = np.empty((len(columns), len(columns[0])), np.float32)
     for i, column in columns.items():
         joined[i] = numbers(f"{stem}_{i}", _array(column))

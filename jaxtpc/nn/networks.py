@@ -1,4 +1,4 @@
-"""Classifiers: each gives one logit per event."""
+"""Networks. As classifiers, they give one logit per event."""
 
 import flax.linen as nn
 import jax
@@ -11,7 +11,8 @@ SHARE_SCALE, COUNT_SCALE = 3.0, 0.1  # bring the two kinds of sum over a jet to 
 
 
 class MLP(nn.Module):
-    """Dense layers of these `widths`. `activation` names a function of `flax.linen`.
+    """Dense layers of these `widths`. `activation` names a function of `flax.linen`. With `outputs`, each event
+    gets a vector of that length.
 
     >>> MLP((8, 8)).init_with_output(jax.random.key(0), jnp.ones((5, 3)))[0].shape
     (5,)
@@ -19,12 +20,14 @@ class MLP(nn.Module):
 
     widths: tuple[int, ...] = (64, 64)
     activation: str = "silu"
+    outputs: int | None = None
 
     @nn.compact
-    def __call__(self, x: Float[Array, "events features"]) -> Float[Array, " events"]:
+    def __call__(self, x: Float[Array, "events features"]) -> Float[Array, "events ..."]:
         for width in self.widths:
             x = getattr(nn, self.activation)(nn.Dense(width)(x))
-        return nn.Dense(1, kernel_init=nn.initializers.zeros)(x)[:, 0]
+        x = nn.Dense(self.outputs or 1, kernel_init=nn.initializers.zeros)(x)
+        return x if self.outputs else x[:, 0]
 
 
 class PFN(nn.Module):

@@ -10,15 +10,14 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle
-from scipy.ndimage import zoom
 from scipy.spatial import KDTree
 
 from jaxtpc.detector import Detector
-from jaxtpc.reconstruction.job import PosteriorMap
+from jaxtpc.inference import Posterior
+from jaxtpc.plots.posteriors import COLOUR, draw_regions
 
 ESTIMATE = {"marker": "+", "color": "crimson", "markersize": 11, "markeredgewidth": 1.8, "linestyle": ""}
 TRUTH = {"marker": "x", "color": "black", "markersize": 7, "linestyle": ""}
-CONTOUR = "tab:blue"
 
 
 class Example(NamedTuple):
@@ -28,7 +27,7 @@ class Example(NamedTuple):
     area: np.ndarray
     result: Mapping[str, float]
     truth: tuple[float, float] | None
-    posterior: PosteriorMap | None
+    posterior: Posterior | None
 
 
 def events_figure(detector: Detector, examples: Sequence[Example]) -> Figure:
@@ -45,9 +44,9 @@ def events_figure(detector: Detector, examples: Sequence[Example]) -> Figure:
     if examples[0].truth:
         handles["truth"] = Line2D([], [], **TRUTH)  # type: ignore[arg-type]
     if examples[0].posterior:
-        handles["68% and 95% of the posterior"] = Line2D([], [], color=CONTOUR)
+        handles["68% and 95% of the posterior"] = Line2D([], [], color=COLOUR)
     elif "x_low" in examples[0].result:
-        handles["95% intervals"] = Line2D([], [], color=CONTOUR)
+        handles["95% intervals"] = Line2D([], [], color=COLOUR)
     figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=3, frameon=False)
     return figure
 
@@ -74,14 +73,10 @@ def _draw_tubes(axes: Axes, detector: Detector, area: np.ndarray) -> PatchCollec
 def _draw_answer(axes: Axes, example: Example, wall: Circle) -> None:
     result = example.result
     if example.posterior:
-        density = zoom(example.posterior.density, 4, order=2)
-        x, y = (np.linspace(axis[0], axis[-1], len(density)) for axis in example.posterior[:2])
-        falling = np.sort(np.maximum(density, 0).ravel())[::-1]
-        levels = falling[np.searchsorted(np.cumsum(falling) / falling.sum(), [0.95, 0.68])]
-        axes.contour(x, y, density.T, np.unique(levels), colors=CONTOUR, linewidths=1.2).set_clip_path(wall)
+        draw_regions(axes, example.posterior.samples, example.posterior.weights).set_clip_path(wall)
     elif "x_low" in result:
-        axes.plot([result["x_low"], result["x_high"]], [result["y"]] * 2, color=CONTOUR)
-        axes.plot([result["x"]] * 2, [result["y_low"], result["y_high"]], color=CONTOUR)
+        axes.plot([result["x_low"], result["x_high"]], [result["y"]] * 2, color=COLOUR)
+        axes.plot([result["x"]] * 2, [result["y_low"], result["y_high"]], color=COLOUR)
     axes.plot(result["x"], result["y"], **ESTIMATE)  # type: ignore[arg-type]
     if example.truth:
         axes.plot(*example.truth, **TRUTH)  # type: ignore[arg-type]

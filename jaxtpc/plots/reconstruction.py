@@ -10,7 +10,8 @@ from jaxtpc.detector import Detector
 from jaxtpc.plots.events import Example, events_figure
 from jaxtpc.plots.samples import overview_figure, truth_figure
 from jaxtpc.reconstruction.events import checked_events, named_fields
-from jaxtpc.reconstruction.methods import POSTERIORS, posterior_maps
+from jaxtpc.reconstruction.methods import POSTERIORS
+from jaxtpc.reconstruction.posteriors import event_posteriors
 from jaxtpc.reconstruction.scores import truth_of
 
 
@@ -24,12 +25,14 @@ def report_figures(
     if rows := _example_rows(table):
         in_use, checked, _ = checked_events(fields, detector)
         area = np.where(np.asarray(in_use.tubes.alive) > 0, checked.area[np.array(rows)], np.nan)
-        maps = (
-            posterior_maps(fields, rows, detector, method, **settings) if method in POSTERIORS else [None] * len(rows)
+        posteriors = (
+            event_posteriors(fields, detector, method, rows=rows, **settings)
+            if method in POSTERIORS
+            else [None] * len(rows)
         )
         examples = [
             Example(row, areas, table.iloc[row], None if truth is None else (truth.x[row], truth.y[row]), posterior)
-            for row, areas, posterior in zip(rows, area, maps, strict=True)
+            for row, areas, posterior in zip(rows, area, posteriors, strict=True)
         ]
         figures["events"] = events_figure(detector, examples)
     figures["overview"] = overview_figure(detector, table)

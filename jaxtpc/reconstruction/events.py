@@ -24,6 +24,7 @@ STATUSES = (
     "no light in the top array",
     "drift time out of range",
     "no finite answer",
+    "out of the simulator's reach",
 )
 DRIFT_TOLERANCE = 0.05  # of the full drift: diffusion smears the times of events at either end
 

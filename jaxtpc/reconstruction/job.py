@@ -41,7 +41,7 @@ class PosteriorMap(NamedTuple):
     density: Any
 
 
-def for_each_event(function: Callable[[Detector, Any, Any], Any]) -> Callable[..., Any]:
+def for_each_event(function: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     """Compile `function(detector, electrons, event)` over a chunk, one `BATCH` at a time."""
     return jax.jit(
         lambda detector, electrons, events: jax.lax.map(

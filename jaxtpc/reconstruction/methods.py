@@ -1,6 +1,6 @@
 """The entrance: check the input, run a method on the events that have an answer, and build the table."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,29 @@ from jaxtpc.errors import InputError, unknown
 from jaxtpc.io.identifiers import beside, copied_fields
 from jaxtpc.parallel import Progress, single_precision
 from jaxtpc.reconstruction.events import STATUSES, checked_events, named_fields
-from jaxtpc.reconstruction.job import Job, PosteriorMap
+from jaxtpc.reconstruction.job import Job
 
 # Each is a module and its function from a `Job` to columns, imported on use: BOLFI's libraries load slowly.
 METHODS = {
     "likelihood": ("likelihood", "likelihood"),
-    "bolfi": ("bolfi", "bolfi"),
+    "bolfi": ("likelihood_free", "bolfi"),
+    "abc": ("likelihood_free", "abc"),
     "tpf": ("tpf", "tpf"),
+    "nn": ("network", "nn"),
     "centroid": ("baselines", "centroid"),
     "max-pmt": ("baselines", "max_pmt"),
 }
-POSTERIORS = ("likelihood", "bolfi")
+POSTERIORS = ("likelihood", "bolfi", "abc")
+_SHARED = {
+    "preset": ("default", "paper"),
+    "discrepancy": ("euclidean", "bray-curtis", "energy"),
+    "simulator": ("areas", "waveforms"),
+    "charge_prior": ("log-uniform", "log-normal", "poisson"),
+}
+OPTIONS = {
+    method: _SHARED | {"discrepancy": (learned, *_SHARED["discrepancy"])}
+    for method, learned in [("bolfi", "mahalanobis"), ("abc", "scaled")]
+}
 ESTIMATES = ["x", "y", "z", "x_s2", "y_s2", "electrons"]
 UNCERTAINTIES = ["sd", "low", "high"]
 
@@ -46,7 +58,8 @@ def reconstruct(
 
     `events` is an array of areas (events, tubes) in pe, or a mapping, DataFrame or structured array with
     `area_per_channel` and perhaps `alive` and `drift_time`. `electrons` fixes the charge. Identifiers and the
-    fields in `keep` are copied. `bolfi` takes the options `preset` and `discrepancy`.
+    fields in `keep` are copied. `bolfi` and `abc` take the options `preset`, `discrepancy`, `simulator`
+    and `charge_prior`.
 
     >>> import jaxtpc
     >>> areas = jaxtpc.expected_signal(Detector.load("xenon1t"), 10.0, -20.0, 100)
@@ -56,7 +69,7 @@ def reconstruct(
     1   NaN   NaN  empty
     """
     run, fields = method_function(method, options), named_fields(events)
-    job, status = _job(fields, detector, electrons, seed, progress)
+    job, status = job_for(fields, detector, electrons, seed, progress)
     copies = copied_fields(events, fields, [keep] if isinstance(keep, str) else keep, len(status))
     if progress:
         progress(len(status) - len(job.rows))
@@ -64,6 +77,7 @@ def reconstruct(
     answers = run(job, **options)
     finite = np.all([np.isfinite(answers[name]) for name in ("x", "y", "electrons")], axis=0)
     status[job.rows[~finite]] = STATUSES.index("no finite answer")
+    status[job.rows[answers.pop("out_of_reach", slice(0))]] = STATUSES.index("out of the simulator's reach")
     if "drift_time" in fields:
         has_s1 = ~pd.isna(np.broadcast_to(fields["drift_time"], status.shape))
         answers["z"] = np.where(has_s1, 0 - np.asarray(job.events.depth), np.nan)[job.rows]
@@ -78,50 +92,28 @@ def reconstruct(
     )
 
 
-@single_precision
-def posterior_maps(
-    events: Any,
-    rows: Sequence[int],
-    detector: Detector | str | Path = "xenon1t",
-    method: str = "likelihood",
-    *,
-    electrons: float | None = None,
-    seed: int = 0,
-    **options: str,
-) -> list[PosteriorMap]:
-    """The posterior densities of position behind these rows of `reconstruct`, for `likelihood` or `bolfi`.
-
-    >>> [grid] = posterior_maps(np.ones((2, 248)), rows=[1])
-    >>> grid.density.shape == (len(grid.x), len(grid.y))
-    True
-    """
-    if method not in POSTERIORS:
-        raise unknown("posterior method", method, POSTERIORS)
-    job, _ = _job(named_fields(events), detector, electrons, seed, None)
-    if missing := np.setdiff1d(rows, job.rows).tolist():
-        raise InputError(f"row {missing[0]} has no answer; choose rows whose status is ok")
-    return method_function(method, options, "_maps")(job._replace(rows=np.asarray(rows, int)), **options)
-
-
 def units_of(table: pd.DataFrame) -> dict[str, str]:
     """The unit of each column of `reconstruct`'s table that has one."""
     return {name: UNITS[stem] for name in table if (stem := _split(name)[0]) in ESTIMATES}
 
 
-def method_function(method: str, options: dict[str, str], suffix: str = "") -> Callable[..., Any]:
+def method_function(method: str, options: dict[str, str]) -> Callable[..., Any]:
     """The function behind a method's name, once the name and the options are known to be valid."""
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    for option in options:
-        if method != "bolfi" or option not in ("preset", "discrepancy"):
-            raise InputError(f"method {method!r} takes no option {option!r}; bolfi takes preset and discrepancy")
+    for option, value in options.items():
+        if option not in OPTIONS.get(method, ()):
+            raise InputError(f"method {method!r} takes no option {option!r}; bolfi and abc take {', '.join(_SHARED)}")
+        if value not in OPTIONS[method][option]:
+            raise unknown(option, value, OPTIONS[method][option])
     module, name = METHODS[method]
-    return getattr(import_module(f"{__package__}.{module}"), name + suffix)
+    return getattr(import_module(f"{__package__}.{module}"), name)
 
 
-def _job(
+def job_for(
     fields: Any, detector: Detector | str | Path, electrons: float | None, seed: int, progress: Progress | None
 ) -> tuple[Job, np.ndarray]:
+    """The checked input, and each event's index into `STATUSES`."""
     if electrons is not None and (np.ndim(electrons) or not 0 < electrons < np.inf):
         raise InputError(f"electrons must be one positive number, or be left out; got {electrons}")
     loaded, events, status = checked_events(fields, jax.device_put(Detector.load(detector)))

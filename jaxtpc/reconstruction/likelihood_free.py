@@ -1,0 +1,130 @@
+"""BOLFI and ABC-PMC on the detector's simulator, many events at a time."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxtpc.detector import Detector
+from jaxtpc.detector.optics import Scalar
+from jaxtpc.detector.sources import SIMULATORS
+from jaxtpc.inference import Posterior, abc_pmc
+from jaxtpc.inference import bolfi as any_bolfi
+from jaxtpc.inference.discrepancies import bray_curtis, energy
+from jaxtpc.inference.posterior import Status
+from jaxtpc.io.columns import Fields
+from jaxtpc.parallel import in_turn_on_cpu, light_key
+from jaxtpc.reconstruction.event_prior import EventPrior, event_prior
+from jaxtpc.reconstruction.events import Event
+from jaxtpc.reconstruction.job import Answer, Job, interval
+from jaxtpc.reconstruction.pattern_fit import best_position
+
+ENGINES: dict[tuple[str, str], Callable[..., Posterior]] = {
+    ("bolfi", "default"): any_bolfi,
+    ("bolfi", "paper"): partial(any_bolfi, preset="paper"),
+    ("abc", "default"): partial(abc_pmc, max_simulations=10_000, particles=500),
+    ("abc", "paper"): partial(abc_pmc, max_simulations=200_000, preset="paper"),
+}
+
+
+class Settings(NamedTuple):
+    method: str
+    preset: str
+    discrepancy: str
+    simulator: str
+    charge_prior: str
+
+    @staticmethod
+    def of(job: Job, method: str, preset: str = "default", **given: str) -> "Settings":
+        """What is not given follows the preset."""
+        if preset == "paper":
+            discrepancy, prior = "energy" if job.electrons is None else "bray-curtis", "log-normal"
+        else:
+            discrepancy, prior = "mahalanobis" if method == "bolfi" else "scaled", "log-uniform"
+        return Settings(method, preset, discrepancy, "areas", prior)._replace(**given)
+
+    @property
+    def chunk(self) -> int:
+        return 8 if self[:2] == ("bolfi", "default") and self.simulator == "areas" else 2
+
+
+def columns(job: Job, method: str, **options: str) -> Fields:
+    """Posterior means, standard deviations and 95% HPD intervals, with the worst ESS and, for chains, R-hat."""
+    return _run(job, Settings.of(job, method, **options), part=0)
+
+
+def posteriors(job: Job, method: str, **options: str) -> list[Posterior]:
+    """The posteriors of (x, y) that `columns` summarises."""
+    found = _run(job, Settings.of(job, method, **options), part=1)
+    return [jax.tree.map(lambda field, row=row: field[row], found) for row in range(len(job.rows))]
+
+
+bolfi, abc = partial(columns, method="bolfi"), partial(columns, method="abc")
+
+
+def _run(job: Job, settings: Settings, part: int) -> Any:
+    key = light_key(jax.random.key(job.seed))
+    return job.run(lambda *inputs: _program(settings, key, *inputs)[part], settings.chunk)
+
+
+@partial(jax.jit, static_argnums=0)
+def _program(
+    settings: Settings, key: Array, detector: Detector, electrons: Scalar | None, events: Event
+) -> tuple[Answer, Posterior]:
+    def one(key: Array, detector: Detector, electrons: Scalar | None, event: Event) -> tuple[Answer, Posterior]:
+        prior = event_prior(detector, electrons, event, settings.preset, settings.charge_prior)
+        posterior = _posterior(jax.random.fold_in(key, event.row), detector, event, prior, settings)
+        position = Posterior(posterior.samples[:, :2], posterior.weights, code=posterior.code)
+        return _answer(detector, event, prior, posterior), position
+
+    return jax.vmap(in_turn_on_cpu(one) if settings.method == "abc" else one, (None, None, None, 0))(
+        key, detector, electrons, events
+    )
+
+
+def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, settings: Settings) -> Posterior:
+    area, live = event.seen_by(detector)
+    top, simulate = detector.tubes.n_top, SIMULATORS[settings.simulator]
+
+    def simulator(key: Array, theta: Array) -> Array:
+        return (
+            live * simulate(key, detector, theta[0], theta[1], prior.electrons(theta), event.depth)["area_per_channel"]
+        )
+
+    def fitted(area: Array) -> Array:
+        """Nearly sufficient, and few: the pattern's best-fit position, and the total on a scale of even noise."""
+        position = jnp.where(area[:top].sum() > 0, jnp.stack(best_position(detector, area[:top], live[:top])), jnp.nan)
+        return jnp.append(position, jnp.sqrt(area.sum())) if prior.infers_charge else position
+
+    def with_energy(observed: Array, simulated: Array) -> Array:  # Sec. 4.3: alone it knows nothing of position
+        return bray_curtis(observed[:top], simulated[:top]) + energy(observed, simulated)
+
+    run = partial(ENGINES[settings.method, settings.preset], key, simulator, prior.parts, area)
+    if settings.discrepancy == "energy":
+        return run(discrepancy=with_energy)
+    learned = settings.discrepancy in ("mahalanobis", "scaled")
+    return run(summary=fitted if learned else lambda area: area[:top], discrepancy=settings.discrepancy)
+
+
+def _answer(detector: Detector, event: Event, prior: EventPrior, posterior: Posterior) -> Answer:
+    x, y = posterior.samples.T[:2]
+    draws = [
+        x,
+        y,
+        *jax.vmap(detector.to_s2, (0, 0, None))(x, y, event.depth),
+        jax.vmap(prior.electrons)(posterior.samples),
+    ]
+    derived = replace(posterior, samples=jnp.stack(draws, axis=1))
+    mean, sd = derived.mean(), derived.sd()
+    answer = {
+        "xy_correlation": (posterior.weights * (x - mean[0]) * (y - mean[1])).sum() / (sd[0] * sd[1]),
+        "ess": posterior.ess.min(),
+        "out_of_reach": posterior.code == Status.OUT_OF_REACH,
+    }
+    for name, *values in zip(["x", "y", "x_s2", "y_s2", "electrons"], mean, sd, *derived.hpd().T, strict=True):
+        answer |= interval(name, *values)
+    return answer if posterior.r_hat is None else answer | {"r_hat": posterior.r_hat.max()}

@@ -1,0 +1,78 @@
+"""The `nn` baseline: a network with two hidden layers from the top pattern to the S2's position."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import Array
+
+from jaxtpc.detector import Detector
+from jaxtpc.detector.optics import PerTopTube, Scalar, radius_of
+from jaxtpc.detector.signal import simulate_one
+from jaxtpc.io.cache import cached_arrays
+from jaxtpc.io.columns import Fields
+from jaxtpc.nn.networks import MLP
+from jaxtpc.nn.training import Schedule, train
+from jaxtpc.parallel import light_key
+from jaxtpc.reconstruction.baselines import CHUNK, point_answer
+from jaxtpc.reconstruction.events import Event
+from jaxtpc.reconstruction.job import Answer, Job, for_each_event
+
+NETWORK = MLP((96, 48), outputs=2)
+SCHEDULE = Schedule(epochs=8, patience=8, learning_rate=6e-3, one_cycle=True)
+BATCHES, HELD_OUT, BATCH = 512, 8, 256
+ELECTRONS = 4, 400  # log-uniform between these
+REFILLS = 3
+REVISION = 1  # of what the constants above do not show; a network cached under another is not used
+
+
+def nn(job: Job) -> Fields:
+    """The network is trained on the detector's own simulation, once for each detector and seed."""
+
+    def trained() -> Fields:
+        return flatten_dict(jax.device_get(_train(light_key(jax.random.key(job.seed)), job.detector)), sep="/")
+
+    settings = REVISION, NETWORK.widths, SCHEDULE, BATCHES, BATCH, ELECTRONS, job.seed
+    variables = jax.device_put(unflatten_dict(cached_arrays("nn", (job.detector, repr(settings)), trained), sep="/"))
+    return job.run(lambda detector, *inputs: _answers((detector, variables), *inputs), CHUNK)
+
+
+def _inputs(area: PerTopTube) -> PerTopTube:
+    """Roots of the shares, whose noise is even; softened, so that their mean does not move with the charge."""
+    return 6 * (jnp.sqrt(jnp.maximum(area / jnp.maximum(area.sum(), 1e-20) + 0.01, 1e-3)) - 0.12)
+
+
+@jax.jit
+def _train(key: Array, detector: Detector) -> Any:
+    def example(key: Array) -> tuple[Array, Array]:
+        where_key, signal_key = jax.random.split(key)
+        area, turn, charge = jax.random.uniform(where_key, (3,))
+        electrons = ELECTRONS[0] * jnp.exp(charge * np.log(ELECTRONS[1] / ELECTRONS[0]))
+        event = simulate_one(signal_key, detector, *detector.point_on_disc(area, turn), electrons, jnp.zeros(()))
+        position = jnp.stack([event["x_s2"], event["y_s2"]]) / detector.radius
+        return _inputs(event["area_per_channel"][: detector.tubes.n_top]), position
+
+    def mean_distance(variables: Any, batch: tuple[Array, Array]) -> Array:
+        return radius_of(*(jnp.asarray(NETWORK.apply(variables, batch[0])) - batch[1]).T).mean()
+
+    data_key, start_key, order_key = jax.random.split(key, 3)
+    batches = jax.lax.map(jax.vmap(example), jax.random.split(data_key, (HELD_OUT + BATCHES, BATCH)))
+    training, held_out = (tuple(field[rows] for field in batches) for rows in (np.s_[HELD_OUT:], np.s_[:HELD_OUT]))
+    return train(order_key, mean_distance, NETWORK.init(start_key, held_out[0][0]), training, held_out, SCHEDULE)[0]
+
+
+@for_each_event
+def _answers(model: tuple[Detector, Any], electrons: Scalar | None, event: Event) -> Answer:
+    detector, variables = model
+    area, live = event.seen_on_top(detector)
+    left_out = detector.tubes.alive[: len(area)] - live
+
+    def estimate(filled: PerTopTube, _: None) -> tuple[PerTopTube, Array]:
+        """The network knows the detector's dead tubes. Those that only this event lacks get their expected light."""
+        position = detector.radius * jnp.asarray(NETWORK.apply(variables, _inputs(filled)[None]))[0]
+        light = detector.top_light(*position)
+        return area + left_out * light * area.sum() / (live * light).sum(), position
+
+    return point_answer(detector, electrons, event, *jax.lax.scan(estimate, area, length=1 + REFILLS)[1][-1])

@@ -1,0 +1,58 @@
+"""Whole posteriors of position, for plots and diagnostics."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import zoom
+
+from jaxtpc.detector import Detector
+from jaxtpc.errors import InputError, unknown
+from jaxtpc.inference import Posterior
+from jaxtpc.parallel import single_precision
+from jaxtpc.reconstruction import likelihood_free
+from jaxtpc.reconstruction.events import named_fields
+from jaxtpc.reconstruction.job import PosteriorMap
+from jaxtpc.reconstruction.likelihood import likelihood_maps
+from jaxtpc.reconstruction.methods import POSTERIORS, job_for, method_function
+
+NODES = 64
+
+
+@single_precision
+def event_posteriors(
+    events: Any,
+    detector: Detector | str | Path = "xenon1t",
+    method: str = "likelihood",
+    *,
+    rows: Sequence[int] | None = None,
+    electrons: float | None = None,
+    seed: int = 0,
+    **options: str,
+) -> list[Posterior]:
+    """The posteriors of (x, y), in cm, behind `reconstruct`'s table, or behind these `rows` of it.
+
+    >>> import jaxtpc
+    >>> [posterior] = event_posteriors(jaxtpc.expected_signal(Detector.load("xenon1t"), 10.0, -20.0, 100))
+    >>> np.round(posterior.mean(), 1).tolist()
+    [10.0, -20.0]
+    """
+    if method not in POSTERIORS:
+        raise unknown("posterior method", method, POSTERIORS)
+    method_function(method, options)
+    job, status = job_for(named_fields(events), detector, electrons, seed, None)
+    wanted = np.arange(len(status)) if rows is None else np.asarray(rows, int)
+    if missing := np.setdiff1d(wanted, job.rows).tolist():
+        raise InputError(f"row {missing[0]} has no answer; choose rows whose status is ok")
+    job = job._replace(rows=wanted)
+    if method == "likelihood":
+        return [_from_map(grid, float(job.detector.radius)) for grid in likelihood_maps(job)]
+    return likelihood_free.posteriors(job, method, **options)
+
+
+def _from_map(grid: PosteriorMap, radius: float) -> Posterior:
+    """The nodes of a finer grid, weighted by their density."""
+    x, y = np.meshgrid(*(np.linspace(axis[0], axis[-1], NODES) for axis in grid[:2]), indexing="ij")
+    density = np.maximum(zoom(grid.density, NODES / len(grid.density), order=2), 0) * (np.hypot(x, y) <= radius)
+    return Posterior(np.column_stack([x.ravel(), y.ravel()]), density.ravel() / density.sum())  # type: ignore[arg-type]
