@@ -17,14 +17,17 @@ FILES = ["e25", "e10", "e5to200", "e25_dead"]
 RUNS: list[tuple[str, list[str], int, dict]] = [
     ("`likelihood`", FILES, 1000, {}),
     ("`tpf`", FILES, 1000, {"method": "tpf"}),
+    ("`nn`", FILES, 1000, {"method": "nn"}),
     ("`max-pmt`", ["e25"], 1000, {"method": "max-pmt"}),
     ("`centroid`", ["e25"], 1000, {"method": "centroid"}),
     ("`bolfi`, charge given", ["e25", "e25_dead"], 1000, {"method": "bolfi", "electrons": 25}),
     ("`bolfi`, charge given", ["e10"], 1000, {"method": "bolfi", "electrons": 10}),
-    ("`bolfi`", ["e5to200"], 1000, {"method": "bolfi"}),
+    ("`bolfi`", ["e25", "e5to200"], 1000, {"method": "bolfi"}),
+    ("`bolfi`, log-normal prior", ["e25"], 1000, {"method": "bolfi", "charge_prior": "log-normal"}),
+    ("`bolfi`, Poisson prior", ["e25"], 1000, {"method": "bolfi", "charge_prior": "poisson"}),
+    ("`abc`", ["e25", "e5to200"], 1000, {"method": "abc"}),
     ("`bolfi`, Euclidean", ["e25"], 1000, {"method": "bolfi", "electrons": 25, "discrepancy": "euclidean"}),
     ("`bolfi`, Bray-Curtis", ["e25"], 1000, {"method": "bolfi", "electrons": 25, "discrepancy": "bray-curtis"}),
-    ("`bolfi`, paper preset", ["e25"], 100, {"method": "bolfi", "electrons": 25, "preset": "paper"}),
 ]
 HEADER = [
     "Method",
@@ -69,12 +72,12 @@ def cells(events: dict, table: pd.DataFrame, radius: float, judge_charge: bool) 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--quick", action="store_true", help="leave out BOLFI, which takes a quarter of an hour")
+    parser.add_argument("--quick", action="store_true", help="leave out the methods that simulate")
     given = parser.parse_args(arguments)
     detector = jaxtpc.Detector.load(given.data / "detector.toml")
     print("|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|")
     for label, files, count, settings in RUNS:
-        for name in [] if given.quick and settings.get("method") == "bolfi" else files:
+        for name in [] if given.quick and settings.get("method") in ("bolfi", "abc", "nn") else files:
             stored = np.load(given.data / f"dev_{name}.npz")
             events = {field: values if field == "alive" else values[:count] for field, values in stored.items()}
             table = jaxtpc.reconstruct(events, detector, **settings)

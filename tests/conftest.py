@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import jax
@@ -5,6 +6,11 @@ import numpy as np
 import pytest
 
 from jaxtpc import Detector
+
+# The tests spend most of their time compiling, which these halve. Later versions of JAX lack the last.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -45,6 +51,11 @@ def data():
 @pytest.fixture(scope="session")
 def zjets():
     return shared("zjets")
+
+
+@pytest.fixture(scope="session")
+def sbibm():
+    return shared("sbibm")
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ from jaxtpc.detector.timing import Timing
 from jaxtpc.detector.tubes import Tubes
 from jaxtpc.errors import InputError
 
+SURFACE_WIDTH = 220.0  # ns, the standard deviation in time of an S2 that has not diffused
 BISECTIONS, SECANTS = 7, 3  # to invert the distortion: down to one cell of its table, then within that cell
 
 
@@ -101,6 +102,11 @@ class Detector:
     def drift_time(self, depth: Scalar) -> Scalar:
         """Time (ns) from the interaction to the S2."""
         return depth / self.drift_velocity + self.drift_offset
+
+    def tubes_at(self, depth: Scalar) -> Tubes:
+        """The tubes as they respond to an S2 from this depth: the wider it is, the more pulses stand alone."""
+        spread = self.timing.diffusion_time(depth / self.drift_velocity, self.drift_velocity)
+        return replace(self.tubes, tail_photons=self.tubes.tail_photons * jnp.hypot(1, spread / SURFACE_WIDTH))
 
     def survival(self, depth: Scalar) -> Scalar:
         """The chance that an electron reaches the surface."""

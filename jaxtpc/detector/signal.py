@@ -69,7 +69,7 @@ def simulate_one(
     uniform = jax.random.uniform(key, (2 * tubes + 2,), jnp.float32)
     emission = emit(uniform[-2:], detector, x, y, electrons, depth)
     photons = (emission.extracted + emission.strays) * emission.photons_per_electron * emission.shares
-    areas = detector.tubes.draw_areas(uniform[:tubes], normal(uniform[tubes:-2]), photons)
+    areas = detector.tubes_at(depth).draw_areas(uniform[:tubes], normal(uniform[tubes:-2]), photons)
     return emission.truth | {"area_per_channel": jnp.where(jnp.isnan(photons), jnp.nan, areas)}
 
 
@@ -90,7 +90,7 @@ def emit(
 def _expected_signals(detector: Detector, *interaction: Any) -> Array:
     def one(x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar) -> Array:
         photons = electrons * detector.photons_from_depth(x, y, depth)
-        return detector.tubes.area_moments(photons * detector.shares(*detector.to_s2(x, y, depth)))[0]
+        return detector.tubes_at(depth).area_moments(photons * detector.shares(*detector.to_s2(x, y, depth)))[0]
 
     return jnp.vectorize(one, signature="(),(),(),()->(tubes)")(*jnp.broadcast_arrays(*interaction))
 

@@ -55,7 +55,7 @@ def anneal(
 
     moves = prior.dim + 1
     key, start_key = jax.random.split(key)
-    theta = jnp.concatenate([prior.sample(start_key, count - count // 8), evidence.latest(count // 8)])
+    theta = jnp.concatenate([prior.sample(start_key, count - count // 8), evidence.latest(count // 8).theta])
     start = evaluate(theta), jnp.zeros(()), jnp.int32(0), jnp.int32(0)
     swarm, *_ = jax.lax.while_loop(lambda s: (s[2] < SETTLING_STAGES) & (s[3] < MAX_STAGES), stage, start)
     return swarm.theta, swarm.energy

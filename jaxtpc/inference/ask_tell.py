@@ -11,7 +11,7 @@ from jaxtyping import Array
 from numpyro.distributions import Distribution
 
 from jaxtpc.errors import InputError
-from jaxtpc.inference.bolfi import State, conclude, init, recipe_for
+from jaxtpc.inference.bolfi import State, conclude, recipe_for
 from jaxtpc.inference.discrepancies import Discrepancy
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.posterior import Posterior
@@ -22,7 +22,6 @@ from jaxtpc.io.tables import read_archive, write_archive
 from jaxtpc.parallel import light_key
 
 KIND = "ask-tell"
-REFITS = 3
 
 
 class AskTell:
@@ -126,19 +125,16 @@ class AskTell:
     def _evidence(self) -> Evidence:
         spare = (0, self.remaining), (0, 0)
         theta, summaries = np.pad(self.theta, spare, "edge" if len(self.theta) else "constant"), self.summaries
-        empty = Evidence.empty(len(theta), theta.shape[1], summaries.shape[1])
-        full = empty.add(jnp.asarray(theta), jnp.asarray(np.pad(summaries, spare, constant_values=np.nan)))
+        full = self._recipe.evidence_of(
+            jnp.asarray(theta), jnp.asarray(np.pad(summaries, spare, constant_values=np.nan))
+        )
         return full._replace(filled=jnp.int32(len(self.theta)))
 
 
 @jax.jit
 def _fitted(recipe: Recipe, evidence: Evidence) -> State:
     """From a cold start, so that the evidence is all there is to save."""
-
-    def refit(_: int, state: State) -> State:
-        return State(evidence, *recipe.learn(state.fitter, evidence))
-
-    return jax.lax.fori_loop(0, REFITS, refit, init(recipe)._replace(evidence=evidence))
+    return State(evidence, *recipe.fitted(evidence))
 
 
 @jax.jit

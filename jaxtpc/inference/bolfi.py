@@ -18,7 +18,7 @@ from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.posterior import Posterior, Status
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import Simulator, Summary, distance_of, drawn_summaries, observed_summary, usable
-from jaxtpc.inference.reach import out_of_reach
+from jaxtpc.inference.reach import RECENT, out_of_reach
 from jaxtpc.inference.recipes import PRESETS, ROUNDS, Recipe
 from jaxtpc.parallel import light_key
 
@@ -103,7 +103,7 @@ def step(recipe: Recipe, simulate: Callable[[Array, Array], Array], state: State
         lambda: recipe.propose(propose_key, state.model, state.evidence),
     )
     theta = recipe.prior.rounded(theta)
-    evidence = state.evidence.add(theta, simulate(simulate_key, theta))
+    evidence = state.evidence.add(recipe.evidence_of(theta, simulate(simulate_key, theta)))
     fitter, model = jax.lax.cond(
         evidence.filled < recipe.initial,
         lambda: (state.fitter, state.model),
@@ -127,10 +127,12 @@ def conclude(recipe: Recipe, state: State, key: Array) -> Posterior:
     r_hat, ess = hmc.convergence(draws)
     samples = prior.rounded(draws.reshape(-1, prior.dim))
     weights, failures = jnp.full(len(samples), 1 / len(samples)), evidence.filled - evidence.used.sum()
-    latest = jnp.arange(len(evidence.used)) >= evidence.filled * 2 // 3
+    recent = evidence.latest(min(RECENT, len(evidence.used) // 3))
+    recent = recent._replace(used=recent.used & (jnp.arange(len(recent.used)) < evidence.filled))
+    unreached = out_of_reach(recipe.observed, evidence.summary, evidence.used, recent, recipe.discrepancy)
     return (
-        Posterior(samples, weights, ess, r_hat, evidence.filled, failures)
-        .flagged(Status.OUT_OF_REACH, out_of_reach(recipe.observed, evidence, latest, recipe.discrepancy))
+        Posterior(samples, weights, ess, r_hat, evidence.filled, failures, evidence=evidence)
+        .flagged(Status.OUT_OF_REACH, unreached)
         .flagged(Status.TOO_MANY_FAILURES, (evidence.used.sum() <= 2 * (prior.dim + 3)) | ~jnp.isfinite(samples.sum()))
     )
 

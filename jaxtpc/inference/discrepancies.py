@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -35,6 +36,13 @@ def energy(observed: Float[Array, " summaries"], simulated: Float[Array, " summa
     """
     below = [(values[None] <= simulated[:, None]).mean(axis=1) for values in (observed, simulated)]
     return ((below[0] - below[1]) ** 2).mean()
+
+
+def distances(
+    discrepancy: Discrepancy, observed: Array, rows: Float[Array, "count summaries"]
+) -> Float[Array, " count"]:
+    """From the observation to each row."""
+    return jax.vmap(discrepancy, (None, 0))(observed, rows).reshape(len(rows)).astype(float)
 
 
 DISCREPANCIES: dict[str, Discrepancy] = {"euclidean": euclidean, "bray-curtis": bray_curtis, "energy": energy}

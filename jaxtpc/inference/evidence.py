@@ -8,37 +8,39 @@ from jaxtyping import Array, Bool, Float, Int
 
 
 class Evidence(NamedTuple):
-    """Fixed-size buffers, so that a step compiles once. A row is `used` if it is filled and finite."""
+    """Fixed-size buffers, so that a step compiles once. A row is `used` if it is filled and finite. `discrepancy`
+    is that from the observation, or 0 where the method learns its own."""
 
     theta: Float[Array, "capacity dim"]
     summary: Float[Array, "capacity summaries"]
+    discrepancy: Float[Array, " capacity"]
     used: Bool[Array, " capacity"]
     filled: Int[Array, ""]
 
     @staticmethod
     def empty(capacity: int, dim: int, summaries: int) -> "Evidence":
-        return Evidence(
-            jnp.zeros((capacity, dim)), jnp.zeros((capacity, summaries)), jnp.zeros(capacity, bool), jnp.int32(0)
-        )
+        buffers = jnp.zeros((capacity, dim)), jnp.zeros((capacity, summaries)), jnp.zeros(capacity)
+        return Evidence(*buffers, jnp.zeros(capacity, bool), jnp.int32(0))
 
-    def add(self, theta: Array, summary: Array) -> "Evidence":
-        finite = jnp.isfinite(summary).all(axis=1)
-        rows = (theta, jnp.where(finite[:, None], summary, 0), finite)
-        theta, summary, used = (
-            jax.lax.dynamic_update_slice_in_dim(old, new, self.filled, 0)
-            for old, new in zip(self[:3], rows, strict=True)
+    @staticmethod
+    def of(theta: Array, summary: Array, discrepancy: Array) -> "Evidence":
+        used = jnp.isfinite(summary).all(axis=1) & jnp.isfinite(discrepancy)
+        return Evidence(theta, jnp.where(used[:, None], summary, 0), discrepancy, used, jnp.int32(len(used)))
+
+    def add(self, new: "Evidence") -> "Evidence":
+        joined = jax.tree.map(
+            lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, self.filled, 0), self[:-1], new[:-1]
         )
-        return Evidence(theta, summary, used, self.filled + len(finite))
+        return Evidence._make([*joined, self.filled + new.filled])
 
     def thinned(self, capacity: int) -> "Evidence":
         """At most `capacity` rows, spread evenly over those filled."""
         capacity = min(capacity, len(self.used))
-        rows = jnp.arange(capacity) * jnp.maximum(self.filled, capacity) // capacity
-        return Evidence(self.theta[rows], self.summary[rows], self.used[rows], jnp.minimum(self.filled, capacity))
+        return self._rows(jnp.arange(capacity) * jnp.maximum(self.filled, capacity) // capacity)
 
-    def latest(self, count: int) -> Float[Array, "count dim"]:
-        """The parameters last tried."""
-        return self.theta[(self.filled - 1 - jnp.arange(count)) % self.filled]
+    def latest(self, count: int) -> "Evidence":
+        """The rows last filled; some of them twice, if there are fewer."""
+        return self._rows((self.filled - 1 - jnp.arange(count)) % self.filled)
 
     def average(self, values: Array) -> Array:
         """The mean of `values` (capacity, ...) over the rows used."""
@@ -50,3 +52,6 @@ class Evidence(NamedTuple):
         shift = self.average(values - first[None])
         sd = jnp.sqrt(self.average((values - first[None] - shift[None]) ** 2))
         return first + shift, sd
+
+    def _rows(self, rows: Array) -> "Evidence":
+        return Evidence._make([*(field[rows] for field in self[:-1]), jnp.minimum(self.filled, len(rows))])

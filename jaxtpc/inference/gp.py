@@ -117,16 +117,21 @@ def fit(
     used: Bool[Array, " points"],
     log_prior: Callable[[Kernel], Array],
     steps: int | Array,
-) -> Fitter:
-    """Climb the marginal likelihood, averaged over the outputs, times the kernel's prior."""
+) -> tuple[Fitter, GP]:
+    """Climb the marginal likelihood, averaged over the outputs, times the kernel's prior.
 
-    def climb(_: int, fitter: Fitter) -> Fitter:
+    The process returned is the one from which the last step was taken, which saves a factorisation.
+    """
+
+    def climb(_: int, carry: tuple[Fitter, GP]) -> tuple[Fitter, GP]:
+        fitter = carry[0]
         gp = condition(fitter.kernel, points, values, used)
         # The gradient of -2 log p(values) with respect to K, which saves differentiating the factorisation.
         slope = product(gp.whitener.T, gp.whitener) - product(gp.alpha, gp.alpha.T) / values.shape[1]
         gradient = jax.grad(lambda k: (slope * k.matrix(points, used)).sum() / 2 - log_prior(k))(fitter.kernel)
         change, optimiser = _RPROP.update(jax.tree.map(jnp.nan_to_num, gradient), fitter.optimiser)
         kernel = jax.tree.map(lambda a, b: jnp.clip(a + b, -LOG_LIMIT, LOG_LIMIT), fitter.kernel, change)
-        return Fitter(kernel, optimiser)
+        return Fitter(kernel, optimiser), gp
 
-    return jax.lax.fori_loop(0, steps, climb, fitter)
+    blank = GP(fitter.kernel, points, jnp.zeros((len(points),) * 2), values)
+    return jax.lax.fori_loop(0, steps, climb, (fitter, blank))

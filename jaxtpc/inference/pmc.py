@@ -6,22 +6,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 from numpyro.distributions import Distribution
 
 from jaxtpc.errors import InputError, unknown
-from jaxtpc.inference.discrepancies import Discrepancy, euclidean
+from jaxtpc.inference.discrepancies import Discrepancy, distances, euclidean
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.mixture import Mixture, smoothed
 from jaxtpc.inference.particles import Particles, adjusted, effective_size, pooled
 from jaxtpc.inference.posterior import Posterior, Status
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import Simulator, Summary, distance_of, drawn_summaries, observed_summary, usable
-from jaxtpc.inference.reach import out_of_reach
+from jaxtpc.inference.reach import RECENT, out_of_reach
 from jaxtpc.parallel import light_key
 
 LEAST_PARTICLES = 32
-RECENT = 128  # simulations kept whether accepted or not, to measure the summaries' spread
 
 
 class Plan(NamedTuple):
@@ -69,16 +68,16 @@ class Task(NamedTuple):
         if self.discrepancy is None:
             found = euclidean(self.observed[None] / scale[None], summaries / scale[None])
         else:
-            found = jax.vmap(self.discrepancy, (None, 0))(self.observed, summaries).reshape(len(summaries))
+            found = distances(self.discrepancy, self.observed, summaries)
         return jnp.where(jnp.isfinite(summaries.sum(axis=1) + found), found, jnp.inf)
 
 
 class State(NamedTuple):
-    """A generation, the largest distance in it, and the last summaries simulated."""
+    """A generation, the largest distance in it, and the last simulations, whether accepted or not."""
 
     particles: Particles
     tolerance: Array
-    recent: Float[Array, "recent summaries"]
+    recent: Evidence
     generation: Array
     simulations: Array
     failures: Array
@@ -120,11 +119,10 @@ def abc_pmc(
 
 def init(task: Task) -> State:
     """No particles yet: the first step takes them from the prior, with no tolerance."""
-    count, summaries, zero = task.plan.particles, len(task.observed), jnp.int32(0)
-    particles = Particles(
-        jnp.zeros((count, len(task.prior.is_free_integer))), jnp.zeros((count, summaries)), jnp.zeros(count)
-    )
-    return State(particles, jnp.full((), jnp.inf), jnp.zeros((min(RECENT, task.plan.batch), summaries)), *[zero] * 3)
+    count, dim, summaries = task.plan.particles, len(task.prior.is_free_integer), len(task.observed)
+    particles = Particles(jnp.zeros((count, dim)), jnp.zeros((count, summaries)), jnp.zeros(count))
+    recent = Evidence.empty(min(RECENT, task.plan.batch), dim, summaries)
+    return State(particles, jnp.full((), jnp.inf), recent, *[jnp.int32(0)] * 3)
 
 
 def goes_on(task: Task, state: State) -> Array:
@@ -140,12 +138,12 @@ def step(task: Task, state: State, key: Array) -> State:
     plan, prior, old = task.plan, task.prior, state.particles
     first = state.generation == 0
     scale = _spread(state.recent, task.observed)
-    distances = jnp.where(old.weights > 0, task.distances(old.summary, scale), jnp.inf)
-    distances, order = jax.lax.sort_key_val(distances, jnp.arange(plan.particles), is_stable=False)
-    tolerance = jnp.where(first, jnp.inf, jnp.maximum(_next_tolerance(distances, plan.quantile), task.tolerance))
+    rising = jnp.where(old.weights > 0, task.distances(old.summary, scale), jnp.inf)
+    rising, order = jax.lax.sort_key_val(rising, jnp.arange(plan.particles), is_stable=False)
+    tolerance = jnp.where(first, jnp.inf, jnp.maximum(_next_tolerance(rising, plan.quantile), task.tolerance))
     mixture = Mixture.wide(old.free, old.weights)
     mixture = mixture.narrowed() if plan.refined else mixture
-    wanted = plan.particles - jnp.where(first | (not plan.refined), 0, (distances <= tolerance).sum())
+    wanted = plan.particles - jnp.where(first | (not plan.refined), 0, (rising <= tolerance).sum())
 
     def attempt(carry: tuple[State, Array]) -> tuple[State, Array]:
         state, count = carry
@@ -164,7 +162,7 @@ def step(task: Task, state: State, key: Array) -> State:
         )
         return state._replace(
             particles=new,
-            recent=summaries[: len(state.recent)],
+            recent=Evidence.of(*(field[: len(state.recent.used)] for field in (free, summaries, found))),
             simulations=state.simulations + plan.batch,
             failures=state.failures + jnp.isinf(found).sum(dtype=jnp.int32),
         ), count + accepted.sum(dtype=jnp.int32)
@@ -192,9 +190,8 @@ def conclude(task: Task, state: State, key: Array) -> Posterior:
             light_key(key), adjusted(state.particles, task.observed, task.prior).free, weights, task.prior, pairs
         )
         weights = jnp.full(len(free), 1 / len(free))
-    summaries = jnp.concatenate([state.recent, state.particles.summary])
-    tried = Evidence.empty(len(summaries), 0, len(task.observed)).add(summaries[:, :0], summaries)
-    is_recent = jnp.arange(len(summaries)) < len(state.recent)
+    found = state.particles
+    unreached = out_of_reach(task.observed, found.summary, found.weights > 0, state.recent, task.discrepancy)
     ess = effective_size(state.particles.weights)
     posterior = Posterior(
         task.prior.rounded(jax.vmap(task.prior.bound)(free)),
@@ -204,9 +201,9 @@ def conclude(task: Task, state: State, key: Array) -> Posterior:
         failures=state.failures,
         tolerance=state.tolerance,
     )
-    return posterior.flagged(
-        Status.OUT_OF_REACH, out_of_reach(task.observed, tried, is_recent, task.discrepancy)
-    ).flagged(Status.TOO_MANY_FAILURES, state.simulations - state.failures < task.plan.particles)
+    return posterior.flagged(Status.OUT_OF_REACH, unreached).flagged(
+        Status.TOO_MANY_FAILURES, state.simulations - state.failures < task.plan.particles
+    )
 
 
 @partial(jax.jit, static_argnums=(4, 5, 6, 7), inline=True)  # inlined for the same reason as BOLFI's
@@ -232,10 +229,9 @@ def _affordable(task: Task, state: State) -> Array:
     return state.simulations <= task.plan.max_simulations - task.plan.batch
 
 
-def _spread(summaries: Array, observed: Array) -> Array:
+def _spread(recent: Evidence, observed: Array) -> Array:
     """How far each summary typically falls from the observation. The mean root withstands heavy tails."""
-    finite = jnp.isfinite(summaries)
-    spread = (jnp.sqrt(abs(jnp.where(finite, summaries - observed[None], 0))).sum(axis=0) / finite.sum(axis=0)) ** 2
+    spread = recent.average(jnp.sqrt(abs(recent.summary - observed[None]))) ** 2
     return jnp.where(spread > 0, jnp.maximum(spread, 1e-5 * abs(observed)), jnp.where(observed == 0, 1, abs(observed)))
 
 

@@ -28,8 +28,9 @@ STATUSES = ("ok", "tolerance not reached", "observation out of reach", "too many
 @dataclass(frozen=True)
 class Posterior:
     """Samples whose `weights` sum to one, each parameter's effective sample size `ess`, and the count of
-    `simulations` run, of which `failures` gave no finite summary and were left out. Chains give `r_hat`, and
-    ABC the `tolerance` that it reached. Under `vmap`, each field gains leading axes.
+    `simulations` run, of which `failures` gave no finite summary and were left out. BOLFI gives its chains'
+    `r_hat` and its simulations, as `evidence`; ABC gives the `tolerance` that it reached.
+    Under `vmap`, each field gains leading axes.
 
     Where `status` says that there is no answer, the weights are NaN, and so are the mean and the intervals; the
     samples still show which parameters came closest.
@@ -46,6 +47,7 @@ class Posterior:
     simulations: Any = None
     failures: Any = None
     tolerance: Any = None
+    evidence: Any = None
     code: Any = 0
 
     @property

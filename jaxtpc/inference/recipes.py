@@ -15,7 +15,7 @@ from jaxtpc.inference import gp, hmc
 from jaxtpc.inference.acquisition import ACQUISITIONS, Energy
 from jaxtpc.inference.annealing import anneal
 from jaxtpc.inference.calibration import likelihood_power
-from jaxtpc.inference.discrepancies import Discrepancy
+from jaxtpc.inference.discrepancies import Discrepancy, distances
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.surrogates import Conditioner, DiscrepancyModel, PlainModel, SummaryModel, log_discrepancies
@@ -41,6 +41,14 @@ class Recipe(ABC):
     def initial(self) -> int:
         return self.max_simulations // ROUNDS
 
+    def evidence_of(self, theta: Array, summaries: Array) -> Evidence:
+        found = distances(self.discrepancy, self.observed, summaries) if self.discrepancy else jnp.zeros(len(theta))
+        return Evidence.of(theta, summaries, found)
+
+    def fitted(self, evidence: Evidence) -> tuple[gp.Fitter, Any]:
+        """What `learn` gives from this evidence alone."""
+        return self.learn(self.start(), evidence, cold=True)
+
     @property
     @abstractmethod
     def batch(self) -> int:
@@ -51,8 +59,8 @@ class Recipe(ABC):
         """The first guess of the GP's hyperparameters."""
 
     @abstractmethod
-    def learn(self, fitter: gp.Fitter, evidence: Evidence) -> tuple[gp.Fitter, Any]:
-        """Better hyperparameters, and the surrogate that they give."""
+    def learn(self, fitter: gp.Fitter, evidence: Evidence, cold: bool = False) -> tuple[gp.Fitter, Any]:
+        """Better hyperparameters, and the surrogate that they give. A `cold` start takes more steps."""
 
     @abstractmethod
     def propose(self, key: Array, model: Any, evidence: Evidence) -> Array:
@@ -76,13 +84,15 @@ class Calibrated(Recipe):
     def start(self) -> gp.Fitter:
         return gp.start_fit(gp.Kernel(jnp.zeros(self.prior.dim), jnp.zeros(()), jnp.zeros(()), jnp.full((), -2.0)))
 
-    def learn(self, fitter: gp.Fitter, evidence: Evidence) -> tuple[gp.Fitter, SummaryModel | DiscrepancyModel]:
+    def learn(
+        self, fitter: gp.Fitter, evidence: Evidence, cold: bool = False
+    ) -> tuple[gp.Fitter, SummaryModel | DiscrepancyModel]:
         evidence = evidence.thinned(max(32 * (self.prior.dim + 1), self.max_simulations // 4))
 
         def conditioner(points: Array, values: Array) -> gp.GP:
             nonlocal fitter
-            fitter = gp.fit(fitter, points, values, evidence.used, _broad_prior, steps=12)
-            return gp.condition(fitter.kernel, points, values, evidence.used)
+            fitter, process = gp.fit(fitter, points, values, evidence.used, _broad_prior, steps=40 if cold else 13)
+            return process
 
         model = self._model(evidence, conditioner)
         return fitter, model
@@ -103,12 +113,12 @@ class Calibrated(Recipe):
     def _model(self, evidence: Evidence, conditioner: Conditioner) -> SummaryModel | DiscrepancyModel:
         if self.discrepancy is None:
             return SummaryModel.learn(evidence, self.observed, conditioner)
-        return DiscrepancyModel.learn(evidence, self.observed, conditioner, self.discrepancy)
+        return DiscrepancyModel.learn(evidence, conditioner, self.discrepancy)
 
 
 class Paper(Recipe):
     """Table 2 of arXiv:1810.09930 with ELFI's defaults, in the parameters' own units: one point at a time, and a
-    warm-started refit after each. Its intervals are too wide."""
+    warm-started step of the refit after each. Its intervals are too wide."""
 
     sampler: ClassVar = hmc.ELFI_NUTS
     acquisition_variance: ClassVar = 5.0
@@ -120,18 +130,17 @@ class Paper(Recipe):
     def start(self) -> gp.Fitter:
         return gp.start_fit(gp.Kernel(jnp.zeros(1), jnp.zeros(()), jnp.zeros(()), jnp.full((), -4.0)))
 
-    def learn(self, fitter: gp.Fitter, evidence: Evidence) -> tuple[gp.Fitter, PlainModel]:
-        assert self.discrepancy is not None
-        logs = log_discrepancies(evidence, self.observed, self.discrepancy)
+    def learn(self, fitter: gp.Fitter, evidence: Evidence, cold: bool = False) -> tuple[gp.Fitter, PlainModel]:
+        logs = log_discrepancies(evidence)
         length, amplitude = jnp.ptp(evidence.theta[: self.initial]) / 3, (logs[: self.initial].max() / 3) ** 2
 
         def log_prior(kernel: gp.Kernel) -> Array:  # Gamma distributions whose variance equals their mean
             pairs = ((kernel.lengthscale[0], length), (kernel.amplitude, amplitude), (kernel.bias, amplitude / 4))
             return jnp.stack([mean * log - jnp.exp(log) for log, mean in pairs]).sum()
 
-        steps = jnp.where(evidence.filled == self.initial, 40, 2)
-        fitter = gp.fit(fitter, evidence.theta, logs, evidence.used, log_prior, steps)
-        return fitter, PlainModel(gp.condition(fitter.kernel, evidence.theta, logs, evidence.used))
+        steps = jnp.where((evidence.filled == self.initial) | cold, 40, 1)
+        fitter, process = gp.fit(fitter, evidence.theta, logs, evidence.used, log_prior, steps)
+        return fitter, PlainModel(process)
 
     def propose(self, key: Array, model: PlainModel, evidence: Evidence) -> Array:
         search_key, noise_key = jax.random.split(key)

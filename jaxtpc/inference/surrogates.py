@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
-from jaxtpc.inference.discrepancies import Discrepancy
+from jaxtpc.inference.discrepancies import Discrepancy, distances
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.gp import GP
 from jaxtpc.inference.linear import product, slopes
@@ -120,10 +120,8 @@ class DiscrepancyModel(NamedTuple):
     near: Float[Array, " capacity"]
 
     @staticmethod
-    def learn(
-        evidence: Evidence, observed: Array, conditioner: Conditioner, discrepancy: Discrepancy
-    ) -> "DiscrepancyModel":
-        logs = log_discrepancies(evidence, observed, discrepancy)
+    def learn(evidence: Evidence, conditioner: Conditioner, discrepancy: Discrepancy) -> "DiscrepancyModel":
+        logs = log_discrepancies(evidence)
         units, log_units = Units.of(evidence, evidence.theta), Units.of(evidence, logs)
         gp = conditioner(units(evidence.theta), log_units(logs))
         near = _nearest(evidence, (log_units(logs) - gp.left_out_residuals())[:, 0], share=0.2)
@@ -144,7 +142,8 @@ class DiscrepancyModel(NamedTuple):
 
     def misfit_of(self, index: Array) -> Callable[[Array], Array]:
         """The misfit of simulation `index` as the observation, with the GP blind to it."""
-        logs = log_discrepancies(self.evidence, self.evidence.summary[index], self.discrepancy)
+        from_it = distances(self.discrepancy, self.evidence.summary[index], self.evidence.summary)
+        logs = log_discrepancies(self.evidence._replace(discrepancy=from_it))
         return self._replace(gp=self.gp.observing(self.log_units(logs)).without(index)).misfit
 
 
@@ -161,9 +160,9 @@ class PlainModel(NamedTuple):
         return 20 * log / jnp.sqrt(self.gp.kernel.noise_variance)
 
 
-def log_discrepancies(evidence: Evidence, observed: Array, discrepancy: Discrepancy) -> Float[Array, "capacity 1"]:
+def log_discrepancies(evidence: Evidence) -> Float[Array, "capacity 1"]:
     """Counts can match exactly; a discrepancy of 0 is taken as half the least other one."""
-    values = jax.vmap(discrepancy, (None, 0))(observed, evidence.summary).reshape(-1, 1)
+    values = evidence.discrepancy[:, None]
     positive = evidence.used[:, None] & (values > 0)
     return jnp.log(jnp.where(positive, values, jnp.where(positive, values, 1e30).min() / 2))
 

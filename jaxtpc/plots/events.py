@@ -34,7 +34,7 @@ def events_figure(detector: Detector, examples: Sequence[Example]) -> Figure:
     """A column per event: the whole array above, and a close-up of the answer below."""
     figure = Figure(figsize=(max(4.2 * len(examples), 7), 8.2), layout="constrained")
     for (whole, close), example in zip(figure.subplots(2, len(examples), squeeze=False).T, examples, strict=True):
-        tubes = _draw_tubes(whole, detector, example.area)
+        tubes = draw_tubes(whole, detector, example.area)
         figure.colorbar(tubes, ax=whole, label="area (pe)", shrink=0.7)
         whole.set_title(f"row {example.row}: {np.nansum(example.area):,.0f} pe")
         for axes in (whole, close):
@@ -59,7 +59,7 @@ def draw_wall(axes: Axes, detector: Detector) -> Circle:
     return wall
 
 
-def _draw_tubes(axes: Axes, detector: Detector, area: np.ndarray) -> PatchCollection:
+def draw_tubes(axes: Axes, detector: Detector, area: np.ndarray) -> PatchCollection:
     position = np.asarray(detector.tubes.position)[: detector.tubes.n_top]
     size = 0.47 * np.median(KDTree(position).query(position, k=2)[0][:, 1])
     circles = [Circle(tuple(centre), size) for centre in position]

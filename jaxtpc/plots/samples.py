@@ -45,15 +45,15 @@ def truth_figure(detector: Detector, tables: Mapping[str, pd.DataFrame], truth: 
     scores = {name: score for name, score in scores.items() if len(score)}
     figure = Figure(figsize=(12.6, 4.6), layout="constrained")
     errors, radial, coverage = figure.subplots(1, 3)
-    edges = float(detector.radius) * np.sqrt(np.linspace(0, 1, RADIAL_BINS + 1))
+    wall = float(detector.radius)
     reach = max((score.error.quantile(0.99) for score in scores.values()), default=1)
     for index, (name, score) in enumerate(scores.items()):
         colour, label = f"C{index}", f"{name}: mean {score.error.mean():.3f} cm"
         errors.hist(score.error, 40, range=(0, reach), histtype="step", color=colour, label=label)
-        _profile(radial, score.radius, score.error, edges, colour, name)
+        draw_profile(radial, score.radius, score.error, wall, colour, name)
         if "covers_x" in score:
             covered = score[["covers_x", "covers_y"]].mean(axis=1)
-            _profile(coverage, score.radius, covered, edges, colour, f"{name}: {covered.mean():.1%}")
+            draw_profile(coverage, score.radius, covered, wall, colour, f"{name}: {covered.mean():.1%}")
     coverage.axhline(0.95, color="gray", linestyle=":", label="95%")
     coverage.set_ylim(min(0.8, coverage.get_ylim()[0]), 1.005)
     errors.set(xlabel="distance from the true position (cm)", ylabel="events")
@@ -65,7 +65,8 @@ def truth_figure(detector: Detector, tables: Mapping[str, pd.DataFrame], truth: 
     return figure
 
 
-def _profile(axes: Axes, radius: pd.Series, values: pd.Series, edges: np.ndarray, colour: str, label: str) -> None:
-    bins = np.digitize(radius, edges[1:-1])
+def draw_profile(axes: Axes, radius: pd.Series, values: pd.Series, wall: float, colour: str, label: str) -> None:
+    """The mean of `values` against the radius."""
+    bins = np.digitize(radius, wall * np.sqrt(np.arange(1, RADIAL_BINS) / RADIAL_BINS))
     grouped = values.groupby(bins)
     axes.errorbar(radius.groupby(bins).mean(), grouped.mean(), grouped.sem(), fmt="o-", ms=4, color=colour, label=label)

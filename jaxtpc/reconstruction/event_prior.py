@@ -40,13 +40,11 @@ def event_prior(detector: Detector, electrons: Scalar | None, event: Event, pres
         return EventPrior([position], lambda theta: electrons)
     light = light_at(detector, event, x, y)
     estimate = light.photons / detector.photons_from_depth(x, y, event.depth)
-    if charge == "poisson":
-        return EventPrior([position, dist.Poisson(estimate)], lambda theta: theta[2])
-    if charge == "log-normal":
-        variance = jnp.log1p((PAPER_ELECTRONS_SD / estimate) ** 2)
-        log_ratio = dist.Normal(-variance / 2, jnp.sqrt(variance))
-    else:  # log-uniform, cut off only where the likelihood has long vanished
+    if charge == "log-uniform":  # cut off only where the likelihood has long vanished
         spread = jnp.sqrt(light.relative_variance + drift_variance(detector, estimate, event.depth))
         reach = jnp.minimum(0.1 + 6 * spread, 3)
-        log_ratio = dist.Uniform(-reach, reach)
-    return EventPrior([position, log_ratio], lambda theta: estimate * jnp.exp(theta[2]))
+        return EventPrior([position, dist.Uniform(-reach, reach)], lambda theta: estimate * jnp.exp(theta[2]))
+    # In electrons, not their logarithm: the paper's kernel and acquisition noise treat them like centimetres.
+    variance = jnp.log1p((PAPER_ELECTRONS_SD / estimate) ** 2)
+    log_normal = dist.LogNormal(jnp.log(estimate) - variance / 2, jnp.sqrt(variance))
+    return EventPrior([position, dist.Poisson(estimate) if charge == "poisson" else log_normal], lambda theta: theta[2])

@@ -49,7 +49,7 @@ class Settings(NamedTuple):
 
     @property
     def chunk(self) -> int:
-        return 8 if self[:2] == ("bolfi", "default") and self.simulator == "areas" else 2
+        return 8 if self[:2] == ("bolfi", "default") and self.simulator == "areas" else 1
 
 
 def columns(job: Job, method: str, **options: str) -> Fields:
@@ -58,12 +58,17 @@ def columns(job: Job, method: str, **options: str) -> Fields:
 
 
 def posteriors(job: Job, method: str, **options: str) -> list[Posterior]:
-    """The posteriors of (x, y) that `columns` summarises."""
+    """The posteriors of (x, y) that `columns` summarises. BOLFI's evidence is over (x, y, electrons)."""
     found = _run(job, Settings.of(job, method, **options), part=1)
     return [jax.tree.map(lambda field, row=row: field[row], found) for row in range(len(job.rows))]
 
 
 bolfi, abc = partial(columns, method="bolfi"), partial(columns, method="abc")
+
+
+def _pattern_and_energy(n_top: int, observed: Array, simulated: Array) -> Array:
+    """The discrepancy of arXiv:1810.09930, Sec. 4.3: the energy distance alone knows nothing of position."""
+    return bray_curtis(observed[:n_top], simulated[:n_top]) + energy(observed, simulated)
 
 
 def _run(job: Job, settings: Settings, part: int) -> Any:
@@ -79,6 +84,9 @@ def _program(
         prior = event_prior(detector, electrons, event, settings.preset, settings.charge_prior)
         posterior = _posterior(jax.random.fold_in(key, event.row), detector, event, prior, settings)
         position = Posterior(posterior.samples[:, :2], posterior.weights, code=posterior.code)
+        if (tried := posterior.evidence) is not None:
+            theta = jnp.column_stack([tried.theta[:, :2], jax.vmap(prior.electrons)(tried.theta)])
+            position = replace(position, evidence=tried._replace(theta=theta))
         return _answer(detector, event, prior, posterior), position
 
     return jax.vmap(in_turn_on_cpu(one) if settings.method == "abc" else one, (None, None, None, 0))(
@@ -100,12 +108,9 @@ def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, 
         position = jnp.where(area[:top].sum() > 0, jnp.stack(best_position(detector, area[:top], live[:top])), jnp.nan)
         return jnp.append(position, jnp.sqrt(area.sum())) if prior.infers_charge else position
 
-    def with_energy(observed: Array, simulated: Array) -> Array:  # Sec. 4.3: alone it knows nothing of position
-        return bray_curtis(observed[:top], simulated[:top]) + energy(observed, simulated)
-
     run = partial(ENGINES[settings.method, settings.preset], key, simulator, prior.parts, area)
     if settings.discrepancy == "energy":
-        return run(discrepancy=with_energy)
+        return run(discrepancy=partial(_pattern_and_energy, top))
     learned = settings.discrepancy in ("mahalanobis", "scaled")
     return run(summary=fitted if learned else lambda area: area[:top], discrepancy=settings.discrepancy)
 

@@ -20,8 +20,8 @@ from jaxtpc.reconstruction.baselines import CHUNK, point_answer
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, for_each_event
 
-NETWORK = MLP((96, 48), outputs=2)
-SCHEDULE = Schedule(epochs=8, patience=8, learning_rate=6e-3, one_cycle=True)
+NETWORK = MLP((64, 64), outputs=2)
+SCHEDULE = Schedule(epochs=30, patience=30, learning_rate=2e-2, one_cycle=True)
 BATCHES, HELD_OUT, BATCH = 512, 8, 256
 ELECTRONS = 4, 400  # log-uniform between these
 REFILLS = 3
@@ -40,8 +40,9 @@ def nn(job: Job) -> Fields:
 
 
 def _inputs(area: PerTopTube) -> PerTopTube:
-    """Roots of the shares, whose noise is even; softened, so that their mean does not move with the charge."""
-    return 6 * (jnp.sqrt(jnp.maximum(area / jnp.maximum(area.sum(), 1e-20) + 0.01, 1e-3)) - 0.12)
+    """Each tube's area over the mean, softly compressed: a plain root would make much of a stray photon."""
+    relative = area / jnp.maximum(area.mean(), 1e-20)
+    return jnp.sqrt(jnp.maximum(1.8 + 0.3 * relative, 0)) - 1.4
 
 
 @jax.jit

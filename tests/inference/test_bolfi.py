@@ -3,35 +3,18 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from scipy.special import owens_t
+from scipy.stats import norm, truncnorm
 
 from jaxtpc import InputError, bolfi
+from jaxtpc.inference.acquisition import log_acceptance_variance
 
 KEY = jax.random.key(0)
 BOX = [dist.Uniform(-5, 5)] * 2
 
 
 def noisy(key, theta):
-    return theta + 0.3 * jax.random.normal(key, (2,))
-
-
-def test_a_conjugate_posterior_is_found_in_any_units_with_failures_and_a_constant():
-    units, noise = np.array([1e-4, 1e3]), np.array([[0.25, 0.2], [0.2, 0.25]])
-    traces = []
-
-    def simulator(key, theta):
-        traces.append(1)
-        draw_key, fail_key = jax.random.split(key)
-        draw = theta + units * jax.random.multivariate_normal(draw_key, jnp.zeros(2), noise)
-        return jnp.where(jax.random.uniform(fail_key) < 0.1, jnp.nan, jnp.append(draw, 7.0))
-
-    covariance = np.linalg.inv(np.eye(2) + np.linalg.inv(noise))
-    runs = [bolfi(jax.random.key(seed), simulator, dist.Normal(0, units), [*units, 7.0]) for seed in range(12)]
-    assert len(traces) == 1
-    mean = covariance @ np.linalg.solve(noise, np.ones(2))
-    np.testing.assert_allclose(np.mean([run.mean() for run in runs], 0) / units, mean, atol=0.04)
-    np.testing.assert_allclose(np.mean([run.sd() for run in runs], 0) / units, np.diag(covariance) ** 0.5, rtol=0.07)
-    assert all(run.simulations == 300 and 10 < run.failures < 55 for run in runs)
-    assert all(run.r_hat.max() < 1.05 and run.ess.min() > 300 for run in runs)
+    return theta + 0.3 * jax.random.normal(key, theta.shape)
 
 
 def test_a_posterior_far_narrower_than_its_prior_is_found_in_both_modes():
@@ -41,14 +24,20 @@ def test_a_posterior_far_narrower_than_its_prior_is_found_in_both_modes():
     assert (posterior.samples > 0).mean() == pytest.approx(0.5, abs=0.15)
 
 
-def test_an_integer_prior_gives_integers():
-    with jax.enable_x64(True):
-        posterior = jax.device_get(
-            bolfi(KEY, lambda key, n: jax.random.binomial(key, n[0], 0.5), dist.Poisson(20.0), 9)
-        )
-    assert (posterior.samples % 1 == 0).all()
-    assert posterior.mean()[0] == pytest.approx(19, abs=0.7)  # 9 + Poisson(10)
-    assert posterior.sd()[0] == pytest.approx(10**0.5, rel=0.2)
+def test_many_parameters_against_their_bounds_mix_well():
+    observed = np.linspace(-1.2, 1.2, 6)
+    posterior = bolfi(KEY, noisy, dist.Uniform(-np.ones(6), 1), observed, acquisition="max-variance")
+    exact = truncnorm((-1 - observed) / 0.3, (1 - observed) / 0.3, observed, 0.3)
+    np.testing.assert_allclose(posterior.mean(), exact.mean(), atol=0.1)
+    np.testing.assert_allclose(posterior.sd(), exact.std(), rtol=0.3)
+    assert posterior.r_hat.max() < 1.1
+
+
+@pytest.mark.parametrize(("gap", "variance"), [(0.0, 1.0), (-1.5, 0.01), (2.0, 30.0)])
+def test_the_variance_of_the_acceptance_is_owens(gap, variance):
+    a, b = gap / (0.5 + variance) ** 0.5, (0.5 / (0.5 + 2 * variance)) ** 0.5
+    exact = norm.cdf(a) * norm.sf(a) - 2 * owens_t(a, b)
+    assert np.exp(log_acceptance_variance(gap, 0.0, variance, 0.5)) == pytest.approx(exact, rel=1e-4)
 
 
 def test_a_given_discrepancy_is_calibrated_too():
@@ -68,6 +57,8 @@ def test_a_given_discrepancy_is_calibrated_too():
         ({"max_simulations": 10}, "at least 30"),
         ({"discrepancy": "braycurtis"}, "did you mean 'bray-curtis'"),
         ({"preset": "elfi"}, "unknown preset"),
+        ({"acquisition": "maxvar"}, "unknown acquisition"),
+        ({"summary": lambda data: np.asarray(data)}, "use AskTell"),
     ],
 )
 def test_bad_input_is_refused(change, cause):

@@ -27,7 +27,7 @@ def test_predictions_match_scikit_learn_and_ignore_unused_rows():
 
 
 def test_fitting_reaches_scikit_learns_optimum():
-    kernel = gp.fit(gp.start_fit(KERNEL), X, Y, USED, lambda _: 0.0, steps=60).kernel
+    kernel = gp.fit(gp.start_fit(KERNEL), X, Y, USED, lambda _: 0.0, steps=60)[0].kernel
     best = reference()
     theta = np.r_[kernel.amplitude, kernel.lengthscale, kernel.bias, np.log(kernel.noise_variance)]
     assert best.log_marginal_likelihood(theta) == pytest.approx(best.log_marginal_likelihood_value_, abs=0.1)

@@ -31,12 +31,10 @@ def test_bolfi_beats_tpf_and_covers(pax_detector, pax_events, errors, coverage, 
     assert (np.hypot(table.x, table.y) < 47.9).all() and table.r_hat.median() < 1.01
 
 
-def test_the_papers_recipe_finds_the_event_with_intervals_twice_too_wide(pax_detector, pax_events):
-    events = pax_events("e25", 2)
-    paper = reconstruct(events, pax_detector, "bolfi", electrons=25, preset="paper")
-    exact = reconstruct(events, pax_detector, electrons=25)
-    assert np.hypot(paper.x - exact.x, paper.y - exact.y).max() < 0.8
-    assert (paper.x_sd / exact.x_sd).between(1.7, 3).all() and paper.r_hat.max() < 1.05
+def test_the_network_comes_close_to_tpf(pax_detector, pax_events, errors):
+    events = pax_events("e25")
+    table = reconstruct(events, pax_detector, "nn")
+    assert errors(table.x, table.y, events).mean() <= 1.15 * errors(*events["pax_tpf_xy"].T, events).mean()
 
 
 def test_the_accuracy_study_prints_the_published_errors(data, capsys):

@@ -1,0 +1,67 @@
+import jax
+import numpy as np
+import pytest
+
+from experiments import waveforms as against_pax
+from jaxtpc import expected_signal, expected_waveform, simulate_waveforms
+from jaxtpc.detector.digitiser import _widened
+from jaxtpc.detector.sources import uniform_source
+
+
+def source(detector, count, electrons, depth=0.0):
+    return uniform_source(0, detector, count, (electrons, electrons), (depth, depth), simulator="waveforms")
+
+
+@pytest.mark.parametrize("electrons", [10, 25])
+def test_a_classifier_cannot_tell_the_events_from_paxs(data, electrons):
+    ours, paxs = against_pax.both(data, electrons, count=2000)
+    assert against_pax.auc(ours, paxs) <= 0.60
+    assert against_pax.auc(ours.assign(area=1.1 * ours.area), paxs) > 0.65
+
+
+@pytest.mark.parametrize(("electrons", "count", "depth"), [(25, 600, 0), (200, 300, 96.9), (20_000, 32, 0)])
+def test_events_average_to_the_expected_waveform_and_the_window_holds_them(xenon1t, electrons, count, depth):
+    events = source(xenon1t, count, electrons, depth)
+    mean = sum(
+        np.asarray(expected_waveform(xenon1t, x, y, electrons, depth)).sum(axis=0)
+        for x, y in zip(events["x"], events["y"], strict=True)
+    )
+    areas = expected_signal(xenon1t, events["x"], events["y"], electrons, depth)
+    assert mean.sum() == pytest.approx(float(areas.sum()), rel=1e-3)
+    assert abs(events["sum_waveform"].sum(axis=0).cumsum() - mean.cumsum()).max() < 0.02 * mean.sum()
+    np.testing.assert_allclose(events["sum_waveform"].sum(axis=1), events["area_per_channel"].sum(axis=1), rtol=1e-4)
+
+
+def test_the_expected_waveform_widens_by_diffusion_and_so_says_its_gradient(xenon1t):
+    def variance(depth):
+        shape, time = expected_waveform(xenon1t, 10.0, 0.0, 25, depth).sum(axis=0), 10 * np.arange(1032)
+        return jax.numpy.cov(time, aweights=shape, ddof=0)
+
+    per_cm = 2 * 22.8e-9 / 1.44e-4**3
+    assert variance(20.0) - variance(0.0) == pytest.approx(20 * per_cm, rel=0.03)
+    assert jax.grad(variance)(20.0) == pytest.approx(per_cm, rel=0.05)
+
+
+def test_the_gas_glows_at_paxs_times(xenon1t):
+    gas = xenon1t.timing.gas._replace(gap=xenon1t.timing.gas.gap._replace(centre=0.266))
+    np.testing.assert_allclose(gas.crossing(0.0, 0.0)(np.array([0.1, 0.5, 0.9])), [47, 233, 358], atol=2)
+
+
+def test_traces_carry_noise_saturate_and_are_silent_in_dead_tubes(xenon1t):
+    events = simulate_waveforms(jax.random.key(0), xenon1t.with_dead([3]), 0.0, 0.0, [0, 5000])
+    dark, bright = np.asarray(events["waveforms"] * xenon1t.digitiser.counts_per_pe(xenon1t.tubes)[:, None])
+    assert dark[4:].std() == pytest.approx(2.3, rel=0.03) and not events["area_per_channel"][0].any()
+    assert bright.max() == pytest.approx(16000) and not bright[3].any() and events["area_per_channel"][1, 3] == 0
+
+
+def test_a_detector_from_scratch_loses_nothing(lab):
+    areas = source(lab, 1000, 10)["area_per_channel"].sum(axis=1)
+    assert areas.mean() == pytest.approx(300, rel=0.01)
+    assert areas.var() == pytest.approx(300 * (1 + 0.35**2), rel=0.15)
+
+
+def test_a_hit_reaches_as_far_as_asked():
+    mask = np.zeros((1, 200), np.uint32)
+    mask[0, 100] = 5
+    for before, after in [(3, 20), (50, 50)]:
+        assert np.flatnonzero(_widened(mask, before, after) == 5).tolist() == list(range(100 - before, 101 + after))

@@ -1,0 +1,40 @@
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+from jaxtpc import Posterior, calibration_check, corner_figure, event_posteriors, predictive_check
+from jaxtpc.detector.sources import uniform_source
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("width", [0.5, 1, 2])
+def test_coverage_follows_the_posteriors_width(width):
+    nodes = np.linspace(-9, 9, 2001)
+    posterior = Posterior(nodes[:, None], stats.norm.pdf(nodes, 0, width))
+    check = calibration_check([posterior] * 2000, stats.norm.ppf((np.arange(2000) + 0.5) / 2000))
+    assert check.coverage(0.95)[0] == pytest.approx(2 * stats.norm.cdf(1.96 * width) - 1, abs=0.005)
+    assert (check.p_values[0] > 0.05) == (width == 1)
+
+
+def test_ranks_of_integers_are_uniform_and_runs_without_an_answer_are_counted():
+    coin = Posterior(np.array([[0], [1]]), np.array([0.7, 0.3]))
+    check = calibration_check([Posterior(coin.samples, np.full(2, np.nan)), *[coin] * 999], np.arange(1000) % 10 < 3)
+    assert check.unanswered == 1 and check.p_values[0] > 0.01
+
+
+def test_a_predictive_check_gives_the_normal_tail_for_a_python_simulator():
+    posterior = Posterior(RANDOM.normal(size=(4000, 1)), np.full(4000, 1 / 4000))
+    check = predictive_check(
+        jax.random.key(0), posterior, lambda _, theta: RANDOM.normal(float(theta[0])), 2.0, draws=1500
+    )
+    assert check.p_values[0] == pytest.approx(2 * stats.norm.sf(2 / 2**0.5), abs=0.04)
+
+
+def test_the_likelihoods_posteriors_are_calibrated_and_can_be_drawn(xenon1t, tmp_path):
+    events = uniform_source(0, xenon1t, 400)
+    posteriors = event_posteriors(events, xenon1t)
+    check = calibration_check(posteriors, np.column_stack([events["x"], events["y"]]))
+    assert check.p_values.min() > 0.01 and 0.93 <= check.coverage().mean() <= 0.97
+    corner_figure(posteriors[0], ["$x_^$", "y"]).savefig(tmp_path / "corner.png")

@@ -1,0 +1,74 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from scipy import stats
+
+from experiments import sbibm as benchmark
+from jaxtpc import InputError, abc_pmc, calibration_check
+
+KEY = jax.random.key(0)
+
+
+def noisy(key, theta):
+    return theta + jax.random.normal(key, theta.shape)
+
+
+def test_posteriors_are_calibrated_under_vmap():
+    prior, keys = dist.LogNormal(jnp.zeros(2), 1), jax.random.split(KEY, (2, 200))
+    truths = prior.sample(KEY, (200,))
+    runs = jax.vmap(lambda a, b, truth: abc_pmc(a, noisy, prior, noisy(b, truth), max_simulations=6000))(*keys, truths)
+    check = calibration_check(runs, truths)
+    assert check.unanswered == 0 and check.p_values.min() > 0.01 and 0.92 <= check.coverage().mean() <= 0.98
+
+
+def test_an_impossible_tolerance_ends_with_a_status_within_the_limit():
+    calls = []
+
+    def counted(key, theta):
+        jax.debug.callback(lambda _: calls.append(1), theta)
+        return noisy(key, theta)
+
+    missed = abc_pmc(KEY, counted, dist.Normal(), 1.0, max_simulations=333, particles=32, tolerance=1e-9)
+    jax.effects_barrier()
+    assert missed.status == "tolerance not reached" and len(calls) == missed.simulations <= 333
+    assert missed.mean()[0] == pytest.approx(0.5, abs=0.4)
+
+
+def test_the_papers_weights_give_the_posterior_of_their_tolerance():
+    posterior = abc_pmc(
+        KEY, noisy, dist.Normal(), 2.0, tolerance=1.0, particles=4000, preset="paper", max_simulations=10**6
+    )
+    theta = np.linspace(-5, 6, 2000)
+    density = stats.norm.pdf(theta) * (stats.norm.cdf(3 - theta) - stats.norm.cdf(1 - theta))
+    assert posterior.status == "ok" and posterior.tolerance <= 1 and posterior.simulations < 10**6
+    assert posterior.mean()[0] == pytest.approx(np.average(theta, weights=density), abs=0.05)
+    assert posterior.sd()[0] == pytest.approx(np.cov(theta, aweights=density) ** 0.5, rel=0.04)
+
+
+def test_a_prior_on_a_simplex():
+    def simulator(key, shares):
+        return (jax.random.categorical(key, jnp.log(shares), shape=(20, 1)) == np.arange(3)).sum(axis=0)
+
+    posterior, exact = abc_pmc(KEY, simulator, dist.Dirichlet(np.ones(3)), [12, 7, 1]), stats.dirichlet([13, 8, 2])
+    np.testing.assert_allclose(posterior.mean(), exact.mean(), atol=0.01)
+    np.testing.assert_allclose(posterior.sd(), exact.var() ** 0.5, rtol=0.08)
+
+
+def test_two_moons_match_the_reference(sbibm):
+    assert benchmark.c2st(*benchmark.samples_of(sbibm, benchmark.two_moons, 1), folds=1) < 0.653
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"max_simulations": 50}, "max_simulations is 50"),
+        ({"tolerance": -1}, "tolerance is -1"),
+        ({"discrepancy": "mahalanobis"}, "Choose from: scaled"),
+        ({"simulator": lambda key, theta: theta * np.nan}, "simulations were not finite"),
+    ],
+)
+def test_bad_input_is_refused(change, cause):
+    with pytest.raises(InputError, match=cause):
+        abc_pmc(KEY, **{"simulator": noisy, "prior": dist.Normal(), "observed": 1.0, **change})
