@@ -1,7 +1,8 @@
-"""BOLFI in ELFI with the settings of arXiv:1810.09930, Table 2."""
+"""BOLFI and SMC-ABC in ELFI, with the settings of arXiv:1810.09930."""
 
 import contextlib
 import io
+from collections.abc import Callable
 
 import elfi
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from benchmarks.numpy_peers import NumpyDetector
 
 RADIUS = 47.9
+BATCH = 5000
 
 
 def elfi_bolfi(detector: NumpyDetector, area: np.ndarray, electrons: float, seed: int) -> np.ndarray:
@@ -36,3 +38,19 @@ def elfi_bolfi(detector: NumpyDetector, area: np.ndarray, electrons: float, seed
     with contextlib.redirect_stdout(io.StringIO()):
         bolfi.fit(n_evidence=300, bar=False)
         return bolfi.sample(1000).samples_array
+
+
+def elfi_smc(
+    simulate: Callable[[int, np.ndarray], np.ndarray], observed: np.ndarray, centre: np.ndarray, rounds: int
+) -> tuple[np.ndarray, int]:
+    """The posterior mean, and the number of simulations, for a vectorised `simulate(seed, theta)`."""
+
+    def simulator(x: np.ndarray, y: np.ndarray, batch_size: int, random_state: np.random.RandomState) -> np.ndarray:
+        return simulate(random_state.randint(2**31), np.column_stack([x, y]))
+
+    model = elfi.new_model()
+    priors = [elfi.Prior("norm", mean, 15, name=name, model=model) for name, mean in zip("xy", centre, strict=True)]
+    distance = elfi.Distance("euclidean", elfi.Simulator(simulator, *priors, observed=observed[None], name="s"))
+    with contextlib.redirect_stdout(io.StringIO()):
+        result = elfi.SMC(distance, batch_size=BATCH, seed=0).sample(1000, quantiles=[0.85] * rounds, bar=False)
+    return result.sample_means_array, result.n_sim

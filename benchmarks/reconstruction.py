@@ -46,7 +46,9 @@ def time_likelihood(data: Path, folder: Path) -> None:
     made, read = {}, {}
     for count in (SMALL, LARGE):
         options = "--detector", data / "detector.toml", "-o"
-        made[count] = cpu_seconds(command("simulate", "-n", count, *options, folder / "events.npz"), 2)
+        made[count] = cpu_seconds(
+            command("simulate", "--no-waveforms", "-n", count, *options, folder / "events.npz"), 2
+        )
         read[count] = cpu_seconds(command("reconstruct", folder / "events.npz", *options, folder / "o.parquet"), 3)
     row("`likelihood`, CLI, each further event", (read[LARGE] - read[SMALL]) / (LARGE - SMALL), scan)
     row(f"`likelihood`, CLI, whole run of {LARGE:,}", read[LARGE] / LARGE, scan)
@@ -56,14 +58,38 @@ def time_likelihood(data: Path, folder: Path) -> None:
         in_python(f"`likelihood`, Python, {electrons:,} e", scan, events, detector)
     in_python("`likelihood`, Python, one event a call", 0, uniform_source(0, detector, 1), detector)
     in_python("`likelihood`, Python, built-in detector", scan, events, jaxtpc.Detector.load("xenon1t"))
-    for method in ("tpf", "centroid", "max-pmt"):
+    for method in ("tpf", "nn", "centroid", "max-pmt"):
         in_python(f"`{method}`, Python", scan, events, detector, method=method)
 
     row("**pax's simulation** (published)", PAX_SIMULATION)
-    row("`simulate`, CLI, each further event", (made[LARGE] - made[SMALL]) / (LARGE - SMALL), PAX_SIMULATION)
+    row(
+        "`simulate --no-waveforms`, CLI, each further event",
+        (made[LARGE] - made[SMALL]) / (LARGE - SMALL),
+        PAX_SIMULATION,
+    )
     simulate = partial(jaxtpc.simulate, jax.random.key(0), detector, events["x"], events["y"], 25)
     first, later = (cpu_seconds(lambda: jax.block_until_ready(simulate()), repeats) for repeats in (1, 3))
     row("`simulate`, Python", later / len(events["x"]), PAX_SIMULATION, first - later)
+
+
+def time_waveforms(data: Path, folder: Path) -> None:
+    detector, command = jaxtpc.Detector.load(data / "detector.toml"), partial(jaxtpc_command, folder / "cache")
+    row("**pax's simulation and processing** (published)", PAX_SIMULATION)
+    options = "--detector", data / "detector.toml", "-o", folder / "events.npz"
+    few, many = (cpu_seconds(command("simulate", "-n", count, *options), 2) for count in (100, 20_100))
+    row("`simulate`, CLI, each further event", (many - few) / 20_000, PAX_SIMULATION)
+    for label, count, electrons, depth, per_tube in [
+        ("25 e", 1024, 25, 0, False),
+        ("25 e, keeping each tube's trace", 256, 25, 0, True),
+        ("25 e from 90 cm deep", 1024, 25, 90, False),
+        ("1,000 e", 64, 1000, 0, False),
+        ("1,000,000 e", 16, 1e6, 0, False),
+    ]:
+        event = jax.random.key(0), detector, np.linspace(0, 45, count), 0, electrons, depth
+        call = partial(jaxtpc.simulate_waveforms, *event, per_tube=per_tube)
+        first, later = (cpu_seconds(lambda call=call: jax.block_until_ready(call()), repeats) for repeats in (1, 3))
+        peer = PAX_SIMULATION if (electrons, depth) == (25, 0) else None
+        row(f"`simulate_waveforms`, {label}", later / count, peer, first - later if first - later > 1 else None)
 
 
 def time_bolfi(data: Path, elfi_events: int) -> None:
@@ -79,9 +105,11 @@ def time_bolfi(data: Path, elfi_events: int) -> None:
         ("`bolfi`", 200, {"electrons": 25}),
         ("`bolfi`, charge inferred", 200, {}),
         ("`bolfi --preset paper`", 6, {"electrons": 25, "preset": "paper"}),
+        ("`bolfi --simulator waveforms`", 40, {"electrons": 25, "simulator": "waveforms"}),
+        ("`abc`", 64, {"electrons": 25, "method": "abc"}),
     ]:
         some = {field: events[field][:count] for field in ("area_per_channel", "x")}
-        in_python(name, elfi, some, detector, repeats=1, method="bolfi", **options)
+        in_python(name, elfi, some, detector, repeats=1, **{"method": "bolfi"} | options)
 
 
 def time_commands(folder: Path) -> None:
@@ -98,13 +126,16 @@ def time_commands(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", choices=["likelihood", "bolfi", "commands"], help="one part, with its own peers")
+    parser.add_argument(
+        "--only", choices=["likelihood", "waveforms", "bolfi", "commands"], help="one part, with its own peers"
+    )
     parser.add_argument("--elfi-events", type=int, default=2, help="each takes minutes; 0 leaves ELFI out")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         print("| | CPU time an event | Times faster | Compiling |\n|---|---|---|---|")
         parts = {
             "likelihood": partial(time_likelihood, given.data, Path(name)),
+            "waveforms": partial(time_waveforms, given.data, Path(name)),
             "bolfi": partial(time_bolfi, given.data, given.elfi_events),
             "commands": partial(time_commands, Path(name)),
         }

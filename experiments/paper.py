@@ -30,7 +30,7 @@ def parse(description: str, full: int, usual: int, arguments: list[str] | None) 
     size.add_argument("--full", dest="events", action="store_const", const=full, help=f"the paper's {full} events")
     size.add_argument("--quick", action="store_true", help="a few events, and only the paper's main analysis")
     given = parser.parse_args(arguments)
-    given.events = 4 if given.quick else given.events
+    given.events = 3 if given.quick else given.events
     given.output.mkdir(parents=True, exist_ok=True)
     return given
 

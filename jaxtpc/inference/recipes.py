@@ -145,14 +145,14 @@ class Paper(Recipe):
     def propose(self, key: Array, model: PlainModel, evidence: Evidence) -> Array:
         search_key, noise_key = jax.random.split(key)
         energy = ACQUISITIONS[self.acquisition](model, evidence, evidence.filled - self.initial + 1)
-        best = self._minimum(search_key, energy, evidence)
+        best = self._minimum(search_key, energy, model, evidence)
         # The first of several noisy copies that lies in the support; failing all, the minimum itself.
         noise = self.acquisition_variance**0.5 * jax.random.normal(noise_key, (32, self.prior.dim)).at[-1].set(0)
         copies = best[None] + noise
         return copies[jnp.isfinite(jax.vmap(self.prior.log_prob)(copies)).argmax()][None]
 
     def misfit(self, key: Array, model: PlainModel, evidence: Evidence) -> Callable[[Array], Array]:
-        least = model.gp.mean(self._minimum(key, lambda x: model.energy(model.gp.mean(x)[0]), evidence))[0]
+        least = model.gp.mean(self._minimum(key, lambda x: model.gp.mean(x)[0], model, evidence))[0]
 
         def misfit(theta: Array) -> Array:
             mean, variance, noise = model.predict(theta)
@@ -160,9 +160,18 @@ class Paper(Recipe):
 
         return misfit
 
-    def _minimum(self, key: Array, energy: Energy, evidence: Evidence) -> Array:
-        theta, energies = anneal(key, energy, self.prior, evidence, 32)
-        return theta[energies.argmin()]
+    def _minimum(self, key: Array, energy: Energy, model: PlainModel, evidence: Evidence) -> Array:
+        """The best of points from the prior and the evidence, then of ever closer ones around it."""
+
+        def best(points: Array) -> Array:
+            inside = jnp.isfinite(jax.vmap(self.prior.log_prob)(points))
+            return points[jnp.where(inside, jax.vmap(energy)(points), jnp.inf).argmin()]
+
+        start_key, step_key = jax.random.split(key)
+        start = best(jnp.concatenate([self.prior.sample(start_key, 96), evidence.latest(32).theta]))
+        reach = jnp.exp(model.gp.kernel.lengthscale) * 0.4 ** np.arange(1, 6)
+        steps = reach[:, None, None] * jax.random.normal(step_key, (len(reach), 8 * len(start), len(start)))
+        return jax.lax.scan(lambda point, steps: (best(point[None] + steps.at[0].set(0)), None), start, steps)[0]
 
 
 PRESETS: dict[str, type[Recipe]] = {"default": Calibrated, "paper": Paper}

@@ -156,8 +156,8 @@ class PlainModel(NamedTuple):
         return self.gp.mean(theta)[0], self.gp.variance(theta), self.gp.kernel.noise_variance
 
     def energy(self, log: Array) -> Array:
-        """So cold that particles end at the minimum."""
-        return 20 * log / jnp.sqrt(self.gp.kernel.noise_variance)
+        """Only its minimum matters."""
+        return log
 
 
 def log_discrepancies(evidence: Evidence) -> Float[Array, "capacity 1"]:
