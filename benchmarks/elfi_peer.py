@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.numpy_peers import NumpyDetector
 
 RADIUS = 47.9
-BATCH = 5000
+BATCH = 1000
 
 
 def elfi_bolfi(detector: NumpyDetector, area: np.ndarray, electrons: float, seed: int) -> np.ndarray:
@@ -41,12 +41,12 @@ def elfi_bolfi(detector: NumpyDetector, area: np.ndarray, electrons: float, seed
 
 
 def elfi_smc(
-    simulate: Callable[[int, np.ndarray], np.ndarray], observed: np.ndarray, centre: np.ndarray, rounds: int
+    simulate: Callable[..., np.ndarray], observed: np.ndarray, centre: np.ndarray, rounds: int
 ) -> tuple[np.ndarray, int]:
-    """The posterior mean, and the number of simulations, for a vectorised `simulate(seed, theta)`."""
+    """The posterior mean, and the number of simulations, for a vectorised `simulate(random_state, theta)`."""
 
     def simulator(x: np.ndarray, y: np.ndarray, batch_size: int, random_state: np.random.RandomState) -> np.ndarray:
-        return simulate(random_state.randint(2**31), np.column_stack([x, y]))
+        return simulate(random_state, np.column_stack([x, y]))
 
     model = elfi.new_model()
     priors = [elfi.Prior("norm", mean, 15, name=name, model=model) for name, mean in zip("xy", centre, strict=True)]

@@ -41,3 +41,12 @@ class NumpyDetector:
         photons = random.poisson(electrons * 23 * 0.627 * light / light.sum())
         pe = photons + random.binomial(photons, 0.15)
         return np.maximum(random.normal(pe, 0.35 * np.sqrt(pe)), 0)
+
+    def toy(self, random: np.random.RandomState, positions: np.ndarray) -> np.ndarray:
+        """The toy model of arXiv:1810.09930, Sec. 4.1, for many positions at once, on the interpolated map."""
+        inside = positions * np.minimum(1, 47.5 / np.hypot(*positions.T))[:, None]
+        cell, part = np.divmod((inside - self.axis[0]) / (self.axis[1] - self.axis[0]), 1)
+        (i, j), (u, v) = cell.astype(int).T, part.T[..., None]
+        low, high = (self.map[row, j] * (1 - v) + self.map[row, j + 1] * v for row in (i, i + 1))
+        light = low * (1 - u) + high * u
+        return 500 * light / light.sum(axis=1, keepdims=True) + random.standard_normal(light.shape)

@@ -24,19 +24,21 @@ LEAST_PARTICLES = 32
 
 
 class Plan(NamedTuple):
-    """Each of at most `generations` takes this `quantile` of the last one's distances as its tolerance."""
+    """Each of at most `generations` takes a quantile of the last one's distances as its tolerance: the first of
+    the `quantiles` after the prior's, then the second. `refined` is what the default adds to Algorithm 1: narrow
+    kernels, particles that stay while they are within the tolerance, and a regression and smoothing at the end."""
 
     max_simulations: int
     particles: int
-    quantile: float
+    quantiles: tuple[float, float]
     generations: int
     refined: bool
 
     @staticmethod
     def of(preset: str, max_simulations: int, particles: int | None = None) -> "Plan":
         plans = {
-            "default": Plan(max_simulations, min(max(max_simulations // 32, 100), 4000), 0.5, 1000, True),
-            "paper": Plan(max_simulations, 1000, 0.85, 40, False),
+            "default": Plan(max_simulations, min(max(max_simulations // 32, 100), 4000), (0.5, 0.5), 1000, True),
+            "paper": Plan(max_simulations, 1000, (0.05, 0.85), 40, False),
         }
         if preset not in plans:
             raise unknown("preset", preset, plans)
@@ -140,7 +142,8 @@ def step(task: Task, state: State, key: Array) -> State:
     scale = _spread(state.recent, task.observed)
     rising = jnp.where(old.weights > 0, task.distances(old.summary, scale), jnp.inf)
     rising, order = jax.lax.sort_key_val(rising, jnp.arange(plan.particles), is_stable=False)
-    tolerance = jnp.where(first, jnp.inf, jnp.maximum(_next_tolerance(rising, plan.quantile), task.tolerance))
+    quantile = jnp.where(state.generation == 1, *plan.quantiles)
+    tolerance = jnp.where(first, jnp.inf, jnp.maximum(_next_tolerance(rising, quantile), task.tolerance))
     mixture = Mixture.wide(old.free, old.weights)
     mixture = mixture.narrowed() if plan.refined else mixture
     wanted = plan.particles - jnp.where(first | (not plan.refined), 0, (rising <= tolerance).sum())
@@ -235,7 +238,7 @@ def _spread(recent: Evidence, observed: Array) -> Array:
     return jnp.where(spread > 0, jnp.maximum(spread, 1e-5 * abs(observed)), jnp.where(observed == 0, 1, abs(observed)))
 
 
-def _next_tolerance(rising: Array, quantile: float) -> Array:
+def _next_tolerance(rising: Array, quantile: Array) -> Array:
     """The quantile; but under the largest distance, which with counts most particles may share."""
     count = jnp.isfinite(rising).sum()
     below_largest = jnp.where(rising < rising[count - 1], rising, 0).max()
