@@ -17,7 +17,7 @@ from jaxtpc.inference.particles import Particles, adjusted, effective_size, pool
 from jaxtpc.inference.posterior import Posterior, Status
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import Simulator, Summary, distance_of, drawn_summaries, observed_summary, usable
-from jaxtpc.inference.reach import RECENT, out_of_reach
+from jaxtpc.inference.reach import RECENT, noise_scale, out_of_reach
 from jaxtpc.parallel import light_key
 
 LEAST_PARTICLES = 32
@@ -139,7 +139,7 @@ def step(task: Task, state: State, key: Array) -> State:
     """
     plan, prior, old = task.plan, task.prior, state.particles
     first = state.generation == 0
-    scale = _spread(state.recent, task.observed)
+    scale = noise_scale(state.recent, task.observed)
     rising = jnp.where(old.weights > 0, task.distances(old.summary, scale), jnp.inf)
     rising, order = jax.lax.sort_key_val(rising, jnp.arange(plan.particles), is_stable=False)
     quantile = jnp.where(state.generation == 1, *plan.quantiles)
@@ -230,12 +230,6 @@ def _run(
 
 def _affordable(task: Task, state: State) -> Array:
     return state.simulations <= task.plan.max_simulations - task.plan.batch
-
-
-def _spread(recent: Evidence, observed: Array) -> Array:
-    """How far each summary typically falls from the observation. The mean root withstands heavy tails."""
-    spread = recent.average(jnp.sqrt(abs(recent.summary - observed[None]))) ** 2
-    return jnp.where(spread > 0, jnp.maximum(spread, 1e-5 * abs(observed)), jnp.where(observed == 0, 1, abs(observed)))
 
 
 def _next_tolerance(rising: Array, quantile: Array) -> Array:

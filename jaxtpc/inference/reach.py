@@ -1,4 +1,4 @@
-"""Whether the simulator can produce the observation at all."""
+"""The simulator's noise near the best fit, and whether the observation is within its reach at all."""
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,18 @@ RECENT = 128  # simulations that suffice to measure the noise
 APART = 2.0  # at the edge of a normal simulator's range, this flags about five standard deviations
 
 
+def noise_scale(recent: Evidence, observed: Array) -> Float[Array, " summaries"]:
+    """How much each summary differs between simulations that are neighbours in the parameters.
+
+    The mean root withstands heavy tails. A constant summary is scaled by its own miss, so it adds 1 at most.
+    """
+    noise, miss = (
+        recent.average(jnp.sqrt(abs(recent.summary - other))) ** 2 for other in (_neighbours(recent), observed[None])
+    )
+    scale = jnp.where(noise > 0, noise, miss) + 1e-6 * abs(observed)  # float32 resolves no less
+    return jnp.where(scale > 0, scale, 1)
+
+
 def out_of_reach(
     observed: Array,
     summaries: Float[Array, "count summaries"],
@@ -21,17 +33,18 @@ def out_of_reach(
     """Whether even the closest of the `summaries` is much further from the observation than `recent` simulations
     are from their neighbours in the parameters. Without a discrepancy, each summary counts in units of that noise.
     """
-    scaled = recent.theta / (recent.moments(recent.theta)[1][None] + 1e-30)
-    apart = jnp.asarray(sum((axis[:, None] - axis[None]) ** 2 for axis in scaled.T))
-    others = recent.used[None] & ~jnp.eye(len(scaled), dtype=bool)
-    own, neighbours = recent.summary, recent.summary[jnp.where(others, apart, jnp.inf).argmin(axis=1)]
-    allowance = 0.0
+    own, neighbours, allowance = recent.summary, _neighbours(recent), 0.0
     if discrepancy is None:
-        noise, miss = (recent.average(abs(own - other)) for other in (neighbours, observed[None]))
-        # A constant summary adds 1 at most, which only counts where all are constant.
-        scale = (jnp.where(noise > 0, noise, miss) + 1e-4 * abs(observed) + 1e-30)[None]
+        scale = noise_scale(recent, observed)[None]
         summaries, own, neighbours = ((rows - observed[None]) / scale for rows in (summaries, own, neighbours))
-        observed, allowance = 0 * observed, 0.1
+        observed, allowance = 0 * observed, 0.5
     distance = discrepancy or euclidean
     closest = jnp.where(used, distances(distance, observed, summaries), jnp.inf).min()
     return closest > APART * recent.average(jax.vmap(distance)(own, neighbours).reshape(-1, 1))[0] + allowance
+
+
+def _neighbours(recent: Evidence) -> Float[Array, "recent summaries"]:
+    scaled = recent.theta / (recent.moments(recent.theta)[1][None] + 1e-30)
+    apart = jnp.asarray(sum((axis[:, None] - axis[None]) ** 2 for axis in scaled.T))
+    others = recent.used[None] & ~jnp.eye(len(scaled), dtype=bool)
+    return recent.summary[jnp.where(others, apart, jnp.inf).argmin(axis=1)]

@@ -98,7 +98,7 @@ def draw_regions(axes: Axes, samples: Any, weights: Any) -> QuadContourSet:
     """The contours around 68% and 95% of weighted samples (draws, 2)."""
     samples, weights = np.asarray(samples, float), np.asarray(weights)
     edges = [_edges(values, weights) for values in samples.T]
-    density = gaussian_filter(np.histogramdd(samples, edges, weights=weights)[0], 1.2)
+    density = gaussian_filter(np.histogramdd(samples, edges, weights=weights)[0], 1.6)
     falling = np.sort(density.ravel())[::-1]
     levels = falling[np.searchsorted(np.cumsum(falling) / falling.sum(), [0.95, 0.68])]
     x, y = ((axis[1:] + axis[:-1]) / 2 for axis in edges)
