@@ -21,7 +21,7 @@ from jaxtpc.detector.sources import uniform_source
 from jaxtpc.inference import pmc
 from jaxtpc.inference.discrepancies import euclidean
 from jaxtpc.inference.priors import Prior
-from jaxtpc.inference.problem import drawn_summaries
+from jaxtpc.inference.problem import traced_simulator
 from jaxtpc.io.tables import read_table
 from jaxtpc.plots.events import draw_tubes, draw_wall
 from jaxtpc.plots.posteriors import draw_regions
@@ -68,7 +68,7 @@ def abc_mean(analysis: str, key: Array, detector: Detector, pattern: Array) -> A
 
 def generations(key: Array, detector: Detector, pattern: Array) -> list[Posterior]:
     """The posterior after each generation of the Euclidean analysis."""
-    simulate = partial(drawn_summaries, partial(simulator, detector), None, pattern)
+    simulate = traced_simulator(key, partial(simulator, detector), None, pattern, dim=2)
     plan = pmc.Plan.of("paper", MOST_SIMULATIONS)
     task = pmc.Task(plan, Prior.of(prior(detector, pattern)), simulate, pattern, euclidean)
     step, state, history = jax.jit(partial(pmc.step, task)), pmc.init(task), []

@@ -1,6 +1,6 @@
 """BOLFI for simulators that JAX cannot run: it proposes parameters, and is told what they gave."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from jaxtpc.inference.bolfi import State, conclude, recipe_for
 from jaxtpc.inference.discrepancies import Discrepancy
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.posterior import Posterior
-from jaxtpc.inference.problem import Summary, matching, observed_summary, summarised, usable
+from jaxtpc.inference.problem import Summary, observed_summary, summaries_of, usable
 from jaxtpc.inference.recipes import Recipe
 from jaxtpc.io.files import reading
 from jaxtpc.io.tables import read_archive, write_archive
@@ -47,9 +47,7 @@ class AskTell:
         discrepancy: str | Discrepancy | None = None,
         acquisition: str = "lcb",
     ) -> None:
-        # The summary gets the data as they are, which may be anything: a path, say.
-        self._summary = summary or (lambda data: data)
-        vector = observed_summary(None, self._summary(observed))
+        self._summary, self._observed, vector = summary, observed, observed_summary(summary, observed)
         self._recipe = recipe_for(prior, vector, discrepancy, max_simulations, acquisition, "default")
         self._key, self._asked, self._outstanding = light_key(key), 0, 0
         self.theta, self.summaries = np.zeros((0, self._recipe.prior.dim)), np.zeros((0, len(vector)))
@@ -75,36 +73,30 @@ class AskTell:
         self._asked, self._outstanding = self._asked + count, self._outstanding + count
         return np.concatenate([_proposals(key, recipe, state) for key in keys], dtype=float)[:count]
 
-    def tell(self, theta: Any, results: Sequence[Any]) -> None:
+    def tell(self, theta: Any, results: Iterable[Any]) -> None:
         """Add a result for each row of `theta`, which need not come from `ask`. None or NaN marks a failure."""
-        observed, dim = self._recipe.observed, self._recipe.prior.dim
+        rows, dim = summaries_of(results, self._summary, self._observed), self._recipe.prior.dim
         theta = np.asarray(theta, float)
         theta = theta[:, None] if theta.ndim == dim == 1 else theta
-        if theta.shape != (len(results), dim) or not np.isfinite(theta).all():
-            raise InputError(
-                f"theta has shape {theta.shape}; for these results it must be finite and {len(results), dim}"
-            )
+        if theta.shape != (len(rows), dim) or not np.isfinite(theta).all():
+            raise InputError(f"theta has shape {theta.shape}; for these results it must be finite and {len(rows), dim}")
         if len(theta) > self.remaining:
             raise InputError(f"{len(theta)} results are more than the {self.remaining} that max_simulations leaves")
-        rows = [
-            np.full((1, len(observed)), np.nan)
-            if result is None or (isinstance(result, float) and np.isnan(result))
-            else matching(summarised(None, self._summary(result))[None], observed)
-            for result in results
-        ]
-        self.theta, self.summaries = np.concatenate([self.theta, theta]), np.concatenate([self.summaries, *rows])
+        self.theta, self.summaries = np.concatenate([self.theta, theta]), np.concatenate([self.summaries, rows])
         self._outstanding = max(self._outstanding - len(theta), 0)
 
     def posterior(self) -> Posterior:
         """From the results so far."""
-        if len(self.theta) <= (least := 2 * (self._recipe.prior.dim + 3)):
+        if len(self.theta) <= (least := self._recipe.fewest):
             raise InputError(f"{len(self.theta)} results are too few for a posterior; tell more than {least}")
         return usable(_conclude(self._recipe, _fitted(self._recipe, self._evidence()), self._key))
 
     def save(self, path: str | Path) -> None:
         """Write the results so far to an `.npz` file, atomically."""
         fields = {"theta": self.theta, "summaries": self.summaries, "observed": np.asarray(self._recipe.observed)}
-        write_archive(Path(path), fields, {"kind": KIND, "asked": self._asked})
+        write_archive(
+            Path(path), fields | {"log_prior": self._log_prior(self.theta)}, {"kind": KIND, "asked": self._asked}
+        )
 
     def resume(self, path: str | Path) -> "AskTell":
         """Take up what `save` wrote. With the same arguments, the run goes on as if it had never stopped."""
@@ -116,11 +108,17 @@ class AskTell:
             same = saved.shape == observed.shape and np.allclose(saved, observed, atol=0)
             if not same or fields["theta"].shape[1] != self._recipe.prior.dim:
                 raise InputError("is for another observation, summary or number of parameters")
+            if not np.allclose(fields["log_prior"], self._log_prior(fields["theta"]), atol=1e-3):
+                raise InputError("is for another prior; to use its results anyway, tell its 'theta' and 'summaries'")
             if len(fields["theta"]) > self._recipe.max_simulations:
                 raise InputError(f"holds {len(fields['theta'])} results; raise max_simulations")
         self.theta, self.summaries = fields["theta"], fields["summaries"]
         self._asked, self._outstanding = metadata["asked"], 0
         return self
+
+    def _log_prior(self, theta: np.ndarray) -> np.ndarray:
+        """At the first few points: enough to know the prior again."""
+        return np.array([self._recipe.prior.log_prob(jnp.asarray(row)) for row in theta[:4]])
 
     def _evidence(self) -> Evidence:
         spare = (0, self.remaining), (0, 0)

@@ -17,11 +17,13 @@ from jaxtpc.inference.discrepancies import Discrepancy, euclidean
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.posterior import Posterior, Status
 from jaxtpc.inference.priors import Prior
-from jaxtpc.inference.problem import Simulator, Summary, distance_of, drawn_summaries, observed_summary, usable
+from jaxtpc.inference.problem import Simulator, Summary, distance_of, observed_summary, traced_simulator, usable
 from jaxtpc.inference.reach import RECENT, out_of_reach
 from jaxtpc.inference.recipes import PRESETS, ROUNDS, Recipe
+from jaxtpc.inference.tracing import Traced
 from jaxtpc.parallel import light_key
 
+MIXED_BELOW = 1.1  # R-hat
 MOST_SIMULATIONS = 20_000  # the GP holds several matrices of this side
 
 
@@ -49,7 +51,7 @@ def bolfi(
 
     `summary` reduces the observation and each draw to an array. `discrepancy` is "mahalanobis", "euclidean",
     "bray-curtis", "energy" or a function of two summaries. `acquisition` is "lcb" or "max-variance", and `preset`
-    "default" or "paper". It works under `jit` and `vmap`.
+    "default" or "paper". Integer parameters reach the simulator as whole floats. It works under `jit` and `vmap`.
 
     >>> import numpyro.distributions as dist
     >>> def simulator(key, theta):
@@ -59,7 +61,7 @@ def bolfi(
     [1.0, -2.0, 0.1, 0.1]
     """
     recipe = recipe_for(prior, observed_summary(summary, observed), discrepancy, max_simulations, acquisition, preset)
-    return usable(_run(key, recipe, simulator, summary))
+    return usable(run(key, recipe, traced_simulator(key, simulator, summary, observed, recipe.prior.dim)))
 
 
 def recipe_for(
@@ -116,7 +118,7 @@ def conclude(recipe: Recipe, state: State, key: Array) -> Posterior:
     """Sample the prior times the surrogate's likelihood."""
     misfit_key, start_key, chain_key = jax.random.split(light_key(key), 3)
     prior, evidence = recipe.prior, state.evidence
-    misfit = recipe.misfit(misfit_key, state.model, evidence)
+    misfit = prior.on_integers(recipe.misfit(misfit_key, state.model, evidence))
     starts, _ = anneal(start_key, misfit, prior, evidence, 64 * (prior.dim + 2))
 
     def log_density(free: Array) -> Array:
@@ -128,20 +130,20 @@ def conclude(recipe: Recipe, state: State, key: Array) -> Posterior:
     samples = prior.rounded(draws.reshape(-1, prior.dim))
     weights, failures = jnp.full(len(samples), 1 / len(samples)), evidence.filled - evidence.used.sum()
     recent = evidence.latest(min(RECENT, len(evidence.used) // 3))
-    recent = recent._replace(used=recent.used & (jnp.arange(len(recent.used)) < evidence.filled))
     unreached = out_of_reach(recipe.observed, evidence.summary, evidence.used, recent, recipe.discrepancy)
     return (
         Posterior(samples, weights, ess, r_hat, evidence.filled, failures, evidence=evidence)
+        .flagged(Status.CHAINS_DID_NOT_MIX, (r_hat > MIXED_BELOW).any())
         .flagged(Status.OUT_OF_REACH, unreached)
-        .flagged(Status.TOO_MANY_FAILURES, (evidence.used.sum() <= 2 * (prior.dim + 3)) | ~jnp.isfinite(samples.sum()))
+        .flagged(Status.TOO_MANY_FAILURES, (evidence.used.sum() <= recipe.fewest) | ~jnp.isfinite(samples.sum()))
     )
 
 
 # Inlined in a caller's program, where the order of NumPyro's leaves, which differs from process to process,
 # would defeat the persistent cache.
-@partial(jax.jit, static_argnums=(2, 3), inline=True)
-def _run(key: Array, recipe: Recipe, simulator: Simulator, summary: Summary) -> Posterior:
-    simulate = partial(drawn_summaries, simulator, summary, recipe.observed)
+@partial(jax.jit, inline=True)
+def run(key: Array, recipe: Recipe, simulate: Traced) -> Posterior:
+    """Every step, and the conclusion."""
     keys = jax.random.split(key, recipe.max_simulations // recipe.batch + 1)
     state, _ = jax.lax.scan(lambda state, key: (step(recipe, simulate, state, key), None), init(recipe), keys[1:])
     return conclude(recipe, state, keys[0])

@@ -11,7 +11,7 @@ from scipy.stats import kstest
 
 from jaxtpc.errors import InputError
 from jaxtpc.inference.posterior import Posterior
-from jaxtpc.inference.problem import Simulator, Summary, matching, observed_summary, summarised
+from jaxtpc.inference.problem import Simulator, Summary, observed_summary, summaries_of
 
 
 class CalibrationCheck(NamedTuple):
@@ -23,6 +23,8 @@ class CalibrationCheck(NamedTuple):
 
     def coverage(self, level: float = 0.95) -> np.ndarray:
         """For each parameter, the share of the central intervals of this `level` that hold the truth."""
+        if not 0 <= level <= 1:
+            raise InputError(f"level is {level}; it must lie between 0 and 1, such as 0.95")
         return (abs(self.ranks - 0.5) <= level / 2).mean(axis=0)
 
     @property
@@ -32,10 +34,12 @@ class CalibrationCheck(NamedTuple):
 
 
 class PredictiveCheck(NamedTuple):
-    """The `observed` summaries, and those `simulated` (draws, summaries) from the posterior."""
+    """The `observed` summaries, and those `simulated` (draws, summaries) from the posterior, without its
+    `failures`."""
 
     observed: np.ndarray
     simulated: np.ndarray
+    failures: int = 0
 
     @property
     def p_values(self) -> np.ndarray:
@@ -89,6 +93,7 @@ def predictive_check(
         raise InputError("this is a batch of posteriors; take one with jax.tree.map(lambda field: field[i], batch)")
     vector, keys = observed_summary(summary, observed), jax.random.split(key, draws + 1)
     theta = Posterior(posterior.samples, jnp.nan_to_num(posterior.weights, nan=1)).resample(keys[0], draws)
-    rows = [summarised(summary, simulator(*pair)) for pair in zip(keys[1:], theta, strict=True)]
-    simulated = np.asarray(matching(jnp.asarray(np.stack(rows)), vector))
-    return PredictiveCheck(np.asarray(vector), simulated[np.isfinite(simulated).all(axis=1)])
+    simulated = summaries_of(map(simulator, keys[1:], theta), summary, observed)
+    if not (finite := np.isfinite(simulated).all(axis=1)).any():
+        raise InputError(f"all {draws} simulations failed; check the simulator")
+    return PredictiveCheck(np.asarray(vector), simulated[finite], int((~finite).sum()))

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxtpc.errors import InputError
+
 Summary = Float[Array, "... summaries"]
 Discrepancy = Callable[[Array, Array], Array]
 
@@ -42,7 +44,10 @@ def distances(
     discrepancy: Discrepancy, observed: Array, rows: Float[Array, "count summaries"]
 ) -> Float[Array, " count"]:
     """From the observation to each row."""
-    return jax.vmap(discrepancy, (None, 0))(observed, rows).reshape(len(rows)).astype(float)
+    found = jax.vmap(discrepancy, (None, 0))(observed, rows)
+    if found.size != len(rows):
+        raise InputError(f"the discrepancy has shape {found.shape[1:]}; it must be one number")
+    return found.reshape(len(rows)).astype(float)
 
 
 DISCREPANCIES: dict[str, Discrepancy] = {"euclidean": euclidean, "bray-curtis": bray_curtis, "energy": energy}

@@ -39,8 +39,14 @@ class Evidence(NamedTuple):
         return self._rows(jnp.arange(capacity) * jnp.maximum(self.filled, capacity) // capacity)
 
     def latest(self, count: int) -> "Evidence":
-        """The rows last filled; some of them twice, if there are fewer."""
-        return self._rows((self.filled - 1 - jnp.arange(count)) % self.filled)
+        """The rows last filled. If there are fewer, the rest repeat them and are not used."""
+        rows = self._rows((self.filled - 1 - jnp.arange(count)) % self.filled)
+        return rows._replace(used=rows.used & (jnp.arange(count) < self.filled))
+
+    @property
+    def is_count(self) -> Bool[Array, " summaries"]:
+        """Which summaries have been whole and not negative throughout."""
+        return ((self.summary % 1 == 0) & (self.summary >= 0)).all(axis=0)
 
     def average(self, values: Array) -> Array:
         """The mean of `values` (capacity, ...) over the rows used."""

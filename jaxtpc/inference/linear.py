@@ -12,8 +12,13 @@ def product(a: Array, b: Array) -> Array:
 
 def slopes(x: Float[Array, "rows inputs"], y: Float[Array, "rows outputs"]) -> Float[Array, "inputs outputs"]:
     """Least squares through the origin."""
+    return solve_gram(x, product(x.T, y))
+
+
+def solve_gram(x: Float[Array, "rows inputs"], right: Array) -> Array:
+    """(xᵀ x)⁻¹ `right`, with a slight ridge."""
     gram = product(x.T, x)
-    return solve(gram + jnp.diag(1e-5 * jnp.diag(gram) + 1e-20), product(x.T, y), assume_a="pos")
+    return solve(gram + jnp.diag(1e-5 * jnp.diag(gram) + 1e-20), right, assume_a="pos")
 
 
 def whitening(

@@ -16,8 +16,9 @@ from jaxtpc.inference.mixture import Mixture, smoothed
 from jaxtpc.inference.particles import Particles, adjusted, effective_size, pooled
 from jaxtpc.inference.posterior import Posterior, Status
 from jaxtpc.inference.priors import Prior
-from jaxtpc.inference.problem import Simulator, Summary, distance_of, drawn_summaries, observed_summary, usable
+from jaxtpc.inference.problem import Simulator, Summary, distance_of, observed_summary, traced_simulator, usable
 from jaxtpc.inference.reach import RECENT, noise_scale, out_of_reach
+from jaxtpc.inference.tracing import Traced
 from jaxtpc.parallel import light_key
 
 LEAST_PARTICLES = 32
@@ -37,7 +38,13 @@ class Plan(NamedTuple):
     @staticmethod
     def of(preset: str, max_simulations: int, particles: int | None = None) -> "Plan":
         plans = {
-            "default": Plan(max_simulations, min(max(max_simulations // 32, 100), 4000), (0.5, 0.5), 1000, True),
+            "default": Plan(
+                max_simulations,
+                min(max(max_simulations // 25, 100), 4000, max_simulations // 2),
+                (0.5, 0.5),
+                1000,
+                True,
+            ),
             "paper": Plan(max_simulations, 1000, (0.05, 0.85), 40, False),
         }
         if preset not in plans:
@@ -102,7 +109,9 @@ def abc_pmc(
 
     `summary` reduces the observation and each draw to an array. `discrepancy` is "scaled", "euclidean",
     "bray-curtis", "energy" or a function of two summaries. The run ends early if it reaches `tolerance`, and its
-    status says so if it does not. `preset` is "default" or "paper". It works under `jit` and `vmap`.
+    status says so if it does not; "scaled" counts it in units of the summaries' noise. `preset` is "paper", or
+    "default", whose samples are regressed and smoothed. Integer parameters reach the simulator as whole floats.
+    It works under `jit` and `vmap`.
 
     >>> import numpyro.distributions as dist
     >>> def simulator(key, theta):
@@ -115,8 +124,9 @@ def abc_pmc(
     distance = distance_of("euclidean" if discrepancy is None and preset == "paper" else discrepancy, "scaled")
     if isinstance(tolerance, int | float) and not tolerance >= 0:
         raise InputError(f"tolerance is {tolerance}; it must be 0 or more, or be left out")
-    vector = observed_summary(summary, observed)
-    return usable(_run(key, Prior.of(prior), vector, tolerance, simulator, summary, distance, plan))
+    joined, vector = Prior.of(prior), observed_summary(summary, observed)
+    simulate = traced_simulator(key, simulator, summary, observed, joined.dim)
+    return usable(_run(key, joined, vector, tolerance, simulate, distance, plan))
 
 
 def init(task: Task) -> State:
@@ -135,7 +145,8 @@ def goes_on(task: Task, state: State) -> Array:
 def step(task: Task, state: State, key: Array) -> State:
     """One generation: propose and simulate batches until enough are within the tolerance.
 
-    If the simulations run out first, the closest particles of the last generation fill the empty places.
+    Particles of the last generation that are within it fill any empty places; if the simulations run out with
+    too few, so do the closest of the rest.
     """
     plan, prior, old = task.plan, task.prior, state.particles
     first = state.generation == 0
@@ -175,7 +186,9 @@ def step(task: Task, state: State, key: Array) -> State:
     )
     new = state.particles
     log_weights = jnp.where(first, 0, jax.vmap(prior.free_log_prob)(new.free) - mixture.log_prob(new.free))
-    particles = pooled(new, log_weights, count, jax.tree.map(lambda field: field[order], old))
+    too_few = count + (rising <= tolerance).sum() < max(plan.particles // 16, LEAST_PARTICLES // 2)
+    old = jax.tree.map(lambda field: field[order], old)
+    particles = pooled(new, log_weights, count, old._replace(weights=old.weights * ((rising <= tolerance) | too_few)))
     reached = jnp.where(particles.weights > 0, task.distances(particles.summary, scale), 0).max()
     return state._replace(
         particles=particles,
@@ -186,14 +199,12 @@ def step(task: Task, state: State, key: Array) -> State:
 
 def conclude(task: Task, state: State, key: Array) -> Posterior:
     """The particles as a posterior, moved by regression to where they would be had they matched exactly."""
-    free, _, weights = state.particles
+    found, apart = state.particles, jnp.array(False)
+    free, _, weights = found
     if task.plan.refined:
-        pairs = 5 * len(weights) // 4
-        free = smoothed(
-            light_key(key), adjusted(state.particles, task.observed, task.prior).free, weights, task.prior, pairs
-        )
+        moved, apart = adjusted(found, task.observed, task.prior)
+        free = smoothed(light_key(key), moved.free, weights, task.prior, pairs=5 * len(weights) // 4)
         weights = jnp.full(len(free), 1 / len(free))
-    found = state.particles
     unreached = out_of_reach(task.observed, found.summary, found.weights > 0, state.recent, task.discrepancy)
     ess = effective_size(state.particles.weights)
     posterior = Posterior(
@@ -204,23 +215,23 @@ def conclude(task: Task, state: State, key: Array) -> Posterior:
         failures=state.failures,
         tolerance=state.tolerance,
     )
-    return posterior.flagged(Status.OUT_OF_REACH, unreached).flagged(
-        Status.TOO_MANY_FAILURES, state.simulations - state.failures < task.plan.particles
+    return (
+        posterior.flagged(Status.TOLERANCE_NOT_REACHED, apart)
+        .flagged(Status.OUT_OF_REACH, unreached)
+        .flagged(Status.TOO_MANY_FAILURES, state.simulations - state.failures < task.plan.particles)
     )
 
 
-@partial(jax.jit, static_argnums=(4, 5, 6, 7), inline=True)  # inlined for the same reason as BOLFI's
+@partial(jax.jit, static_argnums=(5, 6), inline=True)  # inlined for the same reason as BOLFI's
 def _run(
     key: Array,
     prior: Prior,
     observed: Array,
     tolerance: Array | None,
-    simulator: Simulator,
-    summary: Summary,
+    simulate: Traced,
     discrepancy: Discrepancy | None,
     plan: Plan,
 ) -> Posterior:
-    simulate = partial(drawn_summaries, simulator, summary, observed)
     task = Task(plan, prior, simulate, observed, discrepancy, 0.0 if tolerance is None else tolerance)
     key, last_key = jax.random.split(key)
     state = jax.lax.while_loop(partial(goes_on, task), lambda state: step(task, state, key), init(task))

@@ -17,11 +17,12 @@ class Status(IntEnum):
 
     OK = 0
     TOLERANCE_NOT_REACHED = 1
-    OUT_OF_REACH = 2
-    TOO_MANY_FAILURES = 3
+    CHAINS_DID_NOT_MIX = 2
+    OUT_OF_REACH = 3
+    TOO_MANY_FAILURES = 4
 
 
-STATUSES = ("ok", "tolerance not reached", "observation out of reach", "too many failures")
+STATUSES = ("ok", "tolerance not reached", "chains did not mix", "observation out of reach", "too many failures")
 
 
 @jax.tree_util.register_dataclass

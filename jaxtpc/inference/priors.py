@@ -1,6 +1,6 @@
 """NumPyro distributions joined into one prior over a flat vector."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -45,6 +45,10 @@ class Prior(NamedTuple):
     def rounded(self, theta: Array) -> Array:
         """`theta` as the simulator and the user see it."""
         return jnp.where(np.broadcast_to(self.is_integer, theta.shape), jnp.round(theta), theta)
+
+    def on_integers(self, function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        """`function` at the rounded parameters, with its gradient there to guide a sampler."""
+        return lambda theta: function(theta + jax.lax.stop_gradient(self.rounded(theta) - theta))
 
     def sample(self, key: Array, count: int) -> Float[Array, "count dim"]:
         if self.is_integer.any():  # JAX draws Poisson counts with no other kind of key

@@ -1,56 +1,51 @@
 """The entrance that all methods share: the observation and the simulator's draws as checked vectors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from numbers import Number
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.errors import ConcretizationTypeError, TracerArrayConversionError, TracerIntegerConversionError
+import pandas as pd
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError, unknown
 from jaxtpc.inference.discrepancies import DISCREPANCIES, Discrepancy
 from jaxtpc.inference.posterior import Posterior, Status
+from jaxtpc.inference.tracing import Traced, traced
 
 Simulator = Callable[[Array, Array], Any]
 Summary = Callable[[Any], Any] | None
 
 
-def summarised(summary: Summary, data: Any) -> Array:
-    """The summary of one data set as a flat vector. Lists and tables count as arrays."""
-
-    def arrays(tree: Any) -> Any:
-        return jax.tree.map(_array, tree, is_leaf=_is_list_of_numbers)
-
-    leaves = jax.tree.leaves(arrays(summary(arrays(data)) if summary else data))
-    return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in leaves])
-
-
 def observed_summary(summary: Summary, observed: Any) -> Array:
-    """`summarised`, refusing values that are not finite."""
-    vector = summarised(summary, observed)
+    """The summary of the observation as a flat vector, all of it finite."""
+    vector = _flat(_summarised(summary, observed))
     if not isinstance(vector, jax.core.Tracer) and not np.isfinite(vector).all():
         raise InputError(f"value {np.isfinite(vector).argmin()} of the observed summary is not finite")
     return vector
 
 
-def drawn_summaries(simulator: Simulator, summary: Summary, observed: Array, key: Array, theta: Array) -> Array:
-    """The summary of one simulation at each row of `theta`."""
-    try:
-        drawn = jax.vmap(lambda key, theta: summarised(summary, simulator(key, theta)))(
-            jax.random.split(key, len(theta)), theta
-        )
-    except (ConcretizationTypeError, TracerArrayConversionError, TracerIntegerConversionError) as error:
-        raise InputError("JAX cannot trace the simulator or the summary; for plain Python, use AskTell") from error
-    return matching(drawn, observed)
+def traced_simulator(key: Array, simulator: Simulator, summary: Summary, observed: Any, dim: int) -> Traced:
+    """From a key and rows of parameters to rows of summaries like the observation's."""
+    wanted = _summarised(summary, observed)
+    return traced(
+        lambda *inputs: _like(wanted, _summarised(summary, simulator(*inputs))), key, dim, (simulator, summary)
+    )
 
 
-def matching(drawn: Array, observed: Array) -> Array:
-    """`drawn`, if its rows are as long as the observation."""
-    if drawn.shape[1] != len(observed):
-        raise InputError(f"the simulator gives {drawn.shape[1]} values, but the observation has {len(observed)}")
-    return drawn
+def summaries_of(results: Iterable[Any], summary: Summary, observed: Any) -> np.ndarray:
+    """A row for each result of a plain Python simulator; NaN where it is None or NaN."""
+    wanted = _summarised(summary, observed)
+    failure = np.full(len(_flat(wanted)), np.nan)
+    rows = [
+        failure
+        if result is None or (isinstance(result, float | np.floating) and np.isnan(result))
+        else _like(wanted, _summarised(summary, result))
+        for result in (results.to_numpy() if isinstance(results, pd.DataFrame) else results)
+    ]
+    return np.array(rows, float).reshape(-1, len(failure))
 
 
 def distance_of(discrepancy: str | Discrepancy | None, learned: str) -> Discrepancy | None:
@@ -71,9 +66,25 @@ def usable(posterior: Posterior) -> Posterior:
     return posterior
 
 
-def _is_list_of_numbers(node: Any) -> bool:
-    return isinstance(node, list) and all(np.isscalar(leaf) for leaf in jax.tree.leaves(node))
+def _summarised(summary: Summary, data: Any) -> Any:
+    """The summary gets the data as they are, a path perhaps; but a list of numbers as an array."""
+
+    def is_numbers(node: Any) -> bool:
+        return isinstance(node, list) and all(isinstance(leaf, Number) for leaf in jax.tree.leaves(node))
+
+    data = jax.tree.map(lambda node: np.array(node) if is_numbers(node) else node, data, is_leaf=is_numbers)
+    return summary(data) if summary else data
 
 
-def _array(leaf: Any) -> Array:
-    return jnp.asarray(leaf if isinstance(leaf, jax.Array) else np.asarray(leaf))
+def _flat(tree: Any) -> Array:
+    leaves = (leaf if isinstance(leaf, jax.Array) else np.asarray(leaf, float) for leaf in jax.tree.leaves(tree))
+    return jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in leaves])
+
+
+def _like(observed: Any, drawn: Any) -> Array:
+    if isinstance(observed, dict) and isinstance(drawn, dict) and observed.keys() != drawn.keys():
+        raise InputError(f"the simulator gives {sorted(drawn)}, but the observation has {sorted(observed)}")
+    vector, count = _flat(drawn), sum(np.size(leaf) for leaf in jax.tree.leaves(observed))
+    if len(vector) != count:
+        raise InputError(f"the simulator gives {len(vector)} values, but the observation has {count}")
+    return vector

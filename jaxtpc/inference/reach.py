@@ -8,6 +8,7 @@ from jaxtpc.inference.discrepancies import Discrepancy, distances, euclidean
 from jaxtpc.inference.evidence import Evidence
 
 RECENT = 128  # simulations that suffice to measure the noise
+PILE = 12
 APART = 2.0  # at the edge of a normal simulator's range, this flags about five standard deviations
 
 
@@ -31,16 +32,32 @@ def out_of_reach(
     discrepancy: Discrepancy | None,
 ) -> Bool[Array, ""]:
     """Whether even the closest of the `summaries` is much further from the observation than `recent` simulations
-    are from their neighbours in the parameters. Without a discrepancy, each summary counts in units of that noise.
+    are from their neighbours in the parameters. Without a discrepancy, each summary counts in units of that noise,
+    and is also checked by itself.
     """
-    own, neighbours, allowance = recent.summary, _neighbours(recent), 0.0
+    own, neighbours, allowance, beyond = recent.summary, _neighbours(recent), 0.0, jnp.array(False)
     if discrepancy is None:
+        step = jnp.where(recent.used[:, None], abs(own - neighbours), 0).max(axis=0)
+        beyond = _beyond_range(observed, jnp.concatenate([summaries, own]), jnp.append(used, recent.used), step)
+        beyond |= (recent.is_count & (step > 0) & (observed < 0)).any()
         scale = noise_scale(recent, observed)[None]
         summaries, own, neighbours = ((rows - observed[None]) / scale for rows in (summaries, own, neighbours))
         observed, allowance = 0 * observed, 0.5
     distance = discrepancy or euclidean
     closest = jnp.where(used, distances(distance, observed, summaries), jnp.inf).min()
-    return closest > APART * recent.average(jax.vmap(distance)(own, neighbours).reshape(-1, 1))[0] + allowance
+    return beyond | (
+        closest > APART * recent.average(jax.vmap(distance)(own, neighbours).reshape(-1, 1))[0] + allowance
+    )
+
+
+def _beyond_range(observed: Array, summaries: Array, used: Array, step: Array) -> Array:
+    """Whether a summary that varies lies past all its values: by more than the largest `step` of its noise, or
+    past an end at which they pile up, as counts do at 0."""
+    values = jnp.where(used[:, None], summaries, jnp.nan)
+    low, high = jnp.nanmin(values, axis=0), jnp.nanmax(values, axis=0)
+    nearest, rounding = jnp.clip(observed, low, high), 1e-5 * (abs(low) + abs(high))
+    piled = (values == nearest[None]).sum(axis=0) >= PILE
+    return ((high - low > rounding) & (abs(observed - nearest) > rounding + jnp.where(piled, 0, step))).any()
 
 
 def _neighbours(recent: Evidence) -> Float[Array, "recent summaries"]:

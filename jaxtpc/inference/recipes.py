@@ -15,6 +15,7 @@ from jaxtpc.inference import gp, hmc
 from jaxtpc.inference.acquisition import ACQUISITIONS, Energy
 from jaxtpc.inference.annealing import anneal
 from jaxtpc.inference.calibration import likelihood_power
+from jaxtpc.inference.counts import with_matches
 from jaxtpc.inference.discrepancies import Discrepancy, distances
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.priors import Prior
@@ -25,21 +26,32 @@ ROUNDS = 6  # the first, a sixth of the simulations, comes from the prior
 
 @dataclass(frozen=True)
 class Recipe(ABC):
-    """A problem, and how to solve it. With no `discrepancy`, the summaries themselves are modelled."""
+    """A problem, and how to solve it. With no `discrepancy`, the summaries themselves are modelled.
+
+    A caller that knows that no simulation `may_match` the observation exactly saves the work of allowing for it.
+    """
 
     prior: Prior
     observed: Array
     discrepancy: Discrepancy | None
     max_simulations: int
     acquisition: str
+    may_match: bool = True
     sampler: ClassVar[hmc.Sampler]
 
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(cls, ["prior", "observed"], ["discrepancy", "max_simulations", "acquisition"])
+        jax.tree_util.register_dataclass(
+            cls, ["prior", "observed"], ["discrepancy", "max_simulations", "acquisition", "may_match"]
+        )
 
     @property
     def initial(self) -> int:
         return self.max_simulations // ROUNDS
+
+    @property
+    def fewest(self) -> int:
+        """So few simulations that work give no posterior."""
+        return 2 * (self.prior.dim + 3)
 
     def evidence_of(self, theta: Array, summaries: Array) -> Evidence:
         found = distances(self.discrepancy, self.observed, summaries) if self.discrepancy else jnp.zeros(len(theta))
@@ -100,7 +112,7 @@ class Calibrated(Recipe):
     def propose(self, key: Array, model: SummaryModel | DiscrepancyModel, evidence: Evidence) -> Array:
         energy = ACQUISITIONS[self.acquisition](model, evidence, evidence.filled // self.batch)
         count = max(self.batch, 16 * self.prior.dim, 48)
-        theta, _ = anneal(key, energy, self.prior, evidence, count)
+        theta, _ = anneal(key, self.prior.on_integers(energy), self.prior, evidence, count)
         return theta[np.arange(self.batch) * count // self.batch]
 
     def misfit(
@@ -108,7 +120,11 @@ class Calibrated(Recipe):
     ) -> Callable[[Array], Array]:
         model = self._model(evidence, lambda x, y: gp.condition(thinned.gp.kernel, x, y, evidence.used))
         power = likelihood_power(model, evidence)
-        return lambda theta: power * model.misfit(theta)
+
+        def misfit(theta: Array) -> Array:
+            return power * model.misfit(theta)
+
+        return with_matches(misfit, evidence, self.observed) if self.may_match else misfit
 
     def _model(self, evidence: Evidence, conditioner: Conditioner) -> SummaryModel | DiscrepancyModel:
         if self.discrepancy is None:

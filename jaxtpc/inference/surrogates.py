@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
+from jaxtpc.inference.counts import Counts
 from jaxtpc.inference.discrepancies import Discrepancy, distances
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.gp import GP
@@ -55,6 +56,7 @@ class SummaryModel(NamedTuple):
     summaries: Float[Array, "capacity summaries"]
     noise: Float[Array, "capacity summaries"]
     loudness: Float[Array, "capacity summaries"]
+    counts: Counts
     near: Float[Array, " capacity"]
 
     @staticmethod
@@ -76,8 +78,11 @@ class SummaryModel(NamedTuple):
         distance = ((y - noise - observed[None]) ** 2 / rough_variance[None]).sum(axis=1)
         near = _nearest(evidence, distance, share=0.5)
         loudness = _loudness(x, noise, near, nearest=_nearest(evidence, distance, share=0.05))
+        counts = Counts(evidence.is_count & varies, *summary_units)
+        loudness = jnp.where(counts.which[None], jax.vmap(counts.noise)(y - noise), loudness)
         noise /= loudness
-        return SummaryModel(gp, units, trend, scale, _whitener(noise, near), observed, y, noise, loudness, near)
+        whitener = _whitener(noise, near, floor=counts.least_noise)
+        return SummaryModel(gp, units, trend, scale, whitener, observed, y, noise, loudness, counts, near)
 
     def misfit(self, theta: Array) -> Array:
         return (self._whitened_residual(theta) ** 2).sum() / 2
@@ -94,6 +99,7 @@ class SummaryModel(NamedTuple):
         """The misfit of simulation `index` as the observation, with the GP and the covariance blind to it."""
         whitener = self.whitener / self.loudness[index][None]
         blind = self._replace(gp=self.gp.without(index), observed=self.summaries[index], whitener=whitener)
+        blind = blind._replace(counts=self.counts._replace(which=jnp.zeros_like(self.counts.which)))
         own = product(self.whitener, self.noise[index]) * jnp.sqrt(
             self.near[index] * (1 - _shrinkage(self.noise, self.near))
         )
@@ -106,7 +112,8 @@ class SummaryModel(NamedTuple):
 
     def _whitened_residual(self, theta: Array) -> Array:
         x = self.units(theta)
-        return product(self.whitener, product(x, self.trend) + self.scale * self.gp.mean(x) - self.observed)
+        mean = product(x, self.trend) + self.scale * self.gp.mean(x)
+        return product(self.whitener, self.counts.residual(mean, self.observed))
 
 
 class DiscrepancyModel(NamedTuple):
@@ -188,9 +195,9 @@ def _shrinkage(noise: Array, weights: Array) -> Array:
     return jnp.clip((noise.shape[1] * (weights**2).sum()) ** 2, 1e-4, 0.9)
 
 
-def _whitener(noise: Array, weights: Array) -> Array:
-    """The inverse Cholesky factor of the weighted covariance."""
+def _whitener(noise: Array, weights: Array, floor: Array) -> Array:
+    """The inverse Cholesky factor of the weighted covariance, with no standard deviation under its `floor`."""
     sd = jnp.sqrt((weights[:, None] * noise**2).sum(axis=0)) + 1e-6
     unit, identity, shrinkage = noise / sd[None], jnp.eye(noise.shape[1]), _shrinkage(noise, weights)
     correlation = (1 - shrinkage) * product(unit.T, weights[:, None] * unit) + shrinkage * identity
-    return solve_triangular(jnp.linalg.cholesky(correlation), identity, lower=True) / sd[None]
+    return solve_triangular(jnp.linalg.cholesky(correlation), identity, lower=True) / jnp.maximum(sd, floor)[None]

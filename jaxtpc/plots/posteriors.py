@@ -30,6 +30,8 @@ def corner_figure(posterior: Posterior, names: Sequence[str] | None = None, trut
         raise InputError(f"only a single posterior with an answer can be drawn; the status is {posterior.status!r}")
     samples, weights = np.asarray(posterior.samples), np.asarray(posterior.weights)
     names, count = _names(names, samples.shape[1], "parameter"), samples.shape[1]
+    if truth is not None and np.size(truth) != count:
+        raise InputError(f"the truth has {np.size(truth)} values; give {count}, one for each parameter")
     figure = Figure(figsize=(2.2 * count + 1.5, 2.2 * count + 1), layout="constrained")
     grid = figure.add_gridspec(count, count)
     edges: list[Any] = [_edges(values, weights) for values in samples.T]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +14,10 @@ from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar
 from jaxtpc.detector.sources import SIMULATORS
 from jaxtpc.inference import Posterior, abc_pmc
-from jaxtpc.inference import bolfi as any_bolfi
+from jaxtpc.inference.bolfi import recipe_for, run
 from jaxtpc.inference.discrepancies import bray_curtis, energy
 from jaxtpc.inference.posterior import Status
+from jaxtpc.inference.problem import Summary, observed_summary, traced_simulator
 from jaxtpc.io.columns import Fields
 from jaxtpc.parallel import in_turn_on_cpu, light_key
 from jaxtpc.reconstruction.event_prior import EventPrior, event_prior
@@ -23,12 +25,16 @@ from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, interval
 from jaxtpc.reconstruction.pattern_fit import best_position
 
-ENGINES: dict[tuple[str, str], Callable[..., Posterior]] = {
-    ("bolfi", "default"): any_bolfi,
-    ("bolfi", "paper"): partial(any_bolfi, preset="paper"),
-    ("abc", "default"): partial(abc_pmc, max_simulations=10_000, particles=500),
-    ("abc", "paper"): partial(abc_pmc, max_simulations=200_000, preset="paper"),
+BOLFI_SIMULATIONS = 300
+ABC_SETTINGS: dict[str, dict[str, Any]] = {
+    "default": {"max_simulations": 10_000, "particles": 600},
+    "paper": {"max_simulations": 200_000},
 }
+
+
+class Result(NamedTuple):
+    answer: Answer
+    position: Posterior
 
 
 class Settings(NamedTuple):
@@ -54,12 +60,12 @@ class Settings(NamedTuple):
 
 def columns(job: Job, method: str, **options: str) -> Fields:
     """Posterior means, standard deviations and 95% HPD intervals, with the worst ESS and, for chains, R-hat."""
-    return _run(job, Settings.of(job, method, **options), part=0)
+    return _run(job, Settings.of(job, method, **options), attrgetter("answer"))
 
 
 def posteriors(job: Job, method: str, **options: str) -> list[Posterior]:
     """The posteriors of (x, y) that `columns` summarises. BOLFI's evidence is over (x, y, electrons)."""
-    found = _run(job, Settings.of(job, method, **options), part=1)
+    found = _run(job, Settings.of(job, method, **options), attrgetter("position"))
     return [jax.tree.map(lambda field, row=row: field[row], found) for row in range(len(job.rows))]
 
 
@@ -71,23 +77,21 @@ def _pattern_and_energy(n_top: int, observed: Array, simulated: Array) -> Array:
     return bray_curtis(observed[:n_top], simulated[:n_top]) + energy(observed, simulated)
 
 
-def _run(job: Job, settings: Settings, part: int) -> Any:
+def _run(job: Job, settings: Settings, part: Callable[[Result], Any]) -> Any:
     key = light_key(jax.random.key(job.seed))
-    return job.run(lambda *inputs: _program(settings, key, *inputs)[part], settings.chunk)
+    return job.run(lambda *inputs: part(_program(settings, key, *inputs)), settings.chunk)
 
 
 @partial(jax.jit, static_argnums=0)
-def _program(
-    settings: Settings, key: Array, detector: Detector, electrons: Scalar | None, events: Event
-) -> tuple[Answer, Posterior]:
-    def one(key: Array, detector: Detector, electrons: Scalar | None, event: Event) -> tuple[Answer, Posterior]:
+def _program(settings: Settings, key: Array, detector: Detector, electrons: Scalar | None, events: Event) -> Result:
+    def one(key: Array, detector: Detector, electrons: Scalar | None, event: Event) -> Result:
         prior = event_prior(detector, electrons, event, settings.preset, settings.charge_prior)
         posterior = _posterior(jax.random.fold_in(key, event.row), detector, event, prior, settings)
         position = Posterior(posterior.samples[:, :2], posterior.weights, code=posterior.code)
         if (tried := posterior.evidence) is not None:
             theta = jnp.column_stack([tried.theta[:, :2], jax.vmap(prior.electrons)(tried.theta)])
             position = replace(position, evidence=tried._replace(theta=theta))
-        return _answer(detector, event, prior, posterior), position
+        return Result(_answer(detector, event, prior, posterior), position)
 
     return jax.vmap(in_turn_on_cpu(one) if settings.method == "abc" else one, (None, None, None, 0))(
         key, detector, electrons, events
@@ -108,11 +112,19 @@ def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, 
         position = jnp.where(area[:top].sum() > 0, jnp.stack(best_position(detector, area[:top], live[:top])), jnp.nan)
         return jnp.append(position, jnp.sqrt(area.sum())) if prior.infers_charge else position
 
-    run = partial(ENGINES[settings.method, settings.preset], key, simulator, prior.parts, area)
-    if settings.discrepancy == "energy":
-        return run(discrepancy=partial(_pattern_and_energy, top))
-    learned = settings.discrepancy in ("mahalanobis", "scaled")
-    return run(summary=fitted if learned else lambda area: area[:top], discrepancy=settings.discrepancy)
+    summary: Summary = fitted if settings.discrepancy in ("mahalanobis", "scaled") else lambda area: area[:top]
+    distance: Any = settings.discrepancy
+    if distance == "energy":
+        summary, distance = None, partial(_pattern_and_energy, top)
+    if settings.method == "abc":
+        chosen = {"summary": summary, "discrepancy": distance, "preset": settings.preset} | ABC_SETTINGS[
+            settings.preset
+        ]
+        return abc_pmc(key, simulator, prior.parts, area, **chosen)
+    recipe = recipe_for(
+        prior.parts, observed_summary(summary, area), distance, BOLFI_SIMULATIONS, "lcb", settings.preset
+    )
+    return run(key, replace(recipe, may_match=False), traced_simulator(key, simulator, summary, area, recipe.prior.dim))
 
 
 def _answer(detector: Detector, event: Event, prior: EventPrior, posterior: Posterior) -> Answer:

@@ -51,5 +51,7 @@ def test_bad_results_and_files_are_refused_and_nothing_is_lost(tmp_path):
     assert search.remaining == 250
     with pytest.raises(InputError, match=r"run\.npz: is for another observation"):
         start(observed=(1.0, 2.0)).resume(tmp_path / "run.npz")
+    with pytest.raises(InputError, match="another prior"):
+        AskTell(jax.random.key(0), [dist.Uniform(0, 9)] * 2, [1.0, -2.0]).resume(tmp_path / "run.npz")
     with pytest.raises(InputError, match="too few"):
         start().posterior()

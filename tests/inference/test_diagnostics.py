@@ -1,9 +1,11 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
 from scipy import stats
 
-from jaxtpc import Posterior, calibration_check, corner_figure, event_posteriors, predictive_check
+from jaxtpc import InputError, Posterior, calibration_check, corner_figure, event_posteriors, predictive_check
 from jaxtpc.detector.sources import uniform_source
 
 RANDOM = np.random.default_rng(0)
@@ -30,6 +32,16 @@ def test_a_predictive_check_gives_the_normal_tail_for_a_python_simulator():
         jax.random.key(0), posterior, lambda _, theta: RANDOM.normal(float(theta[0])), 2.0, draws=1500
     )
     assert check.p_values[0] == pytest.approx(2 * stats.norm.sf(2 / 2**0.5), abs=0.04)
+
+
+def test_failed_simulations_are_counted_and_never_pass_a_check():
+    check = partial(
+        predictive_check, jax.random.key(0), Posterior(np.zeros((1, 1)), np.ones(1)), observed="1", summary=float
+    )
+    results = iter(["1.5", None, np.float32("nan")])
+    assert check(simulator=lambda *_: next(results), draws=3).failures == 2
+    with pytest.raises(InputError, match="all 3 simulations failed"):
+        check(simulator=lambda *_: None, draws=3)
 
 
 def test_the_likelihoods_posteriors_are_calibrated_and_can_be_drawn(xenon1t, tmp_path):

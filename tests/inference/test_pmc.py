@@ -1,3 +1,6 @@
+from dataclasses import dataclass
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +10,7 @@ from scipy import stats
 
 from experiments import sbibm as benchmark
 from jaxtpc import InputError, abc_pmc, calibration_check
+from jaxtpc.inference import pmc
 
 KEY = jax.random.key(0)
 
@@ -56,6 +60,31 @@ def test_a_prior_on_a_simplex():
     np.testing.assert_allclose(posterior.sd(), exact.var() ** 0.5, rtol=0.08)
 
 
+def test_rare_counts_are_not_extrapolated_and_one_impossible_summary_is_enough():
+    def simulator(key, rate):
+        return jax.random.poisson(key, rate[0], (5,))
+
+    infer = partial(abc_pmc, KEY, simulator, dist.Gamma(0.1, 0.1))
+    assert infer([0, 0, 0, 0, 1]).mean()[0] == pytest.approx(1.1 / 5.1, rel=0.25)
+    assert infer([9, 9, -1, 9, 9]).status == infer([9, 9, 90, 9, 9]).status == "observation out of reach"
+
+
+def test_a_simulator_is_taken_as_it_is_now_and_new_arrays_need_no_compiling():
+    @dataclass
+    class Blur:
+        width: jax.Array
+
+        def __call__(self, key, theta):
+            return theta + self.width * jax.random.normal(key)
+
+    blur, counts = Blur(None), []
+    for width in (0.1, 1.0):
+        blur.width = jnp.array([width])
+        assert abc_pmc(KEY, blur, dist.Uniform(-9, 9), 0.0).sd()[0] == pytest.approx(width, rel=0.1)
+        counts.append(pmc._run._cache_size())
+    assert counts[0] == counts[1]
+
+
 def test_two_moons_match_the_reference(sbibm):
     assert benchmark.c2st(*benchmark.samples_of(sbibm, benchmark.two_moons, 1), folds=1) < 0.653
 
@@ -64,6 +93,9 @@ def test_two_moons_match_the_reference(sbibm):
     ("change", "cause"),
     [
         ({"max_simulations": 50}, "max_simulations is 50"),
+        ({"simulator": lambda key, theta: theta + np.random.default_rng().normal()}, "must come from its key"),
+        ({"simulator": lambda key, theta: {"n": theta}, "observed": {"m": 1}}, "gives \\['n'\\]"),
+        ({"discrepancy": lambda a, b: jnp.append(a, b)}, "must be one number"),
         ({"tolerance": -1}, "tolerance is -1"),
         ({"discrepancy": "mahalanobis"}, "Choose from: scaled"),
         ({"simulator": lambda key, theta: theta * np.nan}, "simulations were not finite"),
