@@ -23,9 +23,9 @@ RUNS: list[tuple[str, list[str], int, dict]] = [
     ("`bolfi`, charge given", ["e25", "e25_dead"], 1000, {"method": "bolfi", "electrons": 25}),
     ("`bolfi`, charge given", ["e10"], 1000, {"method": "bolfi", "electrons": 10}),
     ("`bolfi`", ["e25", "e5to200"], 1000, {"method": "bolfi"}),
-    ("`bolfi`, log-normal prior", ["e25"], 1000, {"method": "bolfi", "charge_prior": "log-normal"}),
-    ("`bolfi`, Poisson prior", ["e25"], 1000, {"method": "bolfi", "charge_prior": "poisson"}),
-    ("`abc`", ["e25", "e5to200"], 1000, {"method": "abc"}),
+    ("`bolfi`, log-normal prior", ["e25"], 400, {"method": "bolfi", "charge_prior": "log-normal"}),
+    ("`bolfi`, Poisson prior", ["e25"], 400, {"method": "bolfi", "charge_prior": "poisson"}),
+    ("`abc`", ["e25"], 1000, {"method": "abc"}),
     ("`bolfi`, Euclidean", ["e25"], 1000, {"method": "bolfi", "electrons": 25, "discrepancy": "euclidean"}),
     ("`bolfi`, Bray-Curtis", ["e25"], 1000, {"method": "bolfi", "electrons": 25, "discrepancy": "bray-curtis"}),
 ]

@@ -27,7 +27,7 @@ def discrepancies_figure(detector: Detector) -> Figure:
 
 
 def main(arguments: list[str] | None = None) -> pd.DataFrame:
-    given = parse(__doc__, full=1000, usual=180, arguments=arguments)
+    given = parse(__doc__, full=1000, usual=64, arguments=arguments)
     detector, events = given.detector, samples(given)
     found = results(detector, events, dict(list(ANALYSES.items())[: 1 if given.quick else None]), fixed_charge=False)
     figures, tests = {8: discrepancies_figure(detector)}, {}

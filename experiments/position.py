@@ -54,7 +54,7 @@ def one_event(detector: Detector) -> tuple[Figure, pd.DataFrame]:
 
 
 def main(arguments: list[str] | None = None) -> pd.DataFrame:
-    given = parse(__doc__, full=1000, usual=200, arguments=arguments)
+    given = parse(__doc__, full=1000, usual=80, arguments=arguments)
     detector, events = given.detector, samples(given)
     found = results(detector, events, dict(list(ANALYSES.items())[: 1 if given.quick else None]), fixed_charge=True)
     first, settings = one_event(detector)

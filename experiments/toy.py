@@ -125,7 +125,7 @@ def generations_figure(history: list[Posterior], points: pd.DataFrame) -> Figure
 
 
 def main(arguments: list[str] | None = None) -> pd.DataFrame:
-    given = parse(__doc__, full=6297, usual=300, arguments=arguments)
+    given = parse(__doc__, full=6297, usual=400, arguments=arguments)
     detector, keys = given.detector, jax.random.split(jax.random.key(0), given.events + 1)
     source = read_table(given.files[0]) if given.files else uniform_source(0, detector, given.events)
     truth = np.vstack([EXAMPLE, np.column_stack([source["x"], source["y"]])[: given.events]])

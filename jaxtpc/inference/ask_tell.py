@@ -15,6 +15,7 @@ from jaxtpc.inference.bolfi import State, conclude, recipe_for
 from jaxtpc.inference.discrepancies import Discrepancy
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.posterior import Posterior
+from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import Summary, observed_summary, summaries_of, usable
 from jaxtpc.inference.recipes import Recipe
 from jaxtpc.io.files import reading
@@ -118,7 +119,7 @@ class AskTell:
 
     def _log_prior(self, theta: np.ndarray) -> np.ndarray:
         """At the first few points: enough to know the prior again."""
-        return np.array([self._recipe.prior.log_prob(jnp.asarray(row)) for row in theta[:4]])
+        return np.array([_log_prob(self._recipe.prior, row) for row in theta[:4]])
 
     def _evidence(self) -> Evidence:
         spare = (0, self.remaining), (0, 0)
@@ -144,4 +145,4 @@ def _proposals(key: Array, recipe: Recipe, state: State | None) -> Array:
     return recipe.prior.rounded(jax.random.permutation(order_key, theta))
 
 
-_conclude = jax.jit(conclude)
+_conclude, _log_prob = jax.jit(conclude), jax.jit(Prior.log_prob)

@@ -26,9 +26,9 @@ from jaxtpc.reconstruction.job import Answer, Job, interval
 from jaxtpc.reconstruction.pattern_fit import best_position
 
 BOLFI_SIMULATIONS = 300
-ABC_SETTINGS: dict[str, dict[str, Any]] = {
+ABC: dict[str, dict[str, Any]] = {
     "default": {"max_simulations": 10_000, "particles": 600},
-    "paper": {"max_simulations": 200_000},
+    "paper": {"max_simulations": 200_000, "preset": "paper"},
 }
 
 
@@ -103,9 +103,8 @@ def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, 
     top, simulate = detector.tubes.n_top, SIMULATORS[settings.simulator]
 
     def simulator(key: Array, theta: Array) -> Array:
-        return (
-            live * simulate(key, detector, theta[0], theta[1], prior.electrons(theta), event.depth)["area_per_channel"]
-        )
+        drawn = simulate(key, detector, theta[0], theta[1], prior.electrons(theta), event.depth)
+        return live * drawn["area_per_channel"]
 
     def fitted(area: Array) -> Array:
         """Nearly sufficient, and few: the pattern's best-fit position, and the total on a scale of even noise."""
@@ -117,13 +116,9 @@ def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, 
     if distance == "energy":
         summary, distance = None, partial(_pattern_and_energy, top)
     if settings.method == "abc":
-        chosen = {"summary": summary, "discrepancy": distance, "preset": settings.preset} | ABC_SETTINGS[
-            settings.preset
-        ]
-        return abc_pmc(key, simulator, prior.parts, area, **chosen)
-    recipe = recipe_for(
-        prior.parts, observed_summary(summary, area), distance, BOLFI_SIMULATIONS, "lcb", settings.preset
-    )
+        return abc_pmc(key, simulator, prior.parts, area, summary=summary, discrepancy=distance, **ABC[settings.preset])
+    observed = observed_summary(summary, area)
+    recipe = recipe_for(prior.parts, observed, distance, BOLFI_SIMULATIONS, "lcb", settings.preset)
     return run(key, replace(recipe, may_match=False), traced_simulator(key, simulator, summary, area, recipe.prior.dim))
 
 
