@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import jax
@@ -6,11 +5,6 @@ import numpy as np
 import pytest
 
 from jaxtpc import Detector
-
-# The tests spend most of their time compiling, which these halve. Later versions of JAX lack the last.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
-if jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -26,14 +20,16 @@ width = 2.0
 
 
 @pytest.fixture(scope="session", autouse=True)
-def share_compiled_programs_between_workers(tmp_path_factory, worker_id):
+def cache_shared_between_workers(tmp_path_factory, worker_id):
     base = tmp_path_factory.getbasetemp()
-    jax.config.update("jax_compilation_cache_dir", str((base if worker_id == "master" else base.parent) / "compiled"))
+    folder = (base if worker_id == "master" else base.parent) / "cache"
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    return folder
 
 
 @pytest.fixture(autouse=True)
-def leave_the_users_cache_alone(monkeypatch, tmp_path_factory):
-    monkeypatch.setattr("jaxtpc.io.cache._folder", lambda: tmp_path_factory.getbasetemp() / "cache")
+def leave_the_users_cache_alone(monkeypatch, cache_shared_between_workers):
+    monkeypatch.setattr("jaxtpc.io.cache._folder", lambda: cache_shared_between_workers)
     monkeypatch.setattr("jaxtpc.io.cache.keep_compiled_programs", lambda: None)
 
 

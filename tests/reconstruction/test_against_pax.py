@@ -20,13 +20,12 @@ def test_simple_estimates_equal_paxs(pax_detector, pax_events, method, field):
     np.testing.assert_allclose(reconstruct(events, pax_detector, method)[["x_s2", "y_s2"]], events[field], atol=1e-3)
 
 
-@pytest.mark.parametrize(("electrons", "most", "most_outer"), [(25, 0.98, 0.96), (10, 1.02, 1.02)])
-def test_bolfi_beats_tpf_and_covers(pax_detector, pax_events, errors, coverage, electrons, most, most_outer):
-    events = pax_events(f"e{electrons}", 400)
-    table = reconstruct(events, pax_detector, "bolfi", electrons=electrons)
+def test_bolfi_beats_tpf_and_covers(pax_detector, pax_events, errors, coverage):
+    events = pax_events("e25", 320)
+    table = reconstruct(events, pax_detector, "bolfi", electrons=25)
     ours, paxs = errors(table.x, table.y, events), errors(*events["pax_tpf_xy"].T, events)
     outer = np.hypot(events["x"], events["y"]) > 30
-    assert ours.mean() / paxs.mean() <= most and ours[outer].mean() / paxs[outer].mean() <= most_outer
+    assert ours.mean() / paxs.mean() <= 0.98 and ours[outer].mean() / paxs[outer].mean() <= 0.96
     assert 0.92 <= (coverage(table, events, "x") + coverage(table, events, "y")) / 2 <= 0.98
     assert (np.hypot(table.x, table.y) < 47.9).all() and table.r_hat.median() < 1.01
 

@@ -1,0 +1,16 @@
+"""The tests spend most of their time compiling, so they compile cheaply."""
+
+import os
+
+import jax
+import pytest
+
+if jax.__version_info__ < (0, 11):  # later versions lack the flag
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+
+
+@pytest.fixture(autouse=True)
+def skip_optimising_programs_that_hardly_run(request):
+    """Those of `inference`, which no other test shares."""
+    name = request.node.nodeid
+    jax.config.update("jax_disable_most_optimizations", "inference" in name and "diagnostics" not in name)
