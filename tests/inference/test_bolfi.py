@@ -10,6 +10,7 @@ from jaxtpc import InputError, bolfi
 from jaxtpc.inference.acquisition import log_acceptance_variance
 
 KEY = jax.random.key(0)
+KEYS = jax.random.split(KEY, 4)
 BOX = [dist.Uniform(-5, 5)] * 2
 
 
@@ -18,19 +19,22 @@ def noisy(key, theta):
 
 
 def test_a_posterior_far_narrower_than_its_prior_is_found_in_both_modes():
-    posterior = bolfi(KEY, lambda key, x: x**2 + 0.02 * jax.random.normal(key, (1,)), dist.Uniform(-3, 3), 4.0)
-    assert abs(posterior.samples).mean() == pytest.approx(2, abs=0.003)
-    assert abs(posterior.samples).std() == pytest.approx(0.005, rel=0.3)
-    assert (posterior.samples > 0).mean() == pytest.approx(0.5, abs=0.15)
+    def squared(key, x):
+        return x**2 + 0.02 * jax.random.normal(key, (1,))
+
+    samples = np.array([bolfi(key, squared, dist.Uniform(-3, 3), 4.0).samples[:, 0] for key in KEYS])
+    assert abs(samples).mean() == pytest.approx(2, abs=0.003)
+    assert np.median(abs(samples).std(axis=1)) == pytest.approx(0.005, rel=0.2)
+    np.testing.assert_allclose((samples > 0).mean(axis=1), 0.5, atol=0.15)
 
 
 def test_many_parameters_against_their_bounds_mix_well():
     observed = np.linspace(-1.2, 1.2, 6)
-    posterior = bolfi(KEY, noisy, dist.Uniform(-np.ones(6), 1), observed, acquisition="max-variance")
+    runs = [bolfi(key, noisy, dist.Uniform(-np.ones(6), 1), observed, acquisition="max-variance") for key in KEYS]
     exact = truncnorm((-1 - observed) / 0.3, (1 - observed) / 0.3, observed, 0.3)
-    np.testing.assert_allclose(posterior.mean(), exact.mean(), atol=0.1)
-    assert (posterior.sd() / exact.std()).mean() == pytest.approx(1, abs=0.2)
-    assert posterior.r_hat.max() < 1.1
+    np.testing.assert_allclose(np.mean([run.mean() for run in runs], axis=0), exact.mean(), atol=0.08)
+    np.testing.assert_allclose(np.mean([run.sd() for run in runs], axis=0), exact.std(), rtol=0.25)
+    assert {run.status for run in runs} == {"ok"}
 
 
 @pytest.mark.parametrize(("gap", "variance"), [(0.0, 1.0), (-1.5, 0.01), (2.0, 30.0)])
