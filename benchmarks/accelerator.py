@@ -14,9 +14,11 @@ import numpy as np
 
 import jaxtpc
 from benchmarks.timing import duration, wall_seconds
+from experiments.unfolding import nature_files
 from jaxtpc.detector.sources import uniform_source
 from jaxtpc.reconstruction.scores import compare, truth_of
 from jaxtpc.unfolding.files import read_study
+from jaxtpc.unfolding.omnifold import unfold
 from jaxtpc.unfolding.scores import headline
 
 EVENTS = 1000
@@ -61,12 +63,12 @@ def reconstruction(data: Path) -> None:
 
 def unfolding(data: Path) -> None:
     for model in ("mlp", "pfn"):
-        study, _ = read_study([data / "nature.npz"], sorted(data.glob("sm_?.npz")), with_particles=model == "pfn")
+        study, _ = read_study(nature_files(data), with_particles=model == "pfn")
 
         def judge(result: Any, study: Any = study) -> str:
             return f"1000 Δ = {headline(study, result)['(mean)']['from truth, after']:.2f}"
 
-        row(f"`omnifold`, `{model}`, a run", partial(study.unfold, 0, model=model), 1, judge)
+        row(f"`omnifold`, `{model}`, a run", partial(unfold, jax.random.key(0), study, model=model), 1, judge)
 
 
 def main() -> None:

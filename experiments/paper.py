@@ -41,7 +41,7 @@ def side_by_side(calls: Mapping[Any, Callable[[], Any]]) -> dict[Any, Any]:
         return dict(zip(calls, pool.map(lambda call: call(), calls.values()), strict=True))
 
 
-def save(folder: Path, figures: Mapping[int, Figure], tables: Mapping[str, pd.DataFrame]) -> None:
+def save(folder: Path, figures: Mapping[Any, Figure], tables: Mapping[str, pd.DataFrame]) -> None:
     """Write the figures under the paper's numbers, and print and write the tables."""
     for number, figure in figures.items():
         save_png(folder / f"figure-{number}.png", figure)

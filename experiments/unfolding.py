@@ -4,37 +4,46 @@ python -m experiments.unfolding DATA     # DATA holds nature.npz, sm_0.npz and s
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
+import jax
 import numpy as np
 
-from jaxtpc import Particles
-from jaxtpc.unfolding.files import read_study
+from jaxtpc.unfolding.files import Sources, read_study
+from jaxtpc.unfolding.omnifold import unfold
 from jaxtpc.unfolding.samples import Sample, sample_of
 from jaxtpc.unfolding.scores import distances, headline
 
 CHARGED = [11, 13, 211, 321, 2212]
 
 
+def nature_files(data: Path) -> Sources:
+    return Sources([data / "nature.npz"], [data / "sm_0.npz", data / "sm_1.npz"])
+
+
 def nature(data: Path, model: str, seed: int) -> tuple[float, float]:
     """Mean 1000 Δ of the ten observables, before and after, for `nature` unfolded from the Standard Model."""
-    study, _ = read_study([data / "nature.npz"], [data / "sm_0.npz", data / "sm_1.npz"], with_particles=model == "pfn")
-    mean = headline(study, study.unfold(seed, model=model))["(mean)"]
+    study, _ = read_study(nature_files(data), with_particles=model == "pfn")
+    mean = headline(study, unfold(jax.random.key(seed), study, model=model))["(mean)"]
     return mean["from truth, before"], mean["from truth, after"]
 
 
 def charged_share(data: Path, model: str, seed: int) -> tuple[float, float]:
     """1000 Δ of the charged share q of the jet's pT, for data that are other simulated events weighted by exp(2 q)."""
 
-    def share(particles: Particles) -> Sample:
+    def share(sample: Sample) -> Sample:
+        particles = sample.particles
         return sample_of(particles.total(np.isin(abs(particles.values[:, 3]), CHARGED) * particles.pt_share()))
 
-    study, source = (read_study([data / "sm_1.npz"], [data / f"sm_{i}.npz"], with_particles=True)[0] for i in (0, 1))
-    truth = share(source.gen.particles)
-    study = study._replace(data_weights=np.exp(2 * truth.features[:, 0]))
-    result = study.unfold(seed, model=model)
+    study, source = (
+        read_study(Sources([data / "sm_1.npz"], [data / f"sm_{i}.npz"]), with_particles=True)[0] for i in (0, 1)
+    )
+    truth = share(source.mc.gen)
+    weights = np.exp(2 * truth.features[:, 0])
+    result = unfold(jax.random.key(seed), replace(study, data=replace(study.data, weights=weights)), model=model)
     before, after = distances(
-        truth, study.data_weights, share(study.gen.particles), [result.prior_weights, result.weights]
+        replace(truth, weights=weights), share(study.mc.gen), [result.prior_weights, result.weights]
     )["0"]
     return before, after
 

@@ -30,6 +30,12 @@ _HOMES = {
     "PFN": "jaxtpc.nn.networks",
     "Unfolding": "jaxtpc.unfolding",
     "omnifold": "jaxtpc.unfolding",
+    "Events": "jaxtpc.unfolding",
+    "Replicas": "jaxtpc.unfolding",
+    "Histogram": "jaxtpc.unfolding",
+    "histogram": "jaxtpc.unfolding",
+    "to_hepdata": "jaxtpc.unfolding",
+    "ibu": "jaxtpc.unfolding",
     "InputError": "jaxtpc.errors",
 }
 __all__ = list(_HOMES)

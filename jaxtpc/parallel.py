@@ -1,16 +1,21 @@
 """Map a compiled function over events in fixed-size chunks: the only code that knows of devices."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Progress = Callable[[int], None]
 """Told how many more events are finished."""
+Bars = Callable[[str, int | None], Progress]
+"""Adds a progress bar, from its name and its length, if that is known."""
 
 ACCELERATOR_SCALE = 32  # chunk sizes are chosen for a CPU's cache; an accelerator needs more to stay busy
 
@@ -71,6 +76,21 @@ def map_events(
             progress(count)
         running = following
     return joined
+
+
+def runs_at_once() -> int:
+    """How many independent runs `side_by_side` takes."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1 if jax.default_backend() == "cpu" else ACCELERATOR_SCALE
+
+
+def side_by_side(function: Callable[[Any], jax.Array], runs: Sequence[Any]) -> list[np.ndarray]:
+    """`function` of each pytree: on a CPU a core each, since one small network cannot use two; else under `vmap`."""
+    if jax.default_backend() == "cpu":
+        with ThreadPoolExecutor(len(runs)) as pool:
+            return list(pool.map(single_precision(lambda run: np.asarray(function(run))), runs))
+    filled = [runs[i % len(runs)] for i in range(runs_at_once())]
+    return list(np.asarray(jax.vmap(function)(jax.tree.map(lambda *fields: jnp.stack(fields), *filled)))[: len(runs)])
 
 
 def _padded(field: np.ndarray, size: int) -> np.ndarray:

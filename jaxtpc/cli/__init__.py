@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from jaxtpc.cli.convert import convert
 from jaxtpc.cli.demo import demo
 from jaxtpc.cli.reconstruct import reconstruct
 from jaxtpc.cli.simulate import simulate
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, simulate, reconstruct, unfold):
+for command in (demo, simulate, reconstruct, unfold, convert):
     app.command()(command)
 
 

@@ -22,6 +22,8 @@ def demo(
     seed: Seed = 0,
 ) -> None:
     """Reconstruct simulated XENON1T events with five methods, and unfold a toy sample."""
+    import jax
+
     from jaxtpc.detector import Detector
     from jaxtpc.detector.sources import uniform_source
     from jaxtpc.io.cache import keep_compiled_programs
@@ -32,6 +34,7 @@ def demo(
     from jaxtpc.reconstruction import reconstruct
     from jaxtpc.reconstruction.scores import headline, truth_of
     from jaxtpc.unfolding import scores
+    from jaxtpc.unfolding.omnifold import unfold
     from jaxtpc.unfolding.study import toy_study
 
     try:
@@ -59,7 +62,7 @@ def demo(
         }
         figures = report_figures(events, runs["likelihood"].result(), detector, "likelihood")
         study = toy_study(seed)
-        unfolded = study.unfold(seed, progress=bar("unfold", 5))
+        unfolded = unfold(jax.random.key(seed), study, bars=bar)
         tables = {method: run.result() for method, run in runs.items()}
 
     truth = truth_of(events, EVENTS)
@@ -68,7 +71,7 @@ def demo(
     figures["truth"] = truth_figure(detector, tables, truth)
     print("\nUnfolding two blurred features, from a simulation whose spectra are wrong.")
     print_unfolding(scores.headline(study, unfolded))
-    figures["unfolding"] = spectra_figure(study, unfolded, study.sim.names)
+    figures["unfolding"] = spectra_figure(study, unfolded, study.mc.sim.names)
     for name, figure in figures.items():
         save_png(output / f"{name}.png", figure)
     print(f"Wrote {', '.join(f'{name}.png' for name in figures)} to {output}")

@@ -54,3 +54,17 @@ def channels(text: str) -> list[int]:
     if not all(item.isdecimal() for item in items(text)):
         raise InputError(f"--dead is {text!r}; give channel numbers with commas, such as 1,2,12")
     return [int(item) for item in items(text)]
+
+
+def named(option: str, pairs: list[str]) -> dict[str, str]:
+    """
+    >>> named("--variation", ["scale=weight_up"])
+    {'scale': 'weight_up'}
+    """
+    found: dict[str, str] = {}
+    for pair in pairs:
+        name, _, value = map(str.strip, pair.partition("="))
+        if not (name and value) or name in found:
+            raise InputError(f"{option} is {pair!r}; give NAME=VALUE, with each name once")
+        found[name] = value
+    return found

@@ -1,8 +1,9 @@
 """What the commands show: progress on standard error, and scores on standard output."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from math import isnan
+from typing import Any
 
 RECONSTRUCTION = {
     "error": ("mean error\n(cm)", ".3f"),
@@ -11,10 +12,22 @@ RECONSTRUCTION = {
     "charge_spread": ("charge\nspread", ".1%"),
     "coverage": ("95% intervals\ncover", ".1%"),
 }
+RATES = {
+    "events": ("events", ",.0f"),
+    "share": ("share", ".2%"),
+    "share_low": ("95%\nfrom", ".2%"),
+    "share_high": ("95%\nto", ".2%"),
+    "significance": ("σ", ".1f"),
+    "global_significance": ("σ after\ntrials", ".1f"),
+}
+REGION = (
+    "Not supported ({cause}): {region}. There the data hold {data:,.0f} events, the prior {prior:,.0f}, "
+    "and the result {reweighted:,.0f}, from {effective_events:,.0f} effective ones."
+)
 
 
 @contextmanager
-def progress_bars() -> Iterator[Callable[[str, int], Callable[[int], None]]]:
+def progress_bars() -> Iterator[Callable[[str, int | None], Callable[[int], None]]]:
     """Give a function that adds a bar, from its name and length, and returns the function that advances it."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
@@ -22,7 +35,7 @@ def progress_bars() -> Iterator[Callable[[str, int], Callable[[int], None]]]:
     columns = *Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as bars:
 
-        def add(name: str, total: int) -> Callable[[int], None]:
+        def add(name: str, total: int | None) -> Callable[[int], None]:
             task = bars.add_task(name, total=total)
             return lambda count: bars.advance(task, count)
 
@@ -53,3 +66,20 @@ def print_unfolding(scores: Mapping[str, Mapping[str, float]]) -> None:
     columns = {key: (key.replace(", ", "\n"), ".2f") for key in next(iter(scores.values()), {})}
     print("1000 Δ, the triangular discriminator in 20 equally filled bins (0 is a perfect match):")
     _print_table(scores, columns, "feature")
+
+
+def print_rates(rates: Mapping[str, Mapping[str, float]]) -> None:
+    """A row of `Unfolding.rates` for each signal."""
+    from jaxtpc.unfolding.rates import POOR_FIT
+
+    _print_table(rates, RATES, "signal")
+    if (p_value := next(iter(rates.values()))["fit_p_value"]) < POOR_FIT:
+        print(
+            f"No rates describe the data (p = {p_value:.1g}): a signal may stand in for what the simulation has wrong."
+        )
+
+
+def print_regions(regions: Iterable[Mapping[str, Any]]) -> None:
+    """A line for each row of `Unfolding.unsupported`."""
+    for region in regions:
+        print(REGION.format_map(region))

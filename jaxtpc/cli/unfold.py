@@ -1,50 +1,88 @@
 """`jaxtpc unfold`."""
 
+import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from jaxtpc.cli.options import Keep, Output, Report, Seed, check_outputs, items
-from jaxtpc.cli.terminal import print_unfolding, progress_bars
+from jaxtpc.cli.options import Keep, Output, Report, Seed, check_outputs, items, named
+from jaxtpc.cli.terminal import print_rates, print_regions, print_unfolding, progress_bars
 from jaxtpc.errors import concerning
 
 
+def _files(text: str) -> Any:
+    return Option(metavar="FILE", help=f"{text} May be repeated.")
+
+
 def unfold(
-    data: Annotated[list[Path], Option(metavar="FILE", help="Observed events: sim_NAME or NAME. May be repeated.")],
-    mc: Annotated[list[Path], Option(metavar="FILE", help="Simulation: gen_NAME and sim_NAME. May be repeated.")],
+    data: Annotated[list[Path], _files("Observed events: sim_NAME or NAME.")],
+    mc: Annotated[list[Path], _files("Simulation: gen_NAME and sim_NAME.")],
     output: Output,
+    signal: Annotated[list[Path] | None, _files("A simulated process whose rate in the data is fitted.")] = None,
+    background: Annotated[list[Path] | None, _files("Events to subtract, weighted in data events.")] = None,
     model: Annotated[str, Option(metavar="mlp|pfn", help="mlp reads the features; pfn adds the particles.")] = "mlp",
     features: Annotated[str, Option(metavar="a,b", help="The features to use; by default all.")] = "",
-    iterations: Annotated[int, Option(min=1, metavar="N", help="Of the two steps.")] = 5,
+    optional: Annotated[str, Option(metavar="a,b", help="Features that an event may lack.")] = "",
+    angles: Annotated[str, Option(metavar="a,b", help="Features that are angles, in radians.")] = "",
+    iterations: Annotated[
+        int | None, Option(min=1, metavar="N", help="By default, until the data are matched.")
+    ] = None,
+    bootstrap: Annotated[int, Option(min=0, metavar="N", help="Replicas that resample data and simulation.")] = 0,
+    bootstrap_mc: Annotated[int, Option(min=0, metavar="N", help="Replicas that take over the simulation's part.")] = 0,
+    ensemble: Annotated[int, Option(min=1, metavar="N", help="Seeds to average over.")] = 1,
+    variation: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=COLUMN|FILE", help="Other weights, or another simulation. May be repeated."),
+    ] = None,
+    luminosity: Annotated[float | None, Option(min=0, metavar="1/PB", help="For a background's cross_section.")] = None,
     preset: Annotated[str, Option(metavar="P", help="default, or paper for its sizes and schedules.")] = "default",
     keep: Keep = None,
     report: Report = None,
     seed: Seed = 0,
 ) -> None:
     """Weight the simulated events so that their particle level is the unfolded data."""
+    import jax
+
     from jaxtpc.io.cache import keep_compiled_programs
     from jaxtpc.io.identifiers import beside
     from jaxtpc.io.tables import write_table
-    from jaxtpc.unfolding.files import read_study
+    from jaxtpc.unfolding.files import Sources, read_study
+    from jaxtpc.unfolding.omnifold import unfold
     from jaxtpc.unfolding.presets import network_for
+    from jaxtpc.unfolding.replicas import Replicas
     from jaxtpc.unfolding.scores import headline
 
     network_for(model, preset)
-    check_outputs([*data, *mc], output, report)
+    sources = Sources(data, mc, signal or [], background or [], named("--variation", variation or []), luminosity)
+    check_outputs(sources.paths, output, report)
     keep_compiled_programs()
-    study, copies = read_study(data, mc, items(features), with_particles=model == "pfn", keep=items(*keep or []))
-    settings = {"model": model, "iterations": iterations, "preset": preset}
-    files = {"data": list(map(str, data)), "mc": list(map(str, mc))}
-    with concerning(" against ".join(map(", ".join, files.values()))), progress_bars() as bar:
-        result = study.unfold(seed, progress=bar("iterations", iterations), **settings)
-    made_from = files | settings | {"seed": seed, "features": {"sim": study.sim.names, "gen": study.gen.names}}
-    write_table(
-        output, beside(copies, {"weight": result.weights}), {"settings": made_from, "units": {"weight": "data events"}}
+    study, copies = read_study(
+        sources, items(features), model == "pfn", items(optional), items(angles), items(*keep or [])
     )
+    checkpoints = output.with_name(f".{output.name}.replicas")
+    replicas = Replicas(bootstrap, bootstrap_mc, ensemble, checkpoints)
+    with concerning(" against ".join(", ".join(map(str, files)) for files in (data, mc))), progress_bars() as bars:
+        result = unfold(
+            jax.random.key(seed), study, iterations=iterations, model=model, preset=preset, replicas=replicas, bars=bars
+        )
+
+    names = {"sim": study.mc.sim.names, "gen": study.mc.gen.names, "optional": items(optional), "angles": study.angles}
+    settings = sources.described() | result.settings | {"model": model, "seed": seed, "features": names}
+    rates, regions = result.rates.to_dict("index"), result.unsupported.to_dict("records")
+    p_value = result.agreement.p_value.iloc[-1]
+    findings = {"rates": rates, "unsupported": regions, "p_value": p_value}
+    write_table(
+        output, beside(copies, result.columns), {"settings": settings, "units": {"weight": "data events"}} | findings
+    )
+    shutil.rmtree(checkpoints, ignore_errors=True)
 
     print(f"Wrote {len(result.weights):,} weights to {output}: worth {result.effective_events:,.0f} unweighted events")
+    print(f"Stopped at iteration {settings['iterations']}: {settings['stopped']}. Against the data, p = {p_value:.2g}")
     print_unfolding(headline(study, result))
+    if rates:
+        print_rates(rates)
+    print_regions(regions)
     if report:
         from jaxtpc.plots.saving import save_pdf
         from jaxtpc.plots.unfolding import report_figures

@@ -1,10 +1,11 @@
-"""What is kept in the user's cache folder so that a second run starts quickly."""
+"""What is kept so that a second run starts quickly, or goes on where the first one ended."""
 
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import jax
 import numpy as np
@@ -23,18 +24,39 @@ def keep_compiled_programs() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+class Store(NamedTuple):
+    """Named arrays in a `folder`, which are found again only for the same inputs."""
+
+    folder: Path
+    digest: str
+
+    @staticmethod
+    def of(folder: Path, inputs: Any) -> "Store":
+        digest = hashlib.sha256()
+        for leaf in map(np.asarray, jax.tree.leaves(inputs)):
+            digest.update(str(leaf.shape).encode() + leaf.tobytes())
+        return Store(folder, digest.hexdigest()[:32])
+
+    def get(self, name: str) -> Fields | None:
+        """None if the stored copy is missing or damaged."""
+        with suppress(InputError), reading(path := self._path(name)):
+            return read_archive(path)[0]
+        return None
+
+    def put(self, name: str, fields: Fields) -> None:
+        with suppress(InputError, OSError):  # a folder that cannot be written costs time, not the result
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_archive(self._path(name), fields, {"kind": name})
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{self.digest}-{quote(name, safe='')}.npz"
+
+
 def cached_arrays(kind: str, inputs: Any, make: Callable[[], Fields]) -> Fields:
-    """What `make` gives for a pytree of `inputs`. It is made again if the stored copy is missing or damaged."""
-    digest = hashlib.sha256()
-    for leaf in map(np.asarray, jax.tree.leaves(inputs)):
-        digest.update(str(leaf.shape).encode() + leaf.tobytes())
-    path = _folder() / kind / f"{digest.hexdigest()[:32]}.npz"
-    with suppress(InputError), reading(path):
-        return read_archive(path)[0]
-    fields = make()
-    with suppress(InputError, OSError):  # a folder that cannot be written costs time, not the result
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_archive(path, fields, {"kind": kind})
+    """What `make` gives for a pytree of `inputs`, from the user's cache if it is there."""
+    store = Store.of(_folder() / kind, inputs)
+    if (fields := store.get(kind)) is None:
+        store.put(kind, fields := make())
     return fields
 
 

@@ -47,6 +47,15 @@ def jet_observables(particles: Any, jet: Any, z: Any, *, massless: bool = False)
     return pd.DataFrame(dict(zip(OBSERVABLES, columns, strict=True)), dtype=float)
 
 
+def observables_where(passes: np.ndarray, particles: Particles, jet: Any, z: Any, massless: bool) -> np.ndarray:
+    """(events, `OBSERVABLES`), which are 0 for an event that fails."""
+    if not len(passes) == len(particles) == len(jet) == len(z):
+        raise InputError("the particles' counts, the jet and the Z differ in their number of events")
+    table = np.zeros((len(passes), len(OBSERVABLES)))
+    table[passes] = jet_observables(particles.take(passes), jet[passes], z[passes], massless=massless)
+    return table
+
+
 def _masses(ids: np.ndarray) -> np.ndarray:
     masses = pd.Series(abs(ids)).map(MASSES).to_numpy(float)
     if np.isnan(masses).any():

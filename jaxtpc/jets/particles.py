@@ -50,6 +50,10 @@ class Particles:
         """The event that each particle belongs to."""
         return np.repeat(np.arange(len(self)), self.counts)
 
+    def take(self, events: np.ndarray) -> "Particles":
+        """Those of the events where the mask is true."""
+        return Particles(self.values[np.repeat(events, self.counts)], self.counts[events])
+
     def total(self, per_particle: np.ndarray) -> np.ndarray:
         """The sum over each event's particles."""
         return np.bincount(self.event, per_particle, minlength=len(self))

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jaxtpc.unfolding.histograms import Histogram
 from jaxtpc.unfolding.result import Unfolding
-from jaxtpc.unfolding.scores import by_iteration
+from jaxtpc.unfolding.scores import by_iteration, net_data
 from jaxtpc.unfolding.study import Study
 
 FEATURES_A_PAGE = 3
@@ -25,35 +26,67 @@ class _Spectrum(NamedTuple):
 
 
 def report_figures(study: Study, result: Unfolding) -> Iterator[Figure]:
-    """A page on the training, then the spectra of every feature."""
+    """A page on the training, one on any signals and unsupported regions, then the spectra of every feature."""
     yield training_figure(study, result)
-    names = list(dict.fromkeys([*study.sim.names, *study.gen.names]))
+    if len(result.rates) or len(result.unsupported):
+        yield findings_figure(result)
+    names = list(dict.fromkeys([*study.mc.sim.names, *study.mc.gen.names]))
     for start in range(0, len(names), FEATURES_A_PAGE):
         yield spectra_figure(study, result, names[start : start + FEATURES_A_PAGE])
 
 
 def spectra_figure(study: Study, result: Unfolding, names: Sequence[str]) -> Figure:
-    """A column per feature: the detector level against the data, and below it the unfolded spectrum."""
-    figure = Figure(figsize=(4.3 * max(len(names), 2), 8.8), layout="constrained")
-    grid = figure.subplots(4, len(names), squeeze=False, height_ratios=[3, 1, 3, 1])
+    """A column per feature: the detector level against the data; below it the unfolded spectrum with its errors, if
+    there are replicas; and the effective events in each of its bins."""
+    figure = Figure(figsize=(4.3 * max(len(names), 2), 9.8), layout="constrained")
+    grid = figure.subplots(5, len(names), squeeze=False, height_ratios=[3, 1, 3, 1, 1])
+    (sim, gen), data = study.simulated(), net_data(study, result)
+    label = "data" if np.array_equal(data.weights, study.data.weights) else "net data"
     levels = [
-        ("detector level", study.sim, ("simulation", "reweighted"), "data", study.data),
-        ("particle level", study.gen, ("generation", "unfolded"), "truth", study.truth),
+        ("detector level", sim, {"simulation": result.start.sim, "reweighted": result.sim_weights}, label, data),
+        ("particle level", gen, {"generation": result.start.gen, "unfolded": result.weights}, "truth", study.truth),
     ]
     for name, column in zip(names, grid.T, strict=True):
-        for (level, sample, (before, after), label, target), axes in zip(levels, (column[:2], column[2:]), strict=True):
-            if name not in sample.names:
+        for (level, sample, weightings, label, target), axes in zip(levels, (column[:2], column[2:]), strict=True):
+            if name not in sample.names or np.isnan(values := sample.column(name)).all():
                 for unused in axes:
                     unused.set_axis_off()
                 continue
             spectra = [
-                _Spectrum(before, sample.column(name), result.prior_weights, "gray"),
-                _Spectrum(after, sample.column(name), result.weights, "crimson"),
+                _Spectrum(kind, values, weights, colour)
+                for (kind, weights), colour in zip(weightings.items(), ("gray", "crimson"), strict=True)
             ]
             if target is not None and name in target.names:
-                spectra.insert(0, _Spectrum(label, target.column(name), study.data_weights, "black", as_points=True))
-            _draw_spectra(axes[0], axes[1], spectra)
-            axes[1].set_xlabel(f"{name}, {level}", parse_math=False)
+                spectra.insert(0, _Spectrum(label, target.column(name), target.weights, "black", as_points=True))
+            edges = _edges(values if np.isnan(spectra[0].values).all() else spectra[0].values)
+            reference = _draw_spectra(axes[0], axes[1], spectra, edges)
+            if sample is gen:
+                _draw_support(axes[1], axes[2], result.histogram(values, edges), reference)
+            axes[-1].set_xlabel(f"{name}, {level}", parse_math=False)
+    return figure
+
+
+def findings_figure(result: Unfolding) -> Figure:
+    """Each signal's share with its interval and significance, and the regions where the result is not supported."""
+    figure = Figure(figsize=(11, 8), layout="constrained")
+    shares, regions = figure.subplots(2, height_ratios=[2 if len(result.rates) else 0.01, 1])
+    if len(rates := result.rates):
+        low, best, high = (100 * rates[name].to_numpy() for name in ("share_low", "share", "share_high"))
+        shares.errorbar(best, range(len(rates)), xerr=abs(np.stack([low, high]) - best), fmt="o", color="crimson")
+        labels = [f"{name}: {sigmas:.1f} σ" for name, sigmas in rates.global_significance.items()]
+        shares.set_yticks(range(len(rates)), labels, parse_math=False)
+        shares.set(xlabel="share of the data (%), with its 95% interval", ylabel="significance after trials")
+        shares.set_title(f"The fit's p-value is {rates.fit_p_value.iloc[0]:.2g}")
+        shares.invert_yaxis()
+    shares.set_visible(len(rates) > 0)
+    lines = [
+        f"{row.cause.capitalize()}: {row.region}\n    data {row.data:,.0f}; prior {row.prior:,.0f}; "
+        f"result {row.reweighted:,.0f}, from {row.effective_events:,.0f} effective events"
+        for row in result.unsupported.itertuples()
+    ]
+    regions.set_title("Where the result is not supported, at detector level", loc="left")
+    regions.text(0, 1, "\n".join(lines) or "No such region was found.", va="top", parse_math=False)
+    regions.set_axis_off()
     return figure
 
 
@@ -67,9 +100,10 @@ def training_figure(study: Study, result: Unfolding) -> Figure:
         distance.legend(frameon=False)
     distance.set_yscale("symlog", linthresh=0.1)
     distance.set(xlabel="iteration", ylabel="1000 Δ", ylim=(0, None))
+    distance.set_title(f"Unbinned test against the data: p = {result.agreement.p_value.iloc[-1]:.2g}")
     distance.xaxis.set_major_locator(MaxNLocator(integer=True))
 
-    used = result.prior_weights > 0
+    used = result.prior_weights != 0
     factor = np.maximum(result.weights[used] / result.prior_weights[used], 1e-30)
     weights.hist(factor, np.geomspace(0.9 * factor.min(), 1.1 * factor.max(), 60), histtype="step", log=True)
     weights.set(xscale="log", xlabel="weight over prior weight", ylabel="events")
@@ -88,9 +122,8 @@ def training_figure(study: Study, result: Unfolding) -> Figure:
     return figure
 
 
-def _draw_spectra(axes: Axes, ratio: Axes, spectra: list[_Spectrum]) -> None:
-    """Histograms, and their ratios to the first, whose own statistical error is the band."""
-    edges = _edges(spectra[0].values)
+def _draw_spectra(axes: Axes, ratio: Axes, spectra: list[_Spectrum], edges: np.ndarray) -> np.ndarray:
+    """Histograms, and their ratios to the first, which is returned, and whose own statistical error is the band."""
     reference, variance = (
         np.histogram(spectra[0].values, edges, weights=spectra[0].weights ** power)[0] for power in (1, 2)
     )
@@ -110,10 +143,22 @@ def _draw_spectra(axes: Axes, ratio: Axes, spectra: list[_Spectrum]) -> None:
     axes.set(ylabel="data events", xlim=(edges[0], edges[-1]))
     axes.tick_params(labelbottom=False)
     axes.legend(frameon=False)
+    return reference
+
+
+def _draw_support(ratio: Axes, support: Axes, found: Histogram, reference: np.ndarray) -> None:
+    if found.covariances:
+        low, high = (np.nan_to_num((found.values + sign * found.errors) / reference) for sign in (-1, 1))
+        ratio.stairs(high, found.edges, baseline=low, fill=True, color="crimson", alpha=0.25)
+    ratio.tick_params(labelbottom=False)
+    support.sharex(ratio)
+    support.stairs(np.maximum(found.effective_events, 0.5), found.edges, baseline=None, color="crimson")
+    support.set(ylabel="effective\nevents", yscale="log", ylim=(1, None))
 
 
 def _edges(values: np.ndarray) -> np.ndarray:
     """Even bins over all but the far tails; for counts, a whole number of values in each."""
+    values = values[~np.isnan(values)]
     low, high = np.quantile(values, [0.002, 0.99], method="nearest")
     if (values % 1 == 0).all():
         width = np.ceil((high - low + 1) / BINS)

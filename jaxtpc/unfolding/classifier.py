@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -17,6 +17,15 @@ from jaxtpc.nn.training import train
 from jaxtpc.unfolding.presets import Plan
 
 PerRow = Float[Array, " rows"]
+Losses = Float[Array, "epochs 2"]
+MATCHING_ROUNDS = 4
+
+
+class Fit(NamedTuple):
+    """A network's variables, and its logit for each row."""
+
+    variables: Any
+    logits: PerRow
 
 
 @jax.tree_util.register_dataclass
@@ -33,40 +42,58 @@ class Classifier:
     rows: int = field(metadata={"static": True})
 
     @staticmethod
-    def on(
-        network: nn.Module, plan: Plan, inputs: Inputs, held_out: np.ndarray, random: np.random.Generator
-    ) -> "Classifier":
-        parts = (
-            in_batches(inputs, random.permutation(np.flatnonzero(part)), plan.batch) for part in (~held_out, held_out)
-        )
-        training, validation = jax.device_put(list(parts))
-        return Classifier(training, validation, network.init, network.apply, plan, len(held_out))
+    def on(network: nn.Module, plan: Plan, inputs: Inputs, training: np.ndarray, held_out: np.ndarray) -> "Classifier":
+        """Only these rows of the inputs are seen, in this order."""
+        first, second = jax.device_put([in_batches(inputs, rows, plan.batch) for rows in (training, held_out)])
+        return Classifier(first, second, network.init, network.apply, plan, len(inputs.features))
 
-    def init(self, key: Array) -> Any:
-        return self.initialise(key, jax.tree.map(lambda field: field[0], self.training.inputs))
+    def init(self, key: Array) -> Fit:
+        return self._with_logits(self.initialise(key, jax.tree.map(lambda field: field[0], self.training.inputs)))
 
-    def logits(self, variables: Any) -> PerRow:
-        return sum(logits_of(self.apply, variables, part, self.rows) for part in (self.training, self.validation))  # type: ignore[return-value]
+    def refit(self, key: Array, fit: Fit, upper: PerRow, lower: PerRow) -> tuple[Fit, Losses]:
+        """Train until the logit has grown by log(upper density / lower density).
 
-    def fit(self, key: Array, variables: Any, upper: PerRow, lower: PerRow, offset: PerRow) -> tuple[Any, Array]:
-        """Train until the logit less `offset` is log(upper density / lower density); also give the losses."""
+        The network starts where it ended, at a ratio of 1, so it learns only what is still missing. A negative weight
+        counts for the other class: the loss stays bounded, and the ratio, though damped, is 1 where the two agree.
+        """
+        upper, lower = (w / jnp.maximum(w.sum(), 1e-30) for w in (upper, lower))
+        upper, lower = jax.nn.relu(upper) + jax.nn.relu(-lower), jax.nn.relu(lower) + jax.nn.relu(-upper)
 
         def weighted(part: Batches) -> tuple[Any, ...]:
-            *weights, shift = (field.at[part.rows].get(mode="fill", fill_value=0) for field in (upper, lower, offset))
+            *weights, old = (rows.at[part.rows].get(mode="fill", fill_value=0) for rows in (upper, lower, fit.logits))
             # Each class weighs half, here and in validation alike: the loss is log 2 when they cannot be told apart.
-            return part.inputs, *(w * len(w) / (2 * jnp.maximum(w.sum(), 1e-30)) for w in weights), shift
+            return part.inputs, *(w * len(w) / (2 * jnp.maximum(w.sum(), 1e-30)) for w in weights), old
 
         def loss(parameters: Any, batch: tuple[Any, ...]) -> Array:
-            inputs, up, low, shift = batch
-            logit = _logit(self.apply, {**variables, "params": parameters}, inputs) - shift
+            inputs, up, low, old = batch
+            logit = _logit(self.apply, {**fit.variables, "params": parameters}, inputs) - old
             return ((up + low) * jax.nn.softplus(logit) - up * logit).sum()
 
         validation = weighted(self.validation)
         noise = self.plan.tolerance * (((validation[1] - validation[2]) / len(validation[1])) ** 2).sum()
         parameters, losses = train(
-            key, loss, variables["params"], weighted(self.training), validation, self.plan.schedule, noise
+            key, loss, fit.variables["params"], weighted(self.training), validation, self.plan.schedule, noise
         )
-        return {**variables, "params": parameters}, losses
+        return self._with_logits({**fit.variables, "params": parameters}), losses
+
+    def _with_logits(self, variables: Any) -> Fit:
+        parts = (logits_of(self.apply, variables, part, self.rows) for part in (self.training, self.validation))
+        return Fit(variables, jnp.add(*parts))
+
+
+@jax.jit
+def matching_factor(key: Array, classifier: Classifier, target: PerRow, source: PerRow) -> PerRow:
+    """The smooth factor on each row that gives the `source` weights the distribution and total of the `target`."""
+
+    def factor(fit: Fit) -> PerRow:
+        shape = jnp.exp(fit.logits - start.logits)
+        return shape * target.sum() / (source * shape).sum()
+
+    def improve(fit: Fit, key: Array) -> tuple[Fit, None]:
+        return classifier.refit(key, fit, target, source * factor(fit))[0], None
+
+    start = classifier.init(key)
+    return factor(jax.lax.scan(improve, start, jax.random.split(key, MATCHING_ROUNDS))[0])
 
 
 @partial(jax.jit, static_argnums=(0, 3))

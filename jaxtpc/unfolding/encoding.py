@@ -1,5 +1,6 @@
 """Automatic preprocessing: every column becomes standard normal by rank, whatever its units and tails."""
 
+from collections.abc import Collection
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -15,52 +16,91 @@ LEARN_FROM = 100_000  # values of a column
 MOST_KINDS = 20  # a particle column with no more distinct values, such as the PDG id, names kinds of particle
 
 
-class Encoding(NamedTuple):
-    """Quantiles (columns, KNOTS) of the features and of the particles' columns, and the normal scores of each.
-
-    `kinds` holds the (column, value) pairs that each become an indicator. The particles' last column is their
-    share of the pT.
-    """
+class Scores(NamedTuple):
+    """For a set of columns: the quantiles (columns, KNOTS), their normal scores, and which are angles."""
 
     knots: np.ndarray
     scores: np.ndarray
-    particle_knots: np.ndarray
-    particle_scores: np.ndarray
+    periodic: np.ndarray
+
+    @staticmethod
+    def learn(columns: dict[str, np.ndarray], angles: Collection[str]) -> "Scores":
+        """Knots evenly spaced in normal score, as far out as there are values. Ties share their middle rank."""
+        normal, knots, scores = NormalDist(), np.empty((len(columns), KNOTS)), np.empty((len(columns), KNOTS))
+        for i, (name, values) in enumerate(columns.items()):
+            column = np.sort(_some(values[~np.isnan(values)]))
+            if name in angles and abs(column).max() > 4 * np.pi:
+                raise InputError(f"the angle {name!r} reaches {abs(column).max():.4g}; give it in radians")
+            reach = normal.inv_cdf(0.5 / len(column))
+            knots[i] = column[[int(normal.cdf(z) * len(column)) for z in np.linspace(reach, -reach, KNOTS)]]
+            ranks = (np.searchsorted(column, knots[i], "left") + np.searchsorted(column, knots[i], "right")) / 2
+            scores[i] = [normal.inv_cdf(rank / len(column)) for rank in ranks]
+        return Scores(knots, scores, np.array([name in angles for name in columns], bool))
+
+    def __call__(self, i: int, column: np.ndarray) -> list[np.ndarray]:
+        if not self.periodic[i]:
+            return [np.interp(column, self.knots[i], self.scores[i])]
+        # The cosine and the sine, each scaled to the simulation's spread: an angle may fill a sliver of the circle.
+        density = np.exp(-(self.scores[i] ** 2) / 2)
+        encoded = []
+        for part in (np.cos, np.sin):
+            mean = np.average(part(self.knots[i]), weights=density)
+            spread = np.sqrt(np.average((part(self.knots[i]) - mean) ** 2, weights=density))
+            encoded.append(np.arcsinh((part(column) - mean) / max(spread, 1e-6)))
+        return encoded
+
+
+class Encoding(NamedTuple):
+    """`optional` marks the features that get an indicator of absence. `kinds` holds the particles' (column, value)
+    pairs that each become an indicator. The particles' last column is their share of the pT."""
+
+    features: Scores
+    optional: np.ndarray
+    particles: Scores
     kinds: np.ndarray
 
     @staticmethod
-    def learn(sample: Sample) -> "Encoding":
+    def learn(sample: Sample, angles: Collection[str] = ()) -> "Encoding":
         """
-        >>> sample = Sample(("pt",), np.geomspace(1, 1e6, 1001)[:, None])
+        >>> from jaxtpc.unfolding.samples import sample_of
+        >>> sample = sample_of(np.geomspace(1, 1e6, 1001))
         >>> Encoding.learn(sample)(sample).features[[159, 500, 841], 0].round(1) + 0
         array([-1.,  0.,  1.], dtype=float32)
         """
-        columns = _particle_columns(sample)
-        distinct = {i: np.sort(pd.unique(column)) for i, column in enumerate(columns[:-1]) if i}
+        columns = particle_columns(sample)
+        distinct = {i: np.sort(pd.unique(column)) for i, column in list(enumerate(columns.values()))[1:-1]}
         kinds = [(i, value) for i, values in distinct.items() if len(values) <= MOST_KINDS for value in values]
-        return Encoding(*_quantiles(list(sample.features.T)), *_quantiles(columns), np.reshape(kinds, (-1, 2)))
+        return Encoding(
+            Scores.learn(dict(zip(sample.names, sample.features.T, strict=True)), angles),
+            np.isin(sample.names, sample.optional),
+            Scores.learn(columns, angles),
+            np.reshape(kinds, (-1, 2)),
+        )
 
     def __call__(self, sample: Sample) -> Inputs:
-        features = np.empty(sample.features.shape, np.float32)
-        for i, column in enumerate(sample.features.T):
-            features[:, i] = np.interp(column, self.knots[i], self.scores[i])
-        if not len(self.particle_knots):
+        encoded = [part for i, column in enumerate(sample.features.T) for part in self.features(i, column)]
+        features = np.nan_to_num(_matrix([*encoded, *np.isnan(sample.features.T[self.optional])], len(sample)))
+        if not len(self.particles.knots):
             return Inputs(features)
-        columns = _particle_columns(sample)
-        if sample.particles is None or len(columns) != len(self.particle_knots):
-            raise InputError(f"needs particles with {len(self.particle_knots) - 1} columns, like the simulation's")
-        encoded = [
-            np.interp(column, self.particle_knots[i], self.particle_scores[i])
-            for i, column in enumerate(columns)
-            if i not in self.kinds[:, 0]
-        ]
+        columns = list(particle_columns(sample).values())
+        if sample.particles is None or len(columns) != len(self.particles.knots):
+            raise InputError(f"needs particles with {len(self.particles.knots) - 1} columns, like the simulation's")
+        graded = [i for i in range(len(columns)) if i not in self.kinds[:, 0]]
+        encoded = [part for i in graded for part in self.particles(i, columns[i])]
         encoded += [columns[int(i)] == value for i, value in self.kinds]
-        particles = np.ascontiguousarray(np.array(encoded, np.float32).T)
-        return Inputs(features, particles, columns[-1].astype(np.float32), sample.particles.counts)
+        share = columns[-1].astype(np.float32)
+        return Inputs(features, _matrix(encoded, len(share)), share, sample.particles.counts)
 
 
-def _particle_columns(sample: Sample) -> list[np.ndarray]:
-    return [] if sample.particles is None else [*sample.particles.values.T, sample.particles.pt_share()]
+def particle_columns(sample: Sample) -> dict[str, np.ndarray]:
+    if sample.particles is None:
+        return {}
+    columns = {f"particles_{i}": column for i, column in enumerate(sample.particles.values.T)}
+    return columns | {"share": sample.particles.pt_share()}
+
+
+def _matrix(columns: list[np.ndarray], rows: int) -> np.ndarray:
+    return np.ascontiguousarray(np.array(columns, np.float32).reshape(len(columns), rows).T)
 
 
 def _some(column: np.ndarray) -> np.ndarray:
@@ -68,14 +108,3 @@ def _some(column: np.ndarray) -> np.ndarray:
     if len(column) > LEARN_FROM:
         return column[np.random.default_rng(0).integers(len(column), size=LEARN_FROM)]
     return column if len(column) else np.zeros(1)
-
-
-def _quantiles(columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Knots evenly spaced in normal score, as far out as there are values. Ties share their middle rank."""
-    normal, knots, scores = NormalDist(), np.empty((len(columns), KNOTS)), np.empty((len(columns), KNOTS))
-    for i, column in enumerate(np.sort(_some(column)) for column in columns):
-        reach = normal.inv_cdf(0.5 / len(column))
-        knots[i] = column[[int(normal.cdf(z) * len(column)) for z in np.linspace(reach, -reach, KNOTS)]]
-        ranks = (np.searchsorted(column, knots[i], "left") + np.searchsorted(column, knots[i], "right")) / 2
-        scores[i] = [normal.inv_cdf(rank / len(column)) for rank in ranks]
-    return knots, scores

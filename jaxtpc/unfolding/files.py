@@ -1,167 +1,195 @@
-"""A study from files of data and of simulation: tables of `sim_NAME` and `gen_NAME`, or jets with particles."""
+"""A study from the files of a measurement."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxtpc.errors import InputError, concerning, unknown
-from jaxtpc.io.columns import Fields, canonical, numbers
+from jaxtpc.io.columns import canonical
 from jaxtpc.io.identifiers import copied_fields
-from jaxtpc.io.tables import read_table
-from jaxtpc.jets import Particles, jet_observables
-from jaxtpc.unfolding.samples import Sample, pooled, sample_of, weights_of
-from jaxtpc.unfolding.study import Study
-
-UNSUPPORTED = ("gen_weight", "sim_weight", "passes_gen", "passes_sim")
+from jaxtpc.io.tables import SUFFIXES
+from jaxtpc.unfolding.layout import Choice, File
+from jaxtpc.unfolding.samples import Events, Sample, pooled, sample_of, weights_of
+from jaxtpc.unfolding.study import Process, Study, joined
 
 
-class _File(NamedTuple):
-    path: Path
-    fields: Fields
+@dataclass(frozen=True)
+class Sources:
+    """Each of the `variations` names a column of weights, or a file that replaces `mc`. `luminosity` is in 1/pb."""
+
+    data: Sequence[Path]
+    mc: Sequence[Path]
+    signals: Sequence[Path] = ()
+    background: Sequence[Path] = ()
+    variations: Mapping[str, str] = field(default_factory=dict)
+    luminosity: float | None = None
+
+    @property
+    def varied_files(self) -> dict[str, Path]:
+        return {name: Path(text) for name, text in self.variations.items() if Path(text).suffix.lower() in SUFFIXES}
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.data, *self.mc, *self.signals, *self.background, *self.varied_files.values()]
+
+    def described(self) -> dict[str, Any]:
+        files = {kind: list(map(str, getattr(self, kind))) for kind in ("data", "mc", "signals", "background")}
+        return files | {"variations": self.variations, "luminosity": self.luminosity}
 
 
 def read_study(
-    data: Sequence[Path],
-    mc: Sequence[Path],
+    sources: Sources,
     features: Sequence[str] = (),
     with_particles: bool = False,
+    optional: Sequence[str] = (),
+    angles: Sequence[str] = (),
     keep: Sequence[str] = (),
 ) -> tuple[Study, pd.DataFrame]:
     """The files' events, pooled in order, and the simulated events' identifiers and `keep` fields.
 
     The first simulation file names the features of each level, unless `features` picks among them.
     """
-    simulation = [_read(path, ["sim_*", "gen_*"]) for path in mc]
-    with concerning(mc[0]):
-        sim_names, gen_names = _feature_names(simulation[0].fields, list(map(canonical, features)), with_particles)
-    observed = [_read(path, [f"{prefix}{name}" for prefix in ("sim_", "") for name in sim_names]) for path in data]
-
-    def samples(files: list[_File], level: str, names: Sequence[str], particles: bool) -> list[Sample]:
-        return [_sample(file, level, names, particles, plain=files is observed) for file in files]
-
-    sim, gen = (
-        samples(simulation, "sim", sim_names, with_particles),
-        samples(simulation, "gen", gen_names, with_particles),
+    mc_files, signal_files = ([File.read(path) for path in paths] for paths in (sources.mc, sources.signals))
+    columns = {name: canonical(text) for name, text in sources.variations.items() if name not in sources.varied_files}
+    with concerning(sources.mc[0]):
+        choice = _choice(mc_files[0], features, with_particles, optional, list(columns.values()))
+    data_files, background_files = (
+        [File.read(path, choice.names["sim"]) for path in paths] for paths in (sources.data, sources.background)
     )
-    seen, truth = samples(observed, "sim", sim_names, with_particles), {}
-    for name in gen_names:
-        with suppress(InputError):  # the truth is optional, and never costs the result
-            if len(found := pooled(samples(observed, "gen", [name], False))) == sum(map(len, seen)):
-                truth[name] = found.column(name)
-
-    copies = []
-    for (path, fields), detector, particle in zip(simulation, sim, gen, strict=True):
-        with concerning(path):
-            if len(detector) != len(particle):
-                raise InputError(
-                    f"has {len(detector)} 'sim' events and {len(particle)} 'gen'; give both levels of each"
-                )
-            copies.append(pd.DataFrame(copied_fields(fields, fields, keep, len(detector)), range(len(detector))))
-    study = Study(
-        pooled(seen),
-        _weights(observed, seen),
-        sample_of(truth) if truth else None,
-        pooled(sim),
-        pooled(gen),
-        _weights(simulation, sim),
+    mc, signals = ([_process(file, choice) for file in files] for files in (mc_files, signal_files))
+    background = [file.sample("sim", choice) for file in background_files]
+    names = [path.stem for path in sources.signals]
+    names = names if len(set(names)) == len(names) else list(map(str, sources.signals))
+    if len(set(names)) < len(names):
+        raise InputError("a signal file is given twice; give each once")
+    mc_scales, background_scales = _mc_scales(mc_files, mc), _background_scales(background_files, background, sources)
+    plain = Study(
+        pooled([file.sample("sim", choice) for file in data_files]),
+        joined(mc),
+        dict(zip(names, signals, strict=True)),
+        pooled(background) if background else None,
+        list(map(canonical, angles)),
+        _truth(data_files, choice),
     )
-    # Where the files differ in their identifiers, floats would round the large ones.
-    alike = all(copy.dtypes.equals(copies[0].dtypes) for copy in copies)
-    table = pd.concat([copy if alike else copy.astype(object) for copy in copies], ignore_index=True)
-    mixed = [name for name in table if pd.api.types.infer_dtype(table[name]).startswith("mixed")]
-    return study, table.astype(dict.fromkeys(mixed, "string"))
 
-
-def _read(path: Path, landmarks: Sequence[str]) -> _File:
-    fields = {canonical(name): values for name, values in read_table(path, landmarks).items()}
-    if unsupported := [name for name in UNSUPPORTED if name in fields]:
-        raise InputError(
-            f"{path}: field {unsupported[0]!r} is not supported; give events that pass both levels, with one 'weight'"
+    def weighted_by(column: str | None) -> Study:
+        """The events are shared, since there may be hundreds of variations."""
+        sim, gen = zip(*(_varied(*pair, column) for pair in zip(mc_files, mc, strict=True)), strict=True)
+        subtracted = [_with_column(*pair, column) for pair in zip(background_files, background, strict=True)]
+        return replace(
+            plain,
+            mc=Process(_scaled(plain.mc.sim, sim, mc_scales), _scaled(plain.mc.gen, gen, mc_scales)),
+            signals={name: _varied(signal_files[i], signals[i], column) for i, name in enumerate(names)},
+            background=None if plain.background is None else _scaled(plain.background, subtracted, background_scales),
         )
-    for prefix in ("gen_", "sim_", ""):
-        if {
-            f"{prefix}{name}" for name in ("particles", "jet", "z")
-        } <= fields.keys() and f"{prefix}observables" not in fields:
-            with concerning(path):
-                jet, z = fields[f"{prefix}jet"], fields[f"{prefix}z"]
-                table = jet_observables(_particles(fields, prefix), jet, z, massless=prefix != "gen_")
-            fields |= {f"{prefix}observables": table.to_numpy(), "observable_names": np.array(table.columns)}
-    return _File(path, fields)
+
+    study, variations = weighted_by(None), {}
+    for name in sources.variations:
+        if name in columns:
+            _check_column(columns[name], mc_files, [*signal_files, *background_files])
+            variations[name] = weighted_by(columns[name])
+        else:
+            variations[name] = replace(study, mc=_process(File.read(sources.varied_files[name]), choice))
+    return replace(study, variations=variations), _copies([*mc_files, *signal_files], [*mc, *signals], keep)
 
 
-def _feature_names(fields: Fields, wanted: list[str], with_particles: bool) -> list[list[str]]:
-    levels = {level: list(_columns(fields, f"{level}_")) for level in ("sim", "gen")}
+def _choice(
+    file: File, features: Sequence[str], with_particles: bool, optional: Sequence[str], weights: list[str]
+) -> Choice:
+    wanted, optional = list(map(canonical, features)), list(map(canonical, optional))
+    levels = {
+        level: [name for name in file.features(f"{level}_") if f"{level}_{name}" not in weights]
+        for level in ("sim", "gen")
+    }
     known = dict.fromkeys([*levels["sim"], *levels["gen"]])
-    if strange := [name for name in wanted if name not in known]:
+    if strange := [name for name in [*wanted, *optional] if name not in known]:
         raise unknown("feature", strange[0], known)
     chosen = {level: [name for name in names if name in wanted or not wanted] for level, names in levels.items()}
     for level, names in chosen.items():
         if not names and not with_particles:
             raise InputError(f"has no feature at the level {level!r}; it needs a column {level}_NAME among those used")
-    return list(chosen.values())
+    return Choice(chosen, with_particles, optional)
 
 
-def _columns(fields: Fields, prefix: str) -> Mapping[str, np.ndarray]:
-    """The features of one level, by name."""
-    own = {name.removeprefix(prefix): values for name, values in fields.items() if name.startswith(prefix)}
-    if "observables" in own and "observable_names" in fields:
-        names, table = [canonical(name) for name in fields["observable_names"].astype(str)], own["observables"]
-        if table.shape[1:] != (len(names),):
-            raise InputError(
-                f"'{prefix}observables' has shape {table.shape}, but there are {len(names)} 'observable_names'"
+def _process(file: File, choice: Choice) -> Process:
+    sim, gen = file.sample("sim", choice), file.sample("gen", choice)
+    if len(sim) != len(gen):
+        raise InputError(f"{file.path}: has {len(sim)} 'sim' events and {len(gen)} 'gen'; give both levels of each")
+    return Process(sim, gen)
+
+
+def _truth(files: list[File], choice: Choice) -> Sample | None:
+    """Those particle-level features that all data files hold. They are optional, and never cost the result."""
+    found = {}
+    for name in choice.names["gen"]:
+        with suppress(InputError):
+            found[name] = pooled(
+                [file.sample("gen", Choice({"gen": [name]}, False, choice.optional)) for file in files]
             )
-        return dict(zip(names, table.T, strict=True))
-    layout = ("particles", "counts", "pid") if "particles" in own else ()
-    columns: Fields = {}
-    for name, values in own.items():
-        if name not in layout:
-            columns |= (
-                {f"{name}_{i}": column for i, column in enumerate(values.T)} if values.ndim == 2 else {name: values}
-            )
-    return columns
+    with suppress(InputError, StopIteration):
+        first, table = next(iter(found.values())), {name: sample.column(name) for name, sample in found.items()}
+        return (
+            sample_of(Events(table, first.weights, first.passes, choice.optional)) if first.weights.sum() > 0 else None
+        )
+    return None
 
 
-def _particles(fields: Fields, prefix: str) -> Particles:
-    name = f"{prefix}particles"
-    if name not in fields:
-        raise InputError(f"has no field {name!r}, which the PFN needs; use the MLP")
-    values = numbers(name, fields[name])
-    if (ids := fields.get(f"{prefix}pid")) is not None:
-        if ids.shape != values.shape[:-1]:
-            raise InputError(f"'{prefix}pid' has shape {ids.shape}; it must be {values.shape[:-1]}, like the particles")
-        values = np.concatenate([values, np.where(values.any(axis=-1), ids, 0)[..., None]], axis=-1, dtype=np.float32)
-    if values.ndim == 3:
-        return Particles.from_padded(values)
-    if f"{prefix}counts" not in fields:
-        raise InputError(f"has packed {name!r}, but no '{prefix}counts'; give each event's number of particles")
-    return Particles(values, fields[f"{prefix}counts"])
+def _mc_scales(files: list[File], processes: list[Process]) -> list[float]:
+    scales = [file.cross_section_per_weight(len(process.gen)) for file, process in zip(files, processes, strict=True)]
+    if None in scales and any(scales):
+        path = files[scales.index(None)].path
+        raise InputError(f"{path}: has no 'cross_section', which other --mc files have; give it in all or in none")
+    return [scale or 1 for scale in scales]
 
 
-def _sample(file: _File, level: str, names: Sequence[str], with_particles: bool, plain: bool) -> Sample:
-    """With `plain`, the detector level's fields may lack their prefix."""
-    path, fields = file
-    prefixes = [f"{level}_", ""] if plain and level == "sim" else [f"{level}_"]
-    with concerning(path):
-        found: dict[str, tuple[str, np.ndarray]] = {}
-        for prefix in prefixes:
-            if missing := [name for name in names if name not in found]:
-                columns = _columns(fields, prefix)
-                found |= {name: (prefix + name, columns[name]) for name in missing if name in columns}
-        if missing := [name for name in names if name not in found]:
-            raise InputError(f"has no column '{level}_{missing[0]}'; add it, or leave it out with --features")
-        table = dict(found[name] for name in names)
-        prefix = next((prefix for prefix in prefixes if f"{prefix}particles" in fields), prefixes[0])
-        return replace(sample_of((_particles(fields, prefix), table) if with_particles else table), names=tuple(names))
+def _background_scales(files: list[File], samples: list[Sample], sources: Sources) -> list[float]:
+    scales = []
+    for file, sample in zip(files, samples, strict=True):
+        if (scale := file.cross_section_per_weight(len(sample))) and not sources.luminosity:
+            raise InputError(f"{file.path}: has a 'cross_section'; give the data's --luminosity, in 1/pb")
+        scales.append(scale * sources.luminosity if scale and sources.luminosity else 1)
+    return scales
 
 
-def _weights(files: list[_File], samples: list[Sample]) -> np.ndarray:
-    weights = []
-    for (path, fields), sample in zip(files, samples, strict=True):
+def _scaled(whole: Sample, parts: Sequence[Sample], scales: list[float]) -> Sample:
+    return replace(
+        whole, weights=np.concatenate([part.weights * scale for part, scale in zip(parts, scales, strict=True)])
+    )
+
+
+def _with_column(file: File, sample: Sample, column: str | None) -> Sample:
+    if column not in file.fields:
+        return sample
+    with concerning(file.path):
+        return replace(sample, weights=weights_of(file.fields[column], sample.passes, column))
+
+
+def _varied(file: File, process: Process, column: str | None) -> Process:
+    if column not in file.fields or column.startswith("sim_"):
+        return process._replace(sim=_with_column(file, process.sim, column))
+    with concerning(file.path):
+        return process.with_prior(file.fields[column], column)
+
+
+def _check_column(column: str, mc: list[File], others: list[File]) -> None:
+    lacking = [file for file in mc if column not in file.fields]
+    if lacking and (len(lacking) < len(mc) or not any(column in file.fields for file in others)):
+        with concerning(lacking[0].path):
+            raise unknown("column of weights", column, lacking[0].fields)
+
+
+def _copies(files: list[File], processes: list[Process], keep: Sequence[str]) -> pd.DataFrame:
+    copies = []
+    for (path, fields, _), (sim, _) in zip(files, processes, strict=True):
         with concerning(path):
-            weights.append(weights_of(fields.get("weight"), len(sample)))
-    return np.concatenate(weights)
+            copies.append(pd.DataFrame(copied_fields(fields, fields, keep, len(sim)), range(len(sim))))
+    # Where the files differ in their identifiers, floats would round the large ones.
+    alike = all(copy.dtypes.equals(copies[0].dtypes) for copy in copies)
+    table = pd.concat([copy if alike else copy.astype(object) for copy in copies], ignore_index=True)
+    mixed = [name for name in table if pd.api.types.infer_dtype(table[name]).startswith("mixed")]
+    return table.astype(dict.fromkeys(mixed, "string"))

@@ -1,79 +1,111 @@
-"""One iteration of OmniFold (arXiv:1911.09107), as a pure step. Weights are kept as logarithms."""
+"""One iteration of OmniFold (arXiv:1911.09107), as a pure step. Factors on the weights are kept as logarithms."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import logsumexp
 from jaxtyping import Array, Float
 
-from jaxtpc.unfolding.classifier import Classifier
+from jaxtpc.unfolding.classifier import Classifier, Fit, Losses
 
 PerEvent = Float[Array, " simulated"]
+Scalar = Float[Array, ""]
+
+MOST_GAIN = 1.6  # a step stretched by 2 would diverge wherever it needs no stretching
+ANCHOR = 0.02  # the say of the events that the detector misses, against those that it sees
+PLAIN_ITERATIONS = 5  # before any momentum, so that the usual counts mean what they do elsewhere
+MOST_MOMENTUM = 0.9
 
 
-class Problem(NamedTuple):
-    """The detector level's rows are the data, then the simulation. Both sets of weights sum to one."""
+class Networks(NamedTuple):
+    """The detector level's rows are the observed events, then the simulated ones."""
 
     detector: Classifier
     particle: Classifier
-    data_weights: Float[Array, " data"]
-    prior_weights: PerEvent
+
+
+class Weights(NamedTuple):
+    """The data and, negated, the background; and the prior at both levels. The first two have the same total."""
+
+    observed: Any
+    sim: Any
+    gen: Any
 
 
 class State(NamedTuple):
-    """Both networks, the first one's logits, and the logarithm of the factor ν on each prior weight, which is
-    the second network's logit less `log_norm`."""
+    """`log_push` is the logarithm of the factor ν on each prior weight, and `change` its last change, of which
+    `plain_change` came from the data. `momentum` is the share of it that the next iteration repeats."""
 
-    detector_variables: Any
-    particle_variables: Any
-    detector_logits: Float[Array, " rows"]
+    detector: Fit
+    particle: Fit
+    iteration: Scalar
     log_push: PerEvent
-    log_norm: Float[Array, ""]
+    change: PerEvent
+    plain_change: PerEvent
+    momentum: Scalar
 
 
 class Record(NamedTuple):
-    """An iteration's detector-level factor ω, as a logarithm, and the losses of its two trainings."""
+    """An iteration's detector-level factor ω, as a logarithm, the losses of its two trainings, and the two numbers
+    that `change_of` needs."""
 
     log_pull: PerEvent
-    detector_losses: Float[Array, "epochs 2"]
-    particle_losses: Float[Array, "epochs 2"]
+    detector_losses: Losses
+    particle_losses: Losses
+    centre: Scalar
+    log_norm: Scalar
 
 
-@jax.jit
-def init(key: Array, problem: Problem) -> State:
-    detector, particle = map(Classifier.init, problem[:2], jax.random.split(key))
-    return State(
-        detector, particle, problem.detector.logits(detector), 0 * problem.prior_weights, jnp.zeros((), jnp.float32)
-    )
+def change_of(growth: Array, iteration: Any, centre: Any, log_norm: Any = 0) -> Array:
+    """The change of a logarithmic factor, from the `growth` of a logit.
 
-
-@jax.jit
-def step(key: Array, problem: Problem, state: State) -> tuple[State, Record]:
-    """Reweight the simulation to the data, then make those weights a function of the particle level.
-
-    Both networks start where they ended. The first one's ratio is its logit less its last one, so it starts at
-    1 and learns only what is still missing, rather than first unlearning the last correction.
+    One iteration's change is limited, because a retrained network may swing widely where it has few events. That
+    bounds no weight and moves no fixed point: what is still missing is taken in the next iterations.
     """
-    first_key, second_key = jax.random.split(key)
-    data, prior = problem.data_weights, problem.prior_weights
+    limit = jnp.maximum(8 / iteration**1.5, 0.7)
+    return jnp.clip(growth - centre, -limit, limit) - log_norm
 
-    def log_total(log_factor: PerEvent) -> Array:
-        return logsumexp(log_factor, b=prior)
 
-    upper, lower = jnp.concatenate([data, 0 * prior]), jnp.concatenate([0 * data, prior * jnp.exp(state.log_push)])
-    detector, detector_losses = problem.detector.fit(
-        first_key, state.detector_variables, upper, lower, state.detector_logits
+@jax.jit
+def init(key: Array, networks: Networks) -> State:
+    detector, particle = map(Classifier.init, networks, jax.random.split(key))
+    zero, still = jnp.zeros((), jnp.float32), jnp.zeros_like(particle.logits)
+    return State(detector, particle, zero, still, still, still, zero)
+
+
+@jax.jit
+def step(key: Array, networks: Networks, weights: Weights, state: State, pace: float) -> tuple[State, Record]:
+    """Reweight the simulation to the data, then make `pace` times that a function of the particle level."""
+    iteration = state.iteration + 1
+    first_key, second_key = jax.random.split(jax.random.fold_in(key, iteration.astype(int)))
+    observed, sim, gen = weights.observed / weights.observed.sum(), *(w / weights.sim.sum() for w in weights[1:])
+    push = jnp.exp(state.log_push)
+    current = sim * push
+    size = abs(current) / abs(current).sum()
+
+    upper, lower = jnp.concatenate([observed, 0 * sim]), jnp.concatenate([0 * observed, current])
+    detector, detector_losses = networks.detector.refit(first_key, state.detector, upper, lower)
+    log_ratio = (detector.logits - state.detector.logits)[len(observed) :]
+
+    # Negative weights damp both ratios, which the gain makes up for.
+    gain = jnp.minimum(abs(current).sum() * (abs(observed).sum() + abs(current).sum()) / 2, MOST_GAIN)
+    stride = pace * change_of(gain * log_ratio, iteration, 0)
+    stride = jnp.where(sim == 0, 0, stride - jnp.log(size @ jnp.exp(stride)))
+    repeated = jnp.where(iteration > PLAIN_ITERATIONS, pace * state.momentum, 0) * state.change
+    # An event that the detector misses takes the factor of its seen neighbours; with none, it keeps its own. Each
+    # event is one row with both of its weights, so it cannot be on both sides of the validation split.
+    say = jnp.where(sim == 0, ANCHOR * gen * abs(sim).sum() / abs(gen).sum(), sim) * (1 + push)
+    particle, particle_losses = networks.particle.refit(
+        second_key, state.particle, say * jnp.exp(stride + repeated), say
     )
-    detector_logits = problem.detector.logits(detector)
-    log_pull = state.log_push + (detector_logits - state.detector_logits)[len(data) :]
-    log_pull -= log_total(log_pull)
 
-    # Each event is one row with both of its weights, so it cannot be on both sides of the validation split.
-    particle, particle_losses = problem.particle.fit(
-        second_key, state.particle_variables, prior * jnp.exp(log_pull), prior, 0 * prior
-    )
-    logits = problem.particle.logits(particle)
-    log_norm = log_total(logits)
-    state = State(detector, particle, detector_logits, logits - log_norm, log_norm)
-    return state, Record(log_pull, detector_losses, particle_losses)
+    growth = particle.logits - state.particle.logits
+    centre = size @ growth
+    log_norm = jnp.log(current @ jnp.exp(change_of(growth, iteration, centre)))
+    change = change_of(growth, iteration, centre, log_norm)
+    # Biggs and Andrews (Appl. Opt. 36, 1766): steps that keep their direction are extrapolated, and noise is not.
+    plain = change - repeated
+    momentum = size @ (plain * state.plain_change) / jnp.maximum(size @ state.plain_change**2, 1e-30)
+    momentum = jnp.clip(momentum, 0, MOST_MOMENTUM)
+    record = Record(state.log_push + log_ratio, detector_losses, particle_losses, centre, log_norm)
+    return State(detector, particle, iteration, state.log_push + change, change, plain, momentum), record

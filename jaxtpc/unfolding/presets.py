@@ -1,5 +1,6 @@
 """Network sizes and training schedules: the default's, which follow the sample's size, and the paper's."""
 
+from functools import cache
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -13,6 +14,8 @@ NETWORKS: dict[str, dict[str, nn.Module]] = {
     "default": {"mlp": MLP(), "pfn": PFN()},
     "paper": {"mlp": MLP((100,) * 3, "relu"), "pfn": PFN((200, 200, 256), (100,) * 3, "relu", pt_weighted=0)},
 }
+MOST_PIECES = 128
+FEWEST_EPOCHS_TO_JUDGE = 6  # fewer cannot overfit, and the early ones of a cycle have not settled
 
 
 class Plan(NamedTuple):
@@ -24,7 +27,8 @@ class Plan(NamedTuple):
     tolerance: float
 
 
-def network_for(model: str | nn.Module, preset: str) -> nn.Module:
+def network_for(model: str | nn.Module, preset: str, events: int = 0) -> nn.Module:
+    """`events` is the size of the smaller sample, which limits how fine a peak can be told from noise."""
     if preset not in NETWORKS:
         raise unknown("preset", preset, NETWORKS)
     if isinstance(model, nn.Module):
@@ -33,7 +37,13 @@ def network_for(model: str | nn.Module, preset: str) -> nn.Module:
         raise InputError("the model must be 'mlp', 'pfn' or an instance of a flax.linen Module")
     if model not in NETWORKS[preset]:
         raise unknown("model", model, NETWORKS[preset])
-    return NETWORKS[preset][model]
+    pieces = min(int(np.sqrt(events) / 20) * 16, MOST_PIECES) if preset == "default" else 0
+    return _with_pieces(NETWORKS[preset][model], pieces)
+
+
+@cache  # a new module would be compiled anew
+def _with_pieces(network: nn.Module, pieces: int) -> nn.Module:
+    return network.clone(pieces=pieces)
 
 
 def validation_share(preset: str, events: int) -> float:
@@ -49,4 +59,5 @@ def plan_for(preset: str, has_particles: bool, events: int) -> Plan:
     batch = int(np.clip(events / 250, 64, 2048))
     epochs = max(round(1000 * batch / events), 2)
     rate = 2e-3 if has_particles else 5e-3
-    return Plan(batch, Schedule(epochs, patience=max(epochs // 3, 2), learning_rate=rate, one_cycle=True), tolerance=3)
+    schedule = Schedule(epochs, patience=max(epochs // 3, 2), learning_rate=rate, one_cycle=True)
+    return Plan(batch, schedule, tolerance=3 if epochs >= FEWEST_EPOCHS_TO_JUDGE else 1e30)

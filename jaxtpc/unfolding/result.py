@@ -1,111 +1,110 @@
-"""What an unfolding gives: weights, their history, and the function that weights new events."""
+"""What an unfolding gives: weights, their history and their checks, histograms, and a file that holds them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import numpy as np
+import pandas as pd
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from jaxtpc.errors import InputError, concerning
+from jaxtpc.errors import InputError
 from jaxtpc.io.files import reading
 from jaxtpc.io.tables import read_archive, write_archive
-from jaxtpc.nn.batches import in_batches
-from jaxtpc.nn.networks import MLP, PFN
-from jaxtpc.unfolding.classifier import logits_of
-from jaxtpc.unfolding.encoding import Encoding
-from jaxtpc.unfolding.samples import sample_of, weights_of
+from jaxtpc.unfolding.histograms import Histogram, effective_events, histogram
+from jaxtpc.unfolding.iteration import Weights
+from jaxtpc.unfolding.reweighter import Reweighter
 
-OWN_NETWORKS: dict[str, type[nn.Module]] = {"MLP": MLP, "PFN": PFN}
-ARRAYS = ("prior_weights", "push_weights", "pull_weights", "detector_losses", "particle_losses")
-
-
-class Reweighter(NamedTuple):
-    """The last particle-level network with its preprocessing. A weight is prior × exp(logit + `log_scale`)."""
-
-    network: nn.Module
-    variables: Any
-    names: tuple[str, ...] | int  # or the number of features, if they are matched by position
-    encoding: Encoding
-    log_scale: float
-    mean_prior: float
+ARRAYS = ("weights", "push_factors", "pull_factors", "detector_losses", "particle_losses")
+TABLES = ("agreement", "unsupported", "rates")
 
 
 @dataclass(frozen=True)
 class Unfolding:
-    """All weights are in data events, with one column per simulated event.
+    """All weights are in data events, one for each simulated event. docs/unfolding.md has an example.
 
-    `push_weights` (particle level) and `pull_weights` (detector level) have a row per iteration. The losses are
-    (iterations, epochs, 2): training and validation, NaN after an early stop. docs/unfolding.md has an example.
+    A histogram of the particle level with `weights` is the measurement. The factors on the `start` have a row for each
+    iteration: after step 2 (push) and after step 1 (pull). The losses are (iterations, epochs, 2): training and
+    validation, NaN after an early stop. `replicas` holds the weights that give the uncertainties, by name.
     """
 
-    prior_weights: np.ndarray
-    push_weights: np.ndarray
-    pull_weights: np.ndarray
+    weights: np.ndarray
+    start: Weights
+    push_factors: np.ndarray
+    pull_factors: np.ndarray
     detector_losses: np.ndarray
     particle_losses: np.ndarray
+    agreement: pd.DataFrame
+    unsupported: pd.DataFrame
+    rates: pd.DataFrame
     reweighter: Reweighter
     settings: dict[str, Any]
+    replicas: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
-    def weights(self) -> np.ndarray:
-        """The final weights: a histogram of the particle level with them is the measurement."""
-        return self.push_weights[-1]
+    def prior_weights(self) -> np.ndarray:
+        return self.start.gen
+
+    @property
+    def push_weights(self) -> np.ndarray:
+        """The particle level after each iteration."""
+        return self.start.gen * self.push_factors
+
+    @property
+    def pull_weights(self) -> np.ndarray:
+        """The detector level after each iteration's first step."""
+        return self.start.sim * self.pull_factors
+
+    @property
+    def sim_weights(self) -> np.ndarray:
+        """The detector level in the end, which should match the observed events with `start.observed`."""
+        return self.start.sim * self.push_factors[-1]
 
     @property
     def effective_events(self) -> float:
-        """(Σw)² / Σw²: how many unweighted events would be as precise."""
-        return float(self.weights.sum() ** 2 / (self.weights**2).sum())
+        return effective_events(self.weights)
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        """The table that `jaxtpc unfold` writes."""
+        return {"weight": self.weights} | self.replicas
+
+    def histogram(self, values: Any, bins: Any, scale: str = "events", luminosity: float | None = None) -> Histogram:
+        """Of one value for each simulated event, as `jaxtpc.histogram` makes it."""
+        return histogram(self.columns, values, bins, scale, luminosity)
 
     def reweight(self, gen: Any, prior_weights: Any = None) -> np.ndarray:
-        """The weights that other particle-level events would have had in the simulation that was unfolded.
+        """The weights that other particle-level events would have had in the Generation that was unfolded.
 
-        By default each has that simulation's mean prior weight.
+        By default each has that Generation's mean prior weight.
         """
-        network, variables, names, encoding, log_scale, mean_prior = self.reweighter
-        with concerning("gen"):
-            sample = sample_of(gen, names)
-            prior = weights_of(prior_weights, len(sample)) * (mean_prior if prior_weights is None else 1)
-            if not len(sample):
-                return prior
-            batches = in_batches(encoding(sample), np.arange(len(sample)), size=1024)
-        return prior * np.exp(np.asarray(logits_of(network.apply, variables, batches, len(sample)), float) + log_scale)
+        return self.reweighter(gen, prior_weights)
 
     def save(self, path: str | Path) -> None:
         """Write everything to an `.npz` file, atomically and without a pickle."""
-        network, variables, names, encoding, log_scale, mean_prior = self.reweighter
-        own = type(network) in OWN_NETWORKS.values()
-        sizes = (
-            {f.name: getattr(network, f.name) for f in fields(network) if f.name not in ("parent", "name")}
-            if own
-            else None
-        )
-        arrays = {name: getattr(self, name) for name in ARRAYS}
-        arrays |= flatten_dict({"encoding": encoding._asdict(), "variables": variables}, sep="/")
-        described = {
-            "network": type(network).__name__,
-            "sizes": sizes,
-            "features": names,
-            "scales": [log_scale, mean_prior],
-        }
-        write_archive(Path(path), arrays, {"unfolding": described, "settings": self.settings})
+        reweighter, described = self.reweighter.stored()
+        groups = {"start": self.start._asdict(), "reweighter": reweighter}
+        groups["replicas"] = {str(i): weights for i, weights in enumerate(self.replicas.values())}
+        arrays = {name: getattr(self, name) for name in ARRAYS} | flatten_dict(groups, sep="/")
+        tables = {name: getattr(self, name).to_dict("tight") for name in TABLES}
+        metadata = {"unfolding": described, "tables": tables, "replicas": list(self.replicas)}
+        write_archive(Path(path), arrays, metadata | {"settings": self.settings})
 
     @staticmethod
     def load(path: str | Path, model: nn.Module | None = None) -> "Unfolding":
         """Read what `save` wrote. If it was made with a Flax module of your own, pass that as `model`."""
         with reading(Path(path)):
             arrays, metadata = read_archive(Path(path))
-            if (described := metadata.get("unfolding")) is None:
+            if "unfolding" not in metadata:
                 raise InputError("is not a saved unfolding; give a file that Unfolding.save wrote")
-            if model is None and described["sizes"] is None:
-                raise InputError(f"was made with the module {described['network']}; pass one as model=")
-        if model is None:
-            sizes = {name: tuple(size) if isinstance(size, list) else size for name, size in described["sizes"].items()}
-            model = OWN_NETWORKS[described["network"]](**sizes)
-        tree = unflatten_dict(arrays, sep="/")
-        encoding, names = Encoding(**tree["encoding"]), described["features"]
-        reweighter = Reweighter(
-            model, tree["variables"], names if isinstance(names, int) else tuple(names), encoding, *described["scales"]
+            tree = unflatten_dict(arrays, sep="/")
+            reweighter = Reweighter.restored(tree["reweighter"], metadata["unfolding"], model)
+        return Unfolding(
+            **{name: tree[name] for name in ARRAYS},
+            **{name: pd.DataFrame.from_dict(metadata["tables"][name], "tight") for name in TABLES},
+            start=Weights(**tree["start"]),
+            reweighter=reweighter,
+            settings=metadata["settings"],
+            replicas={name: tree["replicas"][str(i)] for i, name in enumerate(metadata["replicas"])},
         )
-        return Unfolding(**{name: tree[name] for name in ARRAYS}, reweighter=reweighter, settings=metadata["settings"])

@@ -1,8 +1,8 @@
 """A sample of events at one level, from what users hold, checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,38 @@ from jaxtpc.errors import InputError
 from jaxtpc.io.columns import numbers
 from jaxtpc.jets import Particles
 
+WEIGHTS, PASSES = ("gen_weight", "sim_weight", "weight"), ("passes_gen", "passes_sim")
+
+
+class Events(NamedTuple):
+    """Events at one level, with a weight each and whether each `passes` that level's selection.
+
+    The values and the weight of an event that fails are never read. The features named in `optional` may be NaN.
+
+    >>> sample_of(Events([1.0, np.nan, 3.0], weights=[2, np.nan, -1], passes=[True, False, True])).weights
+    array([ 2.,  0., -1.])
+    """
+
+    values: Any
+    weights: Any = None
+    passes: Any = None
+    optional: Collection[str] = ()
+
 
 @dataclass(frozen=True)
 class Sample:
-    """Finite `features` (events, len(names)), and perhaps each event's particles.
+    """`features` (events, len(names)), and perhaps each event's particles.
 
-    The columns of a plain array are not `named`: they are called "0", "1", ... and matched by position.
+    An event that fails has NaN features, no particles and a weight of 0. The columns of a plain array are not
+    `named`: they are called "0", "1", ... and matched by position.
     """
 
     names: tuple[str, ...]
     features: np.ndarray
-    particles: Particles | None = None
+    particles: Particles | None
+    weights: np.ndarray
+    passes: np.ndarray
+    optional: tuple[str, ...] = ()
     named: bool = True
 
     def __len__(self) -> int:
@@ -35,9 +56,17 @@ class Sample:
     def column(self, name: str) -> np.ndarray:
         return self.features[:, self.names.index(name)]
 
+    def take(self, rows: np.ndarray) -> "Sample":
+        """The events where the mask `rows` is true."""
+        if rows.all():
+            return self
+        particles = None if self.particles is None else self.particles.take(rows)
+        fields = self.features[rows], particles, self.weights[rows], self.passes[rows]
+        return Sample(self.names, *fields, self.optional, self.named)
 
-def sample_of(given: Any, names: Sequence[str] | int | None = None) -> Sample:
-    """From an array, a DataFrame, a mapping of columns, a particle set, or a pair (particles, features).
+
+def sample_of(given: Any, names: Sequence[str] | int | None = None, optional: Collection[str] = ()) -> Sample:
+    """From an array, a DataFrame, a mapping of columns, a particle set, a pair (particles, features), or `Events`.
 
     With `names`, those features are taken, in that order, and no other is read. A number there, or an array
     here, matches by position instead.
@@ -45,74 +74,120 @@ def sample_of(given: Any, names: Sequence[str] | int | None = None) -> Sample:
     >>> sample_of({"a": [1, 2], "b": [3, 4], "unused": [np.nan, 0]}, names=["b", "a"]).features.tolist()
     [[3.0, 1.0], [4.0, 2.0]]
     """
-    particles, table = _parts(given)
-    named = isinstance(table, Mapping)
-    if isinstance(names, int):
-        if named and len(table) != names:
-            raise InputError(f"has {len(table)} features, but the simulation has {names}")
-        names = list(table) if named else [str(i) for i in range(names)]
-    if not named:
-        array = np.asarray(table)
-        if array.ndim not in (1, 2):
-            raise InputError(
-                f"has shape {array.shape}; give (events, features), or (events, slots, columns) for particles"
-            )
-        columns = [array] if array.ndim == 1 else list(array.T)
-        if names is not None and len(columns) != len(names):
-            raise InputError(f"has {len(columns)} features, but the simulation has {len(names)}")
-        table = dict(zip(names or map(str, range(len(columns))), columns, strict=True))
-    if missing := [name for name in names or () if name not in table]:
-        raise InputError(f"has no column {missing[0]!r}; it has {', '.join(table) or 'none'}")
-
-    names = tuple(table if names is None else names)
-    columns = [finite_column(name, table[name]) for name in names]
-    lengths = {len(field) for field in [*columns, particles] if field is not None}
+    events = events_of(given)
+    particles, table = _parts(events.values)
+    columns = _matched(table, names)
+    columns = {name: _column(name, values) for name, values in columns.items()}
+    lengths = {len(field) for field in [*columns.values(), particles] if field is not None}
     if len(lengths) != 1:
         raise InputError(
             f"its fields differ in their number of events: {sorted(lengths)}" if lengths else "has no features"
         )
-    features = np.stack(columns, axis=1) if columns else np.zeros((lengths.pop(), 0))
-    if particles is not None and not (good := np.isfinite(particles.values)).all():
-        index, column = np.argwhere(~good)[0]
-        raise InputError(f"column {column} of a particle in row {particles.event[index]} is not finite; remove it")
-    return Sample(names, features, particles, named)
+    passes = passes_of(events.passes, lengths.pop())
+    optional = tuple(name for name in columns if name in {*map(str, events.optional), *optional})
+    for name, column in columns.items():
+        _check_finite(name, column, passes & ~(np.isnan(column) & (name in optional)), ", or declare it optional")
+    features = np.stack(list(columns.values()), axis=1) if columns else np.zeros((len(passes), 0))
+    features[~passes] = np.nan
+    if particles is not None:
+        particles = particles if passes.all() else Particles(particles.take(passes).values, particles.counts * passes)
+        if not (good := np.isfinite(particles.values)).all():
+            index, place = np.argwhere(~good)[0]
+            raise InputError(f"column {place} of a particle in row {particles.event[index]} is not finite; remove it")
+    weights = weights_of(events.weights, passes)
+    return Sample(tuple(columns), features, particles, weights, passes, optional, isinstance(table, Mapping))
+
+
+def events_of(given: Any) -> Events:
+    """Whatever was given as `Events`. A table's columns of weights and of passes are those, never features."""
+    if isinstance(given, Sample):
+        table = dict(zip(given.names, given.features.T, strict=True)) if given.named else given.features
+        values = table if given.particles is None else (given.particles, table)
+        return Events(values, given.weights, given.passes, given.optional)
+    events = given if isinstance(given, Events) else Events(given)
+    if isinstance(table := _parts(events.values)[1], Mapping):
+        for field, names in {"weights": WEIGHTS, "passes": PASSES}.items():
+            found = [name for name in names if name in table]
+            if getattr(events, field) is None and found:
+                if found[:2] == list(names[:2]):
+                    raise InputError(f"has both {found[0]!r} and {found[1]!r}; give only this level's columns")
+                events = events._replace(**{field: table[found[0]]})
+    return events
+
+
+def weighted(given: Any, weights: Any) -> Any:
+    """With these weights, if there are any."""
+    return given if weights is None else events_of(given)._replace(weights=weights)
 
 
 def pooled(samples: Sequence[Sample]) -> Sample:
     """Samples with the same columns, end to end."""
+    if len(samples) == 1:
+        return samples[0]
     sets = [sample.particles for sample in samples if sample.particles is not None]
-    if len({particles.values.shape[1] for particles in sets}) > 1:
-        raise InputError("the files' particles differ in their number of columns; give each the same")
+    if len({particles.values.shape[1] for particles in sets}) > 1 or 0 < len(sets) < len(samples):
+        raise InputError("the samples' particles differ in their number of columns; give each the same")
     particles = (
         Particles(np.concatenate([s.values for s in sets]), np.concatenate([s.counts for s in sets])) if sets else None
     )
-    return Sample(samples[0].names, np.concatenate([sample.features for sample in samples]), particles)
+    features, weights, passes = (
+        np.concatenate([getattr(sample, field) for sample in samples]) for field in ("features", "weights", "passes")
+    )
+    return Sample(samples[0].names, features, particles, weights, passes, samples[0].optional, samples[0].named)
 
 
-def weights_of(given: Any, count: int) -> np.ndarray:
-    """One weight an event; by default 1."""
-    weights = np.ones(count) if given is None else finite_column("weight", given)
-    if len(weights) != count:
-        raise InputError(f"has {count} events, but {len(weights)} weights")
-    if (weights < 0).any():
-        raise InputError(f"'weight' is negative in row {weights.argmin()}; negative weights are not supported")
-    return weights
+def weights_of(given: Any, passes: np.ndarray, name: str = "weight") -> np.ndarray:
+    """One weight an event: by default 1, and 0 where it fails."""
+    weights = np.ones(len(passes)) if given is None else _column(name, given)
+    if len(weights) != len(passes):
+        raise InputError(f"has {len(passes)} events, but {len(weights)} weights")
+    _check_finite(name, weights, passes)
+    return np.where(passes, weights, 0)
 
 
-def finite_column(name: str, values: Any) -> np.ndarray:
+def passes_of(given: Any, count: int) -> np.ndarray:
+    flags = np.ones(count) if given is None else _column("passes", given)
+    if len(flags) != count:
+        raise InputError(f"has {count} events, but {len(flags)} values of 'passes'")
+    if not (good := np.isin(flags, (0, 1))).all():
+        raise InputError(f"'passes' is {flags[good.argmin()]:g} in row {good.argmin()}; write true or false, or 1 or 0")
+    return flags == 1
+
+
+def _matched(table: Any, names: Sequence[str] | int | None) -> dict[str, Any]:
+    """The wanted columns of a mapping or an array."""
+    if isinstance(table, Mapping):
+        own = {name: column for name, column in table.items() if name not in WEIGHTS + PASSES}
+        if not isinstance(names, int):
+            if missing := [name for name in names or () if name not in own]:
+                raise InputError(f"has no column {missing[0]!r}; it has {', '.join(own) or 'none'}")
+            return own if names is None else {name: own[name] for name in names}
+        columns = list(own.values())
+    elif (array := np.asarray(table)).ndim in (1, 2):
+        columns = [array] if array.ndim == 1 else list(array.T)
+    else:
+        raise InputError(f"has shape {array.shape}; give (events, features), or (events, slots, columns) for particles")
+    if names is None or isinstance(names, int):
+        names = [str(i) for i in range(len(columns) if names is None else names)]
+    if len(columns) != len(names):
+        raise InputError(f"has {len(columns)} features, but the simulation has {len(names)}")
+    return dict(zip(names, columns, strict=True))
+
+
+def _column(name: str, values: Any) -> np.ndarray:
     column = numbers(name, values, np.float64)
     if column.ndim != 1:
         raise InputError(f"column {name!r} has shape {column.shape}; it must hold one number an event")
-    if not (good := np.isfinite(column)).all():
-        raise InputError(
-            f"column {name!r} is {column[good.argmin()]} in row {good.argmin()}; remove that event or fill it in"
-        )
     return column
 
 
+def _check_finite(name: str, column: np.ndarray, read: np.ndarray, remedy: str = "") -> None:
+    if (bad := read & ~np.isfinite(column)).any():
+        row = bad.argmax()
+        raise InputError(f"column {name!r} is {column[row]} in row {row}; remove that event or fill it in{remedy}")
+
+
 def _parts(given: Any) -> tuple[Particles | None, Any]:
-    if isinstance(given, Sample):
-        return given.particles, dict(zip(given.names, given.features.T, strict=True)) if given.named else given.features
     if isinstance(given, pd.DataFrame | Mapping):
         return None, {str(name): column for name, column in given.items()}
     if getattr(getattr(given, "dtype", None), "names", None):

@@ -1,6 +1,7 @@
 """How close two weighted samples are: the triangular discriminator in equally filled bins."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -25,30 +26,33 @@ def triangular(p: np.ndarray, q: np.ndarray) -> float:
     >>> triangular(np.array([1.0, 0.0]), np.array([0.0, 5.0]))
     1000.0
     """
-    p, q = p / p.sum(), q / q.sum()
+    p, q = np.maximum(p / p.sum(), 0), np.maximum(q / q.sum(), 0)
     return float(500 * ((p - q) ** 2 / np.maximum(p + q, 1e-300)).sum())
 
 
-def distances(
-    target: Sample, target_weights: np.ndarray, sample: Sample, weightings: Sequence[np.ndarray]
-) -> pd.DataFrame:
+def distances(target: Sample, sample: Sample, weightings: Sequence[np.ndarray]) -> pd.DataFrame:
     """1000 Δ from `target`, with a row for each weighting of `sample` and a column for each feature of `target`."""
     table = {}
     for name in target.names:
-        edges = equal_edges(target.column(name), target_weights)
+        edges = equal_edges(np.nan_to_num(target.column(name), nan=np.inf), abs(target.weights))
         wanted, bins = (np.digitize(side.column(name), edges) for side in (target, sample))
-        counts = np.bincount(wanted, target_weights, len(edges) + 1)
+        counts = np.bincount(wanted, target.weights, len(edges) + 1)
         table[name] = [triangular(counts, np.bincount(bins, weights, len(counts))) for weights in weightings]
     return pd.DataFrame(table, index=range(len(weightings)))
 
 
+def net_data(study: Study, result: Unfolding) -> Sample:
+    """The data, less the background and the fakes."""
+    return replace(study.observed(), weights=result.start.observed)
+
+
 def by_iteration(study: Study, result: Unfolding) -> dict[str, pd.DataFrame]:
     """`distances` from the "data" at detector level and, if known, from the "truth". Row 0 is the prior."""
-    weightings = [result.prior_weights, *result.push_weights]
-    pairs = {"data": (study.data, study.sim), "truth": (study.truth, study.gen)}
+    sim, gen = study.simulated()
+    levels = {"data": (net_data(study, result), sim, result.start.sim), "truth": (study.truth, gen, result.start.gen)}
     return {
-        name: distances(target, study.data_weights, sample, weightings)
-        for name, (target, sample) in pairs.items()
+        name: distances(target, sample, [prior, *(prior * result.push_factors)])
+        for name, (target, sample, prior) in levels.items()
         if target is not None and target.names
     }
 

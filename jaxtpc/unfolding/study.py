@@ -1,38 +1,152 @@
-"""The samples of one unfolding, kept together for the report."""
+"""The samples of one unfolding, checked against each other."""
 
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxtpc.unfolding.omnifold import omnifold
-from jaxtpc.unfolding.result import Unfolding
-from jaxtpc.unfolding.samples import Sample, sample_of
+from jaxtpc.errors import InputError, concerning, unknown
+from jaxtpc.unfolding.encoding import particle_columns
+from jaxtpc.unfolding.histograms import REPLICA, SOURCES
+from jaxtpc.unfolding.samples import Sample, events_of, pooled, sample_of, weights_of
+
+FEWEST_EVENTS = 20
+# How much of the data may lie beyond the simulation's range in one feature, by a margin in units of that range.
+MOST_OUTSIDE = {0.0: 0.25, 0.25: 0.02}
 
 
-class Study(NamedTuple):
-    """`truth` is the data's particle level, where that is known. It only scores the result."""
+class Process(NamedTuple):
+    """Simulated events at both levels: row i of each is one event."""
 
-    data: Sample
-    data_weights: np.ndarray
-    truth: Sample | None
     sim: Sample
     gen: Sample
-    prior_weights: np.ndarray
 
-    def unfold(self, seed: int, **options: Any) -> Unfolding:
-        options |= {"data_weights": self.data_weights, "prior_weights": self.prior_weights}
-        return omnifold(jax.random.key(seed), self.data, self.sim, self.gen, **options)
+    def with_prior(self, weights: Any, name: str = "weight") -> "Process":
+        """With other particle-level weights. Those of the detector level follow in proportion; a fake's is replaced."""
+        new = weights_of(weights, self.gen.passes | self.sim.passes, name)
+        response = np.divide(self.sim.weights, self.gen.weights, out=1.0 * self.sim.passes, where=self.gen.weights != 0)
+        return Process(replace(self.sim, weights=new * response), replace(self.gen, weights=new * self.gen.passes))
+
+
+@dataclass(frozen=True)
+class Study:
+    """`truth` is the data's particle level, where that is known: it only scores the result. Each of the
+    `variations` is the same study with one thing changed."""
+
+    data: Sample
+    mc: Process
+    signals: Mapping[str, Process] = field(default_factory=dict)
+    background: Sample | None = None
+    angles: Collection[str] = ()
+    truth: Sample | None = None
+    variations: Mapping[str, "Study"] = field(default_factory=dict)
+
+    def simulated(self) -> Process:
+        """The rows of the result: the Generation, then each signal."""
+        return joined([self.mc, *self.signals.values()])
+
+    def process_of_each(self) -> np.ndarray:
+        """For each of those rows, 0 for the Generation and 1, 2, ... for the signals."""
+        sizes = [len(process.gen) for process in (self.mc, *self.signals.values())]
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+    def observed(self) -> Sample:
+        """The data, then the background with its weights negated."""
+        subtracted = [] if self.background is None else [replace(self.background, weights=-self.background.weights)]
+        return pooled([self.data, *subtracted])
+
+
+def joined(processes: Sequence[Process]) -> Process:
+    return Process(*(pooled(level) for level in zip(*processes, strict=True)))
+
+
+def process_of(sim: Any, gen: Any, like: Process | None = None) -> Process:
+    """From two of whatever `sample_of` takes. Without weights of its own, `sim` has those of `gen`."""
+    levels = {}
+    for name, given in {"sim": sim, "gen": gen}.items():
+        with concerning(name):
+            levels[name] = events_of(given)
+    if (weights := levels["gen"].weights) is None and levels["sim"].weights is not None:
+        raise InputError("sim has weights and gen has none; give gen the same, or ones")
+    samples = []
+    for (name, events), model in zip(levels.items(), like or (None, None), strict=True):
+        with concerning(name):
+            events = events if events.weights is not None else events._replace(weights=weights)
+            samples.append(sample_of(events) if model is None else sample_like(events, model))
+    if len(samples[0]) != len(samples[1]):
+        raise InputError(
+            f"sim has {len(samples[0])} events and gen {len(samples[1])}; each row must be the same event in both"
+        )
+    return Process(*samples)
+
+
+def sample_like(given: Any, model: Sample) -> Sample:
+    """With the features of `model`, and with particles only if that has them."""
+    sample = sample_of(given, model.layout, model.optional)
+    return replace(sample, names=model.names, particles=None if model.particles is None else sample.particles)
+
+
+def check(study: Study) -> None:
+    """Refuse samples that are too small, that cancel out, or that the simulation cannot reach."""
+    for name, process in {"the simulation": study.mc, **study.signals}.items():
+        with concerning(name):
+            _check_weights(process.sim.weights * (process.gen.weights != 0), "that pass both levels ")
+            _check_weights(process.gen.weights)
+    sim, gen = study.simulated()
+    known = [*sim.names, *gen.names, *(name for level in (sim, gen) for name in particle_columns(level))]
+    if strange := [name for name in study.angles if name not in known]:
+        raise unknown("angle", strange[0], dict.fromkeys(known))
+    with concerning("data"):
+        _check_weights(study.data.weights)
+        if study.background is not None and study.observed().weights.sum() <= 0:
+            raise InputError(
+                f"weighs {study.data.weights.sum():g}, and the background {study.background.weights.sum():g}; "
+                "give the background's weights in data events"
+            )
+        _check_reach(study.data, sim if study.background is None else pooled([sim, study.background]), study.angles)
+
+
+def check_variations(study: Study) -> None:
+    for name, varied in study.variations.items():
+        with concerning(f"variation {name!r}"):
+            if not name or REPLICA.fullmatch(f"weight_{name}") or name in SOURCES:
+                raise InputError("that name is kept for the replicas; choose another")
+            check(varied)
+
+
+def _check_weights(weights: np.ndarray, which: str = "") -> None:
+    if (usable := np.count_nonzero(weights)) < FEWEST_EVENTS:
+        raise InputError(f"has {usable} events {which}with a weight; unfolding needs at least {FEWEST_EVENTS}")
+    if weights.sum() <= 0:
+        raise InputError(f"its weights sum to {weights.sum():g}; the total must be positive")
+
+
+def _check_reach(data: Sample, sim: Sample, angles: Collection[str]) -> None:
+    weights = abs(data.weights)
+    for name, observed, simulated in zip(sim.names, data.features.T, sim.features.T, strict=True):
+        if name in angles or np.isnan(simulated).all():
+            continue
+        low, high = np.nanmin(simulated), np.nanmax(simulated)
+        rounding = 1e-6 * max(abs(low), abs(high))  # the same constant may come in float32 and in float64
+        beyond = np.maximum(low - observed, observed - high) - rounding
+        for margin, share in MOST_OUTSIDE.items():
+            if np.average(beyond > margin * (high - low), weights=weights) > share + 3 / min(len(sim), len(data)):
+                raise InputError(
+                    f"{np.average(beyond > 0, weights=weights):.0%} of the events lie outside the simulation's range "
+                    f"of feature {name!r}, {low:.4g} to {high:.4g}. With no overlap, no weights can reach them; "
+                    "check the units, cut that region from the data, or simulate it"
+                )
 
 
 def toy_study(seed: int, count: int = 30_000) -> Study:
     """A falling spectrum and a peak. The simulation's are too soft and too wide; the detector blurs and shifts."""
     random = np.random.default_rng(seed)
 
-    def levels(slope: float, centre: float, width: float) -> tuple[Sample, Sample]:
+    def levels(slope: float, centre: float, width: float) -> Process:
         energy, mass = random.gamma(3, slope, count), random.normal(centre, width, count)
         seen = {"energy": energy * random.lognormal(-0.1, 0.15, count), "mass": mass + random.normal(-1, 2.5, count)}
-        return sample_of(seen), sample_of({"energy": energy, "mass": mass})
+        return process_of(seen, {"energy": energy, "mass": mass})
 
-    (data, truth), (sim, gen) = levels(12, 92, 4), levels(10, 90, 5)
-    return Study(data, np.ones(count), truth, sim, gen, np.ones(count))
+    data, truth = levels(12, 92, 4)
+    return Study(data, levels(10, 90, 5), truth=truth)

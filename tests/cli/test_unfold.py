@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import jaxtpc
+from jaxtpc.unfolding.files import Sources, read_study
 
 
 @pytest.fixture
@@ -43,6 +44,37 @@ def test_files_give_the_weights_of_python_whatever_their_form(run, tmp_path, tab
     np.testing.assert_allclose(pd.read_csv("w.csv").weight, written.weight, rtol=1e-4)
 
 
+def test_a_whole_measurement_in_one_command(run, tmp_path, tables):
+    data, mc = tables
+    noise = mc[:1000].filter(like="sim").assign(cross_section=0.4)
+    pd.concat([data, mc[2600:].assign(weight=1, passes_gen=False)]).fillna({"weight": 1, "passes_gen": True}).to_csv(
+        "data.csv"
+    )
+    noise.to_parquet("noise.parquet")
+    seen = np.arange(3000) % 4 > 0
+    mc = mc.assign(passes_sim=seen, sim_a=mc.sim_a.where(seen), sim_weight_up=1.25 * mc.weight, prior=mc.weight * 2)
+    mc.to_csv("mc.csv")
+    options = "--background noise.parquet --luminosity 1000 --variation eff=sim_weight_up --variation Prior=prior"
+    code, out, _ = run(f"unfold --data data.csv --mc mc.csv {options} --bootstrap 2 -o w.parquet --report r.pdf")
+    written = pd.read_parquet("w.parquet")
+    assert code == 0 and "from truth" in out and not list(tmp_path.glob(".w*"))
+    assert list(written) == ["event", "weight", "weight_0", "weight_1", "weight_eff", "weight_Prior"]
+    assert written.weight[seen].sum() == pytest.approx(2400 - 0.4 * 1000)
+    assert np.average(mc.gen_a, weights=written.weight) == pytest.approx(0.4, abs=0.1)
+    totals = written.filter(like="weight").sum() / written.weight.sum()
+    assert totals[["weight_eff", "weight_Prior"]].tolist() == pytest.approx([0.8, 1], abs=0.005)
+
+
+def test_files_are_pooled_by_their_cross_sections(tmp_path, tables):
+    paths = [tmp_path / name for name in ("data.parquet", "a.parquet", "b.parquet")]
+    for path, rows, cross_section in zip(paths[1:], np.split(np.arange(3000), [1000]), (6, 2), strict=True):
+        tables[1].iloc[rows].assign(cross_section=cross_section).to_parquet(path)
+    weights = read_study(Sources(paths[:1], paths[1:]))[0].mc.gen.weights
+    assert [weights[:1000].sum(), weights[1000:].sum()] == pytest.approx([6, 2])
+    with pytest.raises(jaxtpc.InputError, match=r"mc0\.parquet: has no 'cross_section'"):
+        read_study(Sources(paths[:1], [paths[1], tmp_path / "mc0.parquet"]))
+
+
 def test_the_pfn_on_files_with_unlike_identifiers(run, zjets):
     for name, label in (("a1", 1), ("a2", "b")):
         np.savez(f"{name}.npz", **np.load(zjets / f"h125_{name}.npz"), run=label, tag=np.arange(1600))
@@ -65,7 +97,12 @@ def test_the_pfn_on_files_with_unlike_identifiers(run, zjets):
         (lambda d: d.mask(d.index.to_series() == 7, axis=0), "", "column 'sim_a' is nan in row 7"),
         (lambda d: d.drop(columns="sim_a"), "", "data.csv: has no column 'sim_a'"),
         (lambda d: d + 8, "", "outside the simulation's range"),
-        (lambda d: d.assign(passes_sim=1), "", "'passes_sim' is not supported"),
+        (lambda d: d.assign(passes_sim=3), "", "data.csv: 'passes' is 3 in row 0"),
+        (lambda d: d.assign(cross_section=1), "--background data.csv", "give the data's --luminosity"),
+        (lambda d: d, "--variation up=wieght", "did you mean 'weight'"),
+        (lambda d: d, "--variation up", "give NAME=VALUE"),
+        (lambda d: d, "--variation up=absent.csv", "absent.csv: no such file"),
+        (lambda d: d, "--optional c", "unknown feature 'c'"),
         (lambda d: d, "--features a,c", "unknown feature 'c'"),
         (lambda d: d, "--model pfn", "mc0.parquet: has no field 'sim_particles'"),
         (lambda d: d, "--model mpl", "did you mean 'mlp'"),

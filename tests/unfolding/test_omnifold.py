@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxtpc import InputError, Particles, Unfolding, omnifold
+from jaxtpc import Events, InputError, Particles, Unfolding, omnifold
 from jaxtpc.unfolding import iteration
 from jaxtpc.unfolding.encoding import Encoding
 from jaxtpc.unfolding.samples import sample_of
@@ -38,7 +38,7 @@ def small():
 @pytest.mark.parametrize("dim", [1, 6])
 def test_each_iteration_follows_the_analytic_one(dim):
     data, sim, gen, _ = gaussians(100_000, 100_000, dim)
-    result, mean, variance = omnifold(KEY, data, sim, gen), 0.0, 1.0
+    result, mean, variance = omnifold(KEY, data, sim, gen, iterations=5), 0.0, 1.0
     for weights in result.push_weights:  # one step of EM keeps a normal normal
         gain = variance / (variance + BLUR**2)
         mean, variance = mean + gain * (MEAN - mean), gain * BLUR**2 + gain**2 * (WIDTH**2 + BLUR**2)
@@ -145,7 +145,7 @@ def test_every_slot_of_fixed_size_events_is_encoded():
 
 def test_a_rare_value_counts_in_the_distance():
     rare, common = (sample_of(np.arange(1000) < count) for count in (40, 600))
-    assert distances(rare, np.ones(1000), common, [np.ones(1000)]).iloc[0, 0] == pytest.approx(
+    assert distances(rare, common, [np.ones(1000)]).iloc[0, 0] == pytest.approx(
         triangular(np.array([4, 96]), np.array([60, 40]))
     )
 
@@ -168,7 +168,15 @@ def test_bad_input_is_refused_with_its_cause(small):
         ((data[:, :1], sim, gen), {}, "has 1 features, but the simulation has 2"),
         ((data, sim, gen[1:]), {}, "sim has 5000 events and gen 4999"),
         ((data[:5], sim, gen), {}, "at least 20"),
-        ((data, sim, gen), {"data_weights": -np.ones(5000)}, "negative in row 0"),
+        ((data, sim, gen), {"data_weights": -np.ones(5000)}, "data: its weights sum to -5000"),
+        ((data, Events(sim, np.ones(5000)), gen), {}, "sim has weights and gen has none"),
+        ((data, Events(sim, passes=np.full(5000, 2)), gen), {}, "sim: 'passes' is 2 in row 0"),
+        ((data, Events(sim, passes=np.arange(5000) < 9), gen), {}, "has 9 events that pass both levels"),
+        ((data, sim, gen), {"background": Events(data, np.full(5000, 2))}, "in data events"),
+        ((data, sim, gen), {"signals": {"h": sim}}, "signal 'h': must be a pair"),
+        ((data, sim, gen), {"variations": {"3": np.ones(5000)}}, "kept for the replicas"),
+        ((data, sim, gen), {"angles": ["phi"]}, "unknown angle 'phi'"),
+        ((data * 90, sim * 90, gen), {"angles": ["0"]}, "give it in radians"),
         ((data, sim, gen), {"model": "pfn"}, "has no particles"),
     ]:
         with pytest.raises(InputError, match=cause):

@@ -1,8 +1,16 @@
+from dataclasses import replace
+
+import jax
 import numpy as np
+import pandas as pd
 import pytest
 
+from experiments import new_physics
 from experiments.unfolding import charged_share, nature
-from jaxtpc.unfolding.files import read_study
+from experiments.zjets import Samples, mass_scores
+from jaxtpc.unfolding.files import Sources, read_study
+from jaxtpc.unfolding.omnifold import unfold
+from jaxtpc.unfolding.scores import distances
 
 
 @pytest.mark.parametrize("model", ["mlp", "pfn"])
@@ -22,8 +30,27 @@ def test_observables_are_computed_where_a_file_lacks_them(zjets, tmp_path):
     np.savez(
         tmp_path / "bare.npz", **{name: values for name, values in np.load(stored).items() if "observable" not in name}
     )
-    given, computed = (read_study([path], [path])[0] for path in (stored, tmp_path / "bare.npz"))
-    for level in ("data", "truth", "sim", "gen"):
-        np.testing.assert_allclose(
-            getattr(computed, level).features, getattr(given, level).features, rtol=1e-6, atol=1e-6
-        )
+    given, computed = (read_study(Sources([path], [path]))[0] for path in (stored, tmp_path / "bare.npz"))
+    for ours, theirs in zip(*([study.data, study.truth, *study.mc] for study in (computed, given)), strict=True):
+        np.testing.assert_allclose(ours.features, theirs.features, rtol=1e-6, atol=1e-6)
+
+
+def test_a_resonance_is_found_where_it_is_offered_and_flagged_where_it_is_not(zjets):
+    study = Samples.read(zjets).split(0, 30_000, "h250_a16", 0.085)
+    result = unfold(jax.random.key(0), study)
+    delta, peak = mass_scores(study, result.weights)
+    assert delta < 0.8 and peak == pytest.approx(1, abs=0.1) and result.unsupported.empty
+    assert result.rates.global_significance.gt(3).tolist() == [name == "h250_a16" for name in study.signals]
+
+    study = replace(study, signals={})
+    result = unfold(jax.random.key(0), study, iterations=30)
+    early, late = (mass_scores(study, weights)[0] for weights in result.push_weights[[4, 29]])
+    assert late < min(early, 13) and distances(study.truth, study.mc.gen, [result.weights]).jet_mass[0] < 2
+    assert result.unsupported.cause.eq("thinly simulated").any()
+
+
+@pytest.mark.parametrize(("study", "model", "figures"), [("resonance", "mlp", 3), ("exotic", "pfn", 4)])
+def test_the_papers_studies_at_their_quick_size(zjets, tmp_path, study, model, figures):
+    new_physics.main([study, str(zjets), "--model", model, "--quick", "-o", str(tmp_path)])
+    table = pd.read_csv(tmp_path / f"{study}-{model}.csv", index_col=[0, 1])
+    assert len(list(tmp_path.glob("*.png"))) == figures and table.notna().all(axis=None)

@@ -1,0 +1,119 @@
+"""The fields of one file as samples: a table of `sim_NAME` and `gen_NAME`, or jets with their particles."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtpc.errors import InputError, concerning
+from jaxtpc.io.columns import Fields, canonical, numbers
+from jaxtpc.io.tables import read_table
+from jaxtpc.jets import OBSERVABLES, Particles
+from jaxtpc.jets.observables import observables_where
+from jaxtpc.unfolding.samples import Events, Sample, passes_of, sample_of
+
+
+class Choice(NamedTuple):
+    """What to read: each level's features, whether its particles too, and the features that may be missing."""
+
+    names: Mapping[str, Sequence[str]]
+    with_particles: bool
+    optional: Collection[str] = ()
+
+
+class File(NamedTuple):
+    """In a file of `observed` events, the detector level's fields may lack their prefix."""
+
+    path: Path
+    fields: Fields
+    observed: bool
+
+    @staticmethod
+    def read(path: Path, observed: Sequence[str] | None = None) -> "File":
+        """`observed` holds the features that such a file must have."""
+        landmarks = ["sim_*", "gen_*"] if observed is None else [p + name for p in ("sim_", "") for name in observed]
+        fields = {canonical(name): values for name, values in read_table(path, landmarks).items()}
+        for prefix, level in {"gen_": "gen", "sim_": "sim", "": "sim"}.items():
+            if {
+                prefix + name for name in ("particles", "jet", "z")
+            } <= fields.keys() and f"{prefix}observables" not in fields:
+                with concerning(path):
+                    jet, z = fields[f"{prefix}jet"], fields[f"{prefix}z"]
+                    passes = passes_of(fields.get(f"passes_{level}"), len(jet))
+                    table = observables_where(passes, _particles(fields, prefix), jet, z, massless=level == "sim")
+                fields |= {f"{prefix}observables": table, "observable_names": np.array(OBSERVABLES)}
+        return File(path, fields, observed is not None)
+
+    def features(self, prefix: str) -> Mapping[str, np.ndarray]:
+        """Those of one level, by name."""
+        own = {name.removeprefix(prefix): values for name, values in self.fields.items() if name.startswith(prefix)}
+        if "observables" in own and "observable_names" in self.fields:
+            names, table = [canonical(name) for name in self.fields["observable_names"].astype(str)], own["observables"]
+            if table.shape[1:] != (len(names),):
+                raise InputError(
+                    f"'{prefix}observables' has shape {table.shape}, but there are {len(names)} 'observable_names'"
+                )
+            return dict(zip(names, table.T, strict=True))
+        layout = ("particles", "counts", "pid") if "particles" in own else ()
+        columns: Fields = {}
+        for name, values in own.items():
+            if name not in layout and name.split("_")[0] != "weight":
+                several = values.ndim == 2
+                columns |= {f"{name}_{i}": column for i, column in enumerate(values.T)} if several else {name: values}
+        return columns
+
+    def weights(self, level: str) -> Any:
+        names = [f"{level}_weight", "weight", "gen_weight"]
+        return next((self.fields[name] for name in names if name in self.fields), None)
+
+    def sample(self, level: str, choice: Choice) -> Sample:
+        names, prefixes = choice.names[level], [f"{level}_", ""] if self.observed and level == "sim" else [f"{level}_"]
+        with concerning(self.path):
+            found: dict[str, tuple[str, np.ndarray]] = {}
+            for prefix in prefixes:
+                if missing := [name for name in names if name not in found]:
+                    columns = self.features(prefix)
+                    found |= {name: (prefix + name, columns[name]) for name in missing if name in columns}
+            if missing := [name for name in names if name not in found]:
+                raise InputError(f"has no column '{level}_{missing[0]}'; add it, or leave it out with --features")
+            values: Any = dict(found[name] for name in names)
+            if choice.with_particles:
+                prefix = next((prefix for prefix in prefixes if f"{prefix}particles" in self.fields), prefixes[0])
+                values = _particles(self.fields, prefix), values
+            optional = tuple(name for name in names if name in choice.optional)
+            events = Events(
+                values, self.weights(level), self.fields.get(f"passes_{level}"), [found[n][0] for n in optional]
+            )
+            return replace(sample_of(events), names=tuple(names), optional=optional)
+
+    def cross_section_per_weight(self, count: int) -> float | None:
+        """In pb, if the file gives the cross-section of its `count` events, whether they pass or not."""
+        if "cross_section" not in self.fields:
+            return None
+        with concerning(self.path):
+            values = np.unique(numbers("cross_section", self.fields["cross_section"], np.float64))
+            if len(values) != 1 or not 0 < values[0] < np.inf:
+                raise InputError("'cross_section' must be one positive number for the whole file, in pb")
+            gen, sim = (
+                np.ones(count) if w is None else numbers("weight", w, np.float64)
+                for w in map(self.weights, ("gen", "sim"))
+            )
+            return values[0] / np.nansum(np.where(np.isnan(gen), sim, gen))
+
+
+def _particles(fields: Fields, prefix: str) -> Particles:
+    name = f"{prefix}particles"
+    if name not in fields:
+        raise InputError(f"has no field {name!r}, which the PFN needs; use the MLP")
+    values = numbers(name, fields[name])
+    if (ids := fields.get(f"{prefix}pid")) is not None:
+        if ids.shape != values.shape[:-1]:
+            raise InputError(f"'{prefix}pid' has shape {ids.shape}; it must be {values.shape[:-1]}, like the particles")
+        values = np.concatenate([values, np.where(values.any(axis=-1), ids, 0)[..., None]], axis=-1, dtype=np.float32)
+    if values.ndim == 3:
+        return Particles.from_padded(values)
+    if f"{prefix}counts" not in fields:
+        raise InputError(f"has packed {name!r}, but no '{prefix}counts'; give each event's number of particles")
+    return Particles(values, fields[f"{prefix}counts"])

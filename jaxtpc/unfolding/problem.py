@@ -1,0 +1,125 @@
+"""A study made ready for training: its networks and batches, and the weights that the iteration starts from."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxtpc.errors import InputError, concerning
+from jaxtpc.nn.batches import Inputs, joined
+from jaxtpc.nn.networks import MLP, PFN
+from jaxtpc.unfolding.classifier import Classifier, matching_factor
+from jaxtpc.unfolding.encoding import Encoding
+from jaxtpc.unfolding.iteration import Networks, Weights
+from jaxtpc.unfolding.presets import network_for, plan_for, validation_share
+from jaxtpc.unfolding.process_ratios import log_ratios_of
+from jaxtpc.unfolding.rates import Mixture, Rates
+from jaxtpc.unfolding.samples import Sample
+from jaxtpc.unfolding.study import Study, check
+
+
+@dataclass(frozen=True)
+class Level:
+    """The simulation at one level, with the network that reads it and that network's preprocessing."""
+
+    sample: Sample
+    network: nn.Module
+    encoding: Encoding
+    preset: str
+
+    @staticmethod
+    def of(sample: Sample, model: Any, preset: str, study: Study) -> "Level":
+        events = min(int(part.passes.sum()) for part in (study.data, sample))
+        network = network_for(model or ("mlp" if sample.particles is None else "pfn"), preset, events)
+        if isinstance(network, PFN) and sample.particles is None:
+            raise InputError("has no particles, which the PFN needs; give them, or use the MLP")
+        if isinstance(network, MLP) and not sample.names:
+            raise InputError("has only particles, which the MLP cannot read; give features, or use the PFN")
+        sample = replace(sample, particles=None) if isinstance(network, MLP) else sample
+        return Level(sample, network, Encoding.learn(sample, study.angles), preset)
+
+    def classifier(self, inputs: Inputs, parts: list[Sample], random: np.random.Generator) -> Classifier:
+        """On the inputs of these samples, end to end. Each has its own share of validation events."""
+        training, held_out, start = [], [], 0
+        for part in parts:
+            rows = start + random.permutation(np.flatnonzero(part.passes))
+            held = int(np.ceil(validation_share(self.preset, len(rows)) * len(rows)))
+            training.append(rows[held:])
+            held_out.append(rows[:held])
+            start += len(part)
+        split = [random.permutation(np.concatenate(rows)) for rows in (training, held_out)]
+        plan = plan_for(self.preset, inputs.counts is not None, sum(map(len, split)))
+        return Classifier.on(self.network, plan, inputs, *split)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`log_ratios` tells, where there are signals, how like each of them a detector-level row is."""
+
+    study: Study
+    observed: Sample
+    sim: Level
+    gen: Level
+    detector_inputs: Inputs
+    networks: Networks
+    log_ratios: np.ndarray | None
+
+    @staticmethod
+    def of(key: Array, study: Study, model: Any, preset: str) -> "Problem":
+        check(study)
+        levels = []
+        for name, sample in study.simulated()._asdict().items():
+            with concerning(name):
+                levels.append(Level.of(sample, model, preset, study))
+        (sim, gen), observed = levels, study.observed()
+        with concerning("data"):
+            inputs = joined(sim.encoding(observed), sim.encoding(sim.sample))
+        random = random_of(key)
+        networks = Networks(
+            sim.classifier(inputs, [observed, sim.sample], random),
+            gen.classifier(gen.encoding(gen.sample), [gen.sample], random),
+        )
+        log_ratios = None
+        if study.signals:
+            labels = np.concatenate([np.zeros(len(observed), int), study.process_of_each()])
+            weights = np.concatenate([0 * observed.weights, abs(sim.sample.weights)])
+            log_ratios = log_ratios_of(key, networks.detector, labels, weights)
+        return Problem(study, observed, sim, gen, inputs, networks, log_ratios)
+
+    @property
+    def weights(self) -> Weights:
+        """As they were given."""
+        return Weights(self.observed.weights, self.sim.sample.weights, self.gen.sample.weights)
+
+    def mixture(self, weights: Weights) -> Mixture:
+        assert self.log_ratios is not None
+        is_data = np.arange(len(self.observed)) < len(self.study.data)
+        features, process = self.detector_inputs.features, self.study.process_of_each()
+        return Mixture(self.log_ratios, features, weights.observed, is_data, weights.sim, process)
+
+    def start(self, key: Array, weights: Weights) -> tuple[Weights, Rates | None]:
+        """In data events, with each process at its fitted rate, and without the fakes; and those rates."""
+        observed, sim, gen = weights
+        process = self.study.process_of_each()
+        rates = self.mixture(weights).rates() if self.study.signals else None
+        scale = ((rates.events if rates else observed.sum()) / np.bincount(process, sim))[process]
+        sim, gen = sim * scale, gen * scale
+        real = np.where(self.gen.sample.passes, sim, 0)
+        if (real != sim).any():
+            # As in arXiv:2105.04448, the share of fakes at each point of the detector level is the simulation's.
+            target, source = (np.concatenate([0 * observed, w / sim.sum()], dtype=np.float32) for w in (real, sim))
+            observed = (
+                observed * np.asarray(matching_factor(key, self.networks.detector, target, source))[: len(observed)]
+            )
+        return Weights(observed, *(w * (observed.sum() / real.sum()) for w in (real, gen))), rates
+
+
+def random_of(key: Array) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def on_device(weights: Weights) -> Weights:
+    return jax.device_put(Weights(*((w / weights.sim.sum()).astype(np.float32) for w in weights)))

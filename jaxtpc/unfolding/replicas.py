@@ -1,0 +1,158 @@
+"""The further unfoldings that give the uncertainties: other seeds, bootstraps, and systematic variations."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxtpc.errors import InputError, concerning
+from jaxtpc.io.cache import Store
+from jaxtpc.nn.batches import joined
+from jaxtpc.parallel import Bars, runs_at_once, side_by_side
+from jaxtpc.unfolding import iteration
+from jaxtpc.unfolding.classifier import matching_factor
+from jaxtpc.unfolding.iteration import Weights
+from jaxtpc.unfolding.problem import Problem, on_device, random_of
+from jaxtpc.unfolding.result import Unfolding
+from jaxtpc.unfolding.samples import Sample
+from jaxtpc.unfolding.study import Study
+
+
+@dataclass(frozen=True)
+class Replicas:
+    """How many further unfoldings to run, each from networks of its own.
+
+    `bootstrap` resamples the data and the simulation together; with `bootstrap_mc`, which resamples the simulation,
+    only the data. `ensemble` averages the result over so many seeds. Each finished one is kept in the folder
+    `checkpoints`, and a run with the same input and settings takes it from there.
+    """
+
+    bootstrap: int = 0
+    bootstrap_mc: int = 0
+    ensemble: int = 1
+    checkpoints: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        if min(self.bootstrap, self.bootstrap_mc, self.ensemble - 1) < 0:
+            raise InputError("the numbers of bootstraps cannot be negative, and an ensemble needs a member")
+
+
+class _Run(NamedTuple):
+    name: str
+    key: Array
+    resample_data: bool = False
+    resample_mc: bool = False
+
+
+def with_replicas(
+    key: Array, problem: Problem, result: Unfolding, wanted: Replicas, model: Any, bars: Bars
+) -> Unfolding:
+    """Every replica takes the nominal run's iterations. A variation takes its seeds too, so that they cancel."""
+    study, paces = problem.study, result.settings["paces"]
+
+    def own_key(kind: int, i: int) -> Array:
+        return jax.random.fold_in(jax.random.fold_in(key, 2**20 + kind), i)
+
+    seeds = [_Run(f"weight_seed_{i}", own_key(0, i) if i else key) for i in range(wanted.ensemble)]
+    runs = [_Run(f"weight_{i}", own_key(1, i), True, not wanted.bootstrap_mc) for i in range(wanted.bootstrap)]
+    runs += [_Run(f"weight_mc_{i}", own_key(2, i), resample_mc=True) for i in range(wanted.bootstrap_mc)]
+    count = len(runs) + len(seeds) * (1 + len(study.variations)) - 1
+    if not count:
+        return result
+    progress = bars("replicas", count)
+
+    def finished(problem: Problem, runs: list[_Run]) -> dict[str, np.ndarray]:
+        made_from = (
+            _arrays_of(problem.study),
+            jax.random.key_data(key),
+            paces,
+            repr(problem.gen.network),
+            problem.gen.preset,
+        )
+        store = Store.of(Path(wanted.checkpoints), made_from) if wanted.checkpoints else None
+        found = {}
+        for name, weights in _unfolded(problem, runs, paces, store):
+            found[name] = weights
+            progress(1)
+        return {run.name: found[run.name] for run in runs}
+
+    columns = finished(problem, [*runs, *seeds[1:]])
+    members = {seeds[0].name: result.weights} | {run.name: columns.pop(run.name) for run in seeds[1:]}
+    weights = np.mean(list(members.values()), axis=0)
+    columns |= members if len(members) > 1 else {}
+    for name, varied in study.variations.items():
+        with concerning(f"variation {name!r}"):
+            other = Problem.of(key, varied, model, problem.gen.preset)
+        mean = np.mean(list(finished(other, seeds).values()), axis=0)
+        columns[f"weight_{name}"] = _carried_over(key, other, mean, problem, weights).astype(np.float32)
+    return replace(result, weights=weights, replicas=columns)
+
+
+def _unfolded(
+    problem: Problem, runs: list[_Run], paces: list[float], store: Store | None
+) -> Iterator[tuple[str, np.ndarray]]:
+    def stored_as(run: _Run) -> str:
+        return run.name + "_with_mc" * run.resample_mc
+
+    left = []
+    for run in runs:
+        if store and (fields := store.get(stored_as(run))):
+            yield run.name, fields["weight"]
+        else:
+            left.append(run)
+    for first in range(0, len(left), runs_at_once()):
+        group = left[first : first + runs_at_once()]
+        starts = [problem.start(run.key, _resampled(problem, run))[0] for run in group]
+        jobs = [(run.key, on_device(start)) for run, start in zip(group, starts, strict=True)]
+        log_pushes = side_by_side(partial(_iterated, problem.networks, paces), jobs)
+        for run, start, log_push in zip(group, starts, log_pushes, strict=True):
+            weights = (start.gen * np.exp(log_push)).astype(np.float32)
+            if not np.isfinite(weights).all():
+                raise InputError(f"training gave a {run.name} that is not finite; check that few weights are negative")
+            if store:
+                store.put(stored_as(run), {"weight": weights})
+            yield run.name, weights
+
+
+def _iterated(networks: iteration.Networks, paces: list[float], job: tuple[Array, Weights]) -> Array:
+    key, weights = job
+    state = iteration.init(key, networks)
+    for pace in paces:
+        state, _ = iteration.step(key, networks, weights, state, pace)
+    return state.log_push
+
+
+def _resampled(problem: Problem, run: _Run) -> Weights:
+    """Each event counts a Poisson number of times. The background is a simulation too."""
+    random, (observed, sim, gen) = random_of(run.key), problem.weights
+    is_data = np.arange(len(observed)) < len(problem.study.data)
+    seen = np.where(np.where(is_data, run.resample_data, run.resample_mc), random.poisson(1, len(observed)), 1)
+    simulated = random.poisson(1, len(sim)) if run.resample_mc else 1
+    return Weights(observed * seen, sim * simulated, gen * simulated)
+
+
+def _carried_over(key: Array, other: Problem, found: np.ndarray, problem: Problem, nominal: np.ndarray) -> np.ndarray:
+    """Weights for the nominal events that give them the distribution `found` on another simulation's events."""
+    level, theirs = problem.gen, other.gen.sample
+    if all(map(partial(np.array_equal, equal_nan=True), _values_of(level.sample), _values_of(theirs))):
+        return found
+    inputs = joined(level.encoding(level.sample), level.encoding(theirs))
+    classifier = level.classifier(inputs, [level.sample, theirs], random_of(key))
+    target, source = np.concatenate([0 * nominal, found]), np.concatenate([nominal, 0 * found])
+    factor = matching_factor(key, classifier, *((w / nominal.sum()).astype(np.float32) for w in (target, source)))
+    return nominal * np.asarray(factor)[: len(nominal)]
+
+
+def _values_of(sample: Sample) -> list[np.ndarray]:
+    return [sample.features, *([] if sample.particles is None else [sample.particles.values, sample.particles.counts])]
+
+
+def _arrays_of(study: Study) -> list[Any]:
+    samples = study.observed(), *study.simulated()
+    arrays = [[*_values_of(sample), sample.weights, sample.passes, repr(sample.optional)] for sample in samples]
+    return [arrays, study.process_of_each(), len(study.data), repr(sorted(study.angles))]
