@@ -27,7 +27,7 @@ from jaxtpc.unfolding.problem import Level
 from jaxtpc.unfolding.samples import Sample, pooled
 from jaxtpc.unfolding.study import Study, joined
 
-EVENTS = {"mlp": 50_000, "pfn": 10_000}  # of data, and of the Standard Model in the Generation
+EVENTS = {"mlp": 50_000, "pfn": 4000}  # of data, and of the Standard Model in the Generation
 QUICK = 1500
 ENRICHMENT = 0.05  # each signal's weight in the paper's Generation, against the Standard Model's
 CUTS = {0.1: [0.5, 0.6, 0.7, 0.8, 0.9, 0.95], 0.001: [0.8, 0.85, 0.9, 0.95, 0.98]}
@@ -119,6 +119,7 @@ def exotic(samples: Samples, model: str, events: int, quick: bool) -> tuple[dict
                 for cut in cuts:
                     row = rows.setdefault((title, cut), {"truth": (true > cut).sum()})
                     row[recipe] = result.weights[unfolded > cut].sum()
+                    row[f"{recipe}, noise"] = np.sqrt(row["truth"] + (result.weights[unfolded > cut] ** 2).sum())
     return figures, pd.DataFrame(rows).T
 
 

@@ -13,7 +13,14 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/detector.md", "docs/inference.md", "docs/unfolding.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/detector.md",
+        *(f"docs/{name}.md" for name in ("inference", "unfolding", "measurement", "signals")),
+    ],
+)
 def test_the_examples_run_and_print_numbers(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(page, "python")), {})

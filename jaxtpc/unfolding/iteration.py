@@ -15,13 +15,16 @@ MOST_GAIN = 1.6  # a step stretched by 2 would diverge wherever it needs no stre
 ANCHOR = 0.02  # the say of the events that the detector misses, against those that it sees
 PLAIN_ITERATIONS = 5  # before any momentum, so that the usual counts mean what they do elsewhere
 MOST_MOMENTUM = 0.9
+RIDGE = 0.01
 
 
 class Networks(NamedTuple):
-    """The detector level's rows are the observed events, then the simulated ones."""
+    """The detector level's rows are the observed events, then the simulated ones. The moments of the
+    `detector_features` are matched exactly."""
 
     detector: Classifier
     particle: Classifier
+    detector_features: Float[Array, "rows features"]
 
 
 class Weights(NamedTuple):
@@ -68,7 +71,7 @@ def change_of(growth: Array, iteration: Any, centre: Any, log_norm: Any = 0) -> 
 
 @jax.jit
 def init(key: Array, networks: Networks) -> State:
-    detector, particle = map(Classifier.init, networks, jax.random.split(key))
+    detector, particle = map(Classifier.init, networks[:2], jax.random.split(key))
     zero, still = jnp.zeros((), jnp.float32), jnp.zeros_like(particle.logits)
     return State(detector, particle, zero, still, still, still, zero)
 
@@ -90,6 +93,8 @@ def step(key: Array, networks: Networks, weights: Weights, state: State, pace: f
     # Negative weights damp both ratios, which the gain makes up for.
     gain = jnp.minimum(abs(current).sum() * (abs(observed).sum() + abs(current).sum()) / 2, MOST_GAIN)
     stride = pace * change_of(gain * log_ratio, iteration, 0)
+    correction = _moment_correction(networks.detector_features, observed, current * jnp.exp(stride))
+    stride = change_of(stride + jnp.minimum(2 * pace, 1) * correction, iteration, 0)
     stride = jnp.where(sim == 0, 0, stride - jnp.log(size @ jnp.exp(stride)))
     repeated = jnp.where(iteration > PLAIN_ITERATIONS, pace * state.momentum, 0) * state.change
     # An event that the detector misses takes the factor of its seen neighbours; with none, it keeps its own. Each
@@ -109,3 +114,18 @@ def step(key: Array, networks: Networks, weights: Weights, state: State, pace: f
     momentum = jnp.clip(momentum, 0, MOST_MOMENTUM)
     record = Record(state.log_push + log_ratio, detector_losses, particle_losses, centre, log_norm)
     return State(detector, particle, iteration, state.log_push + change, change, plain, momentum), record
+
+
+def _moment_correction(features: Array, observed: Array, simulated: PerEvent) -> PerEvent:
+    """Newton's step in log weight towards the data's mean and variance of each feature.
+
+    The classifier gets these only to within its training's noise. Exact, they can take full steps where it cannot.
+    """
+    x = jnp.clip(features, -3, 3)
+    seen, terms = jnp.split(jnp.concatenate([x, x**2], axis=1), [len(observed)])
+    with jax.default_matmul_precision("highest"):
+        simulated = simulated / simulated.sum()
+        mean = simulated @ terms
+        terms -= mean[None]
+        hessian = (abs(simulated)[:, None] * terms).T @ terms / abs(simulated).sum() + RIDGE * jnp.eye(len(mean))
+        return terms @ jnp.linalg.solve(hessian, observed @ seen - mean)

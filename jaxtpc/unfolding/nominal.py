@@ -1,7 +1,5 @@
 """The nominal unfolding: iterate until the detector level agrees with the data, and gather the result."""
 
-from collections.abc import Sequence
-
 import jax
 import numpy as np
 import pandas as pd
@@ -10,17 +8,14 @@ from jaxtyping import Array
 from jaxtpc.errors import InputError
 from jaxtpc.parallel import Progress
 from jaxtpc.unfolding import iteration
-from jaxtpc.unfolding.agreement import Agreement, agreement, ranks_of
+from jaxtpc.unfolding.agreement import agreement, ranks_of
+from jaxtpc.unfolding.pacing import pace, reason_to_stop
 from jaxtpc.unfolding.problem import Problem, on_device
 from jaxtpc.unfolding.rates import rate_table
 from jaxtpc.unfolding.result import Unfolding
 from jaxtpc.unfolding.reweighter import Reweighter
 from jaxtpc.unfolding.support import unsupported_regions
 
-MOST_ITERATIONS = 30
-PATIENCE, PROGRESS = 3, 0.9  # so many iterations must bring χ² below this share of its least before them
-SETTLING = 4  # iterations after the first agreement, by which a step is halved
-NEAR, NEAR_PACE = 1.6, 0.5  # below this χ² a degree of freedom, steps are this much shorter
 LEAST_LOSS = 0.1  # a classifier that does better than this (chance is 0.69) finds next to no overlap
 
 
@@ -34,8 +29,8 @@ def nominal(key: Array, problem: Problem, iterations: int | None, progress: Prog
         found = np.exp(np.asarray(log_factor, float))
         return found * (start.sim.sum() / (start.sim @ found))
 
-    while not (stopped := _reason_to_stop(tests, iterations)):
-        paces.append(_pace(tests))
+    while not (stopped := reason_to_stop(tests, iterations)):
+        paces.append(1.0 if problem.gen.preset == "paper" else pace(tests))
         state, record = iteration.step(key, problem.networks, weights, state, paces[-1])
         _check(record.detector_losses, state.log_push)
         pushes.append(factor(state.log_push))
@@ -70,31 +65,6 @@ def nominal(key: Array, problem: Problem, iterations: int | None, progress: Prog
         reweighter,
         {"iterations": len(paces), "stopped": stopped, "paces": paces, "preset": gen.preset},
     )
-
-
-def _reason_to_stop(tests: Sequence[Agreement], iterations: int | None) -> str:
-    """From the tests of the start and of each iteration so far. One iteration follows the first agreement, since a
-    shift can hide within noise."""
-    done = len(tests) - 1
-    if iterations:
-        return "as asked" * (done == iterations)
-    if done and tests[-2].within_noise:
-        return "the detector level agrees"
-    if _stalled(tests) and not tests[-1].within_noise:
-        return "the detector level improves no further"
-    return "the most that are run by default" * (done == MOST_ITERATIONS)
-
-
-def _stalled(tests: Sequence[Agreement]) -> bool:
-    chi2 = [test.chi2 for test in tests]
-    return len(chi2) > PATIENCE + 1 and min(chi2[-PATIENCE:]) > PROGRESS * min(chi2[:-PATIENCE])
-
-
-def _pace(tests: Sequence[Agreement]) -> float:
-    """The share of a full step to take. Near agreement much of a step is the training's noise; past it, or past a
-    stall, nearly all is, so the steps die away and the weights cannot drift."""
-    settled = (len(tests) - 1 - i for i, test in enumerate(tests) if test.within_noise or _stalled(tests[: i + 1]))
-    return (NEAR_PACE if tests[-1].chi2 < NEAR else 1) / (1 + (next(settled, 0) / SETTLING) ** 2)
 
 
 def _check(detector_losses: Array, log_push: Array) -> None:

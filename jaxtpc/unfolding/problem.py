@@ -81,6 +81,7 @@ class Problem:
         networks = Networks(
             sim.classifier(inputs, [observed, sim.sample], random),
             gen.classifier(gen.encoding(gen.sample), [gen.sample], random),
+            jax.device_put(inputs.features[:, :0] if preset == "paper" else inputs.features),
         )
         log_ratios = None
         if study.signals:
