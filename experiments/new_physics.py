@@ -30,13 +30,16 @@ from jaxtpc.unfolding.study import Study, joined
 EVENTS = {"mlp": 50_000, "pfn": 4000}  # of data, and of the Standard Model in the Generation
 QUICK = 1500
 ENRICHMENT = 0.05  # each signal's weight in the paper's Generation, against the Standard Model's
+SIGNAL_EVENTS = 0.1  # the most of each signal, for each of the Standard Model's
 CUTS = {0.1: [0.5, 0.6, 0.7, 0.8, 0.9, 0.95], 0.001: [0.8, 0.85, 0.9, 0.95, 0.98]}
 Runs = dict[str, tuple[Study, Unfolding]]
 
 
 def by_recipe(study: Study, offered: str | None, model: str, quick: bool) -> Runs:
     """With the signals whose names start with `offered`: the paper pools them, and the default fits their rates."""
-    study = replace(study, signals={k: p for k, p in study.signals.items() if offered and k.startswith(offered)})
+    names = [name for name in study.signals if offered and name.startswith(offered)]
+    count = round(SIGNAL_EVENTS * len(study.mc.gen))
+    study = replace(study, signals={k: parted(np.random.default_rng(0), study.signals[k], count)[0] for k in names})
     share = ENRICHMENT * len(study.mc.gen)
     extra = [
         process.with_prior(np.full(len(process.gen), share / len(process.gen))) for process in study.signals.values()

@@ -12,7 +12,7 @@ from jaxtpc.errors import InputError
 def convert(
     source: Annotated[Path, Argument(metavar="DELPHES.root", help="Z+jet events with Z → μμ, as Delphes wrote them.")],
     output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The .npz file to write.")],
-    cross_section: Annotated[float | None, Option(min=0, metavar="PB", help="Of all the file's events.")] = None,
+    cross_section: Annotated[float | None, Option(metavar="PB", help="Of all the file's events.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Write the leading jet and the Z of each event, at both levels, as `unfold` reads them."""

@@ -8,7 +8,6 @@ from typer import Option
 
 from jaxtpc.cli.options import Seed
 from jaxtpc.cli.terminal import print_reconstruction, print_unfolding, progress_bars
-from jaxtpc.errors import InputError
 
 EVENTS = 200
 ELECTRONS = 25
@@ -27,6 +26,7 @@ def demo(
     from jaxtpc.detector import Detector
     from jaxtpc.detector.sources import uniform_source
     from jaxtpc.io.cache import keep_compiled_programs
+    from jaxtpc.io.files import make_folder
     from jaxtpc.plots.reconstruction import report_figures
     from jaxtpc.plots.samples import truth_figure
     from jaxtpc.plots.saving import save_png
@@ -37,10 +37,7 @@ def demo(
     from jaxtpc.unfolding.omnifold import unfold
     from jaxtpc.unfolding.study import toy_study
 
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{output}: cannot be made a folder ({error.strerror}); choose another") from error
+    make_folder(output)
     keep_compiled_programs()
     detector = Detector.load("xenon1t")
     print(f"Simulating {EVENTS} events of {ELECTRONS} electrons in XENON1T. A first run is mostly compiling.")

@@ -79,7 +79,8 @@ def unfold(
 
     print(f"Wrote {len(result.weights):,} weights to {output}: worth {result.effective_events:,.0f} unweighted events")
     print(f"Stopped at iteration {settings['iterations']}: {settings['stopped']}. Against the data, p = {p_value:.2g}")
-    print_unfolding(headline(study, result))
+    if study.mc.sim.names:
+        print_unfolding(headline(study, result))
     if rates:
         print_rates(rates)
     print_regions(regions)

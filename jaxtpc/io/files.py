@@ -44,6 +44,13 @@ def check_writable(path: Path, others: Iterable[Path] = ()) -> None:
         raise InputError(f"{path}: would replace another file of this run; choose another name")
 
 
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be made a folder ({error.strerror}); choose another") from error
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """Give a temporary path that replaces `path` once the block has succeeded."""

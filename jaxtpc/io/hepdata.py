@@ -47,12 +47,11 @@ def write_hepdata(path: Path, spectra: Sequence[Spectrum]) -> None:
             uncertainty.values = np.sqrt(np.diag(matrix)).tolist()
             measured.add_uncertainty(uncertainty)
         add_table(f"Table {number}", f"{quantity} against {name}", [variable(name, units, bins), measured])
-        if covariances:
-            pairs = [variable(name, units, bins[index.ravel()]) for index in np.indices((len(bins),) * 2)]
-            matrices = {"total": np.sum(list(covariances.values()), axis=0), **covariances}
-            squared = f"({quantity_units})^2" * bool(quantity_units)
-            columns = [variable(f"Covariance, {source}", squared, m.ravel()) for source, m in matrices.items()]
-            add_table(f"Table {number}, covariance", f"Covariance of {quantity} against {name}", pairs + columns)
+        pairs = [variable(name, units, bins[index.ravel()]) for index in np.indices((len(bins),) * 2)]
+        matrices = {"total": np.sum(list(covariances.values()), axis=0), **covariances}
+        squared = f"({quantity_units})^2" * bool(quantity_units)
+        columns = [variable(f"Covariance, {source}", squared, m.ravel()) for source, m in matrices.items()]
+        add_table(f"Table {number}, covariance", f"Covariance of {quantity} against {name}", pairs + columns)
     # The library always leaves its archive in the working folder.
     with writing(path) as temporary, TemporaryDirectory() as folder, chdir(folder):
         submission.create_files("tables")

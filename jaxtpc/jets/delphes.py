@@ -30,6 +30,8 @@ def read_delphes(path: Path, cross_section: float | None = None) -> Fields:
 
     `cross_section` is that of all the file's events, in pb. The one that Delphes stores is not to be trusted.
     """
+    if cross_section is not None and not 0 < cross_section < np.inf:
+        raise InputError(f"the cross-section is {cross_section:g}; give a positive number of pb")
     parts, total = [], 0.0
     for tables in read_collections(path, "Delphes", COLLECTIONS):
         events = tables["Event"]

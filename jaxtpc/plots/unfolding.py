@@ -147,7 +147,7 @@ def _draw_spectra(axes: Axes, ratio: Axes, spectra: list[_Spectrum], edges: np.n
 
 
 def _draw_support(ratio: Axes, support: Axes, found: Histogram, reference: np.ndarray) -> None:
-    if found.covariances:
+    if np.isfinite(found.errors).all():
         low, high = (np.nan_to_num((found.values + sign * found.errors) / reference) for sign in (-1, 1))
         ratio.stairs(high, found.edges, baseline=low, fill=True, color="crimson", alpha=0.25)
     ratio.tick_params(labelbottom=False)

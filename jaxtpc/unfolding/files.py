@@ -15,7 +15,7 @@ from jaxtpc.io.identifiers import copied_fields
 from jaxtpc.io.tables import SUFFIXES
 from jaxtpc.unfolding.layout import Choice, File
 from jaxtpc.unfolding.samples import Events, Sample, pooled, sample_of, weights_of
-from jaxtpc.unfolding.study import Process, Study, joined
+from jaxtpc.unfolding.study import Process, Study, joined, paired
 
 
 @dataclass(frozen=True)
@@ -112,15 +112,15 @@ def _choice(
     chosen = {level: [name for name in names if name in wanted or not wanted] for level, names in levels.items()}
     for level, names in chosen.items():
         if not names and not with_particles:
-            raise InputError(f"has no feature at the level {level!r}; it needs a column {level}_NAME among those used")
+            remedy = "use --model pfn" if f"{level}_particles" in file.fields else f"use a column {level}_NAME"
+            raise InputError(f"has no feature at the level {level!r}; {remedy}")
     return Choice(chosen, with_particles, optional)
 
 
 def _process(file: File, choice: Choice) -> Process:
     sim, gen = file.sample("sim", choice), file.sample("gen", choice)
-    if len(sim) != len(gen):
-        raise InputError(f"{file.path}: has {len(sim)} 'sim' events and {len(gen)} 'gen'; give both levels of each")
-    return Process(sim, gen)
+    with concerning(file.path):
+        return paired(sim, gen, borrowed=not file.weight_column("sim") and bool(file.weight_column("gen")))
 
 
 def _truth(files: list[File], choice: Choice) -> Sample | None:
@@ -140,7 +140,7 @@ def _truth(files: list[File], choice: Choice) -> Sample | None:
 
 
 def _mc_scales(files: list[File], processes: list[Process]) -> list[float]:
-    scales = [file.cross_section_per_weight(len(process.gen)) for file, process in zip(files, processes, strict=True)]
+    scales = [file.cross_section_per_weight(*process) for file, process in zip(files, processes, strict=True)]
     if None in scales and any(scales):
         path = files[scales.index(None)].path
         raise InputError(f"{path}: has no 'cross_section', which other --mc files have; give it in all or in none")
@@ -150,7 +150,7 @@ def _mc_scales(files: list[File], processes: list[Process]) -> list[float]:
 def _background_scales(files: list[File], samples: list[Sample], sources: Sources) -> list[float]:
     scales = []
     for file, sample in zip(files, samples, strict=True):
-        if (scale := file.cross_section_per_weight(len(sample))) and not sources.luminosity:
+        if (scale := file.cross_section_per_weight(sample)) and not sources.luminosity:
             raise InputError(f"{file.path}: has a 'cross_section'; give the data's --luminosity, in 1/pb")
         scales.append(scale * sources.luminosity if scale and sources.luminosity else 1)
     return scales
@@ -180,7 +180,7 @@ def _check_column(column: str, mc: list[File], others: list[File]) -> None:
     lacking = [file for file in mc if column not in file.fields]
     if lacking and (len(lacking) < len(mc) or not any(column in file.fields for file in others)):
         with concerning(lacking[0].path):
-            raise unknown("column of weights", column, lacking[0].fields)
+            raise unknown(f"column of weights (a file must end in {', '.join(SUFFIXES)})", column, lacking[0].fields)
 
 
 def _copies(files: list[File], processes: list[Process], keep: Sequence[str]) -> pd.DataFrame:
@@ -192,4 +192,5 @@ def _copies(files: list[File], processes: list[Process], keep: Sequence[str]) ->
     alike = all(copy.dtypes.equals(copies[0].dtypes) for copy in copies)
     table = pd.concat([copy if alike else copy.astype(object) for copy in copies], ignore_index=True)
     mixed = [name for name in table if pd.api.types.infer_dtype(table[name]).startswith("mixed")]
-    return table.astype(dict.fromkeys(mixed, "string"))
+    table = table.astype(dict.fromkeys(mixed, "string"))
+    return table.rename(columns=lambda name: f"input_{name}" if name.startswith("weight_") else name)

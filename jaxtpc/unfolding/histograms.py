@@ -14,7 +14,7 @@ from jaxtpc.io.columns import numbers
 from jaxtpc.io.hepdata import Spectrum, write_hepdata
 
 SCALES = "events", "shape", "cross_section"
-SOURCES = "statistical", "data", "simulation", "training"
+SOURCES = "statistical", "data", "simulation", "training", "total"
 REPLICA = re.compile(r"weight_(mc_|seed_)?\d+")
 
 
@@ -34,9 +34,9 @@ class Histogram:
 
     @property
     def covariance(self) -> np.ndarray:
-        """The sum over the sources. It is NaN where none was evaluated."""
-        none = np.full((len(self.values),) * 2, np.nan)
-        return np.sum(list(self.covariances.values()) or [none], axis=0)
+        """The sum over the sources. It is NaN without the data's statistical part, which needs a bootstrap."""
+        whole = {"statistical", "data"} & self.covariances.keys()
+        return np.sum(list(self.covariances.values()), axis=0) if whole else np.full((len(self.values),) * 2, np.nan)
 
     @property
     def errors(self) -> np.ndarray:
@@ -59,8 +59,12 @@ class Histogram:
 
 def to_hepdata(path: str | Path, histograms: Mapping[str, Histogram], units: Mapping[str, str] | None = None) -> None:
     """Write a HEPData submission, `NAME.tar.gz`: each named observable's values, errors and covariance matrices."""
+    if not isinstance(histograms, Mapping):
+        raise InputError("give the histograms by their observables' names, as in {'mass': histogram}")
     spectra = []
     for name, found in histograms.items():
+        if np.isnan(found.covariance).any():
+            raise InputError(f"{name!r} has no statistical uncertainty; unfold with a bootstrap of at least 2")
         unit = (units or {}).get(name, "")
         spectra.append(Spectrum((name, unit), found.quantity(name, unit), found.edges, found.values, found.covariances))
     write_hepdata(Path(path), spectra)
@@ -75,11 +79,11 @@ def histogram(
 
     >>> weights = {"weight": [1.0, 3.0], "weight_scale_up": [1.5, 3.0], "weight_scale_down": [0.5, 3.0]}
     >>> found = histogram(weights, [0.5, 1.5], bins=[0, 1, 2])
-    >>> found.values, found.errors, list(found.covariances)
-    (array([1., 3.]), array([0.5, 0. ]), ['scale'])
+    >>> found.values.tolist(), found.table().error_scale.tolist()
+    ([1.0, 3.0], [0.5, 0.0])
     """
-    if "weight" not in weights:
-        raise InputError("the table has no column 'weight'; give what `jaxtpc unfold` wrote")
+    if isinstance(weights, str | Path) or "weight" not in weights:
+        raise InputError("give a table with a column 'weight', such as a DataFrame read from `jaxtpc unfold`'s output")
     nominal, values = np.asarray(weights["weight"], float), numbers("values", values, np.float64)
     if values.shape != nominal.shape:
         raise InputError(f"the values have shape {values.shape}; give one for each of {len(nominal)} simulated events")
@@ -121,21 +125,32 @@ def rescaled(events: Any, edges: np.ndarray, scale: str, luminosity: float | Non
         raise unknown("scale", scale, SCALES)
     if scale == "cross_section" and not (luminosity and luminosity > 0):
         raise InputError("a cross-section needs the data's luminosity, in 1/pb")
+    if scale != "events" and not np.isfinite(edges).all():
+        raise InputError(f"a {scale} is per unit of the observable, so the bins' edges must be finite")
     return events if scale == "events" else events / np.diff(edges) / (events.sum() if scale == "shape" else luminosity)
+
+
+def stem_of(variation: str) -> str:
+    """
+    >>> stem_of("JES_Up"), stem_of("pileup")
+    ('JES', 'pileup')
+    """
+    return re.sub(r"(?i)_(up|down)$", "", variation)
 
 
 def _covariances(filled: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Replicas give their scatter, and variations their shift: half the difference, for NAME_up and NAME_down."""
     replicas: dict[str | None, list[np.ndarray]] = {}
-    shifts = {}
+    shifts: dict[str, dict[str, np.ndarray]] = {}
     for name, values in filled.items():
         if match := REPLICA.fullmatch(name):
             replicas.setdefault(match[1], []).append(values)
         elif name != "weight":
-            shifts[name.removeprefix("weight_")] = values - filled["weight"]
-    for stem in [name.removesuffix("_up") for name in shifts if name.endswith("_up")]:
-        if f"{stem}_down" in shifts and stem not in shifts:
-            shifts[stem] = (shifts.pop(f"{stem}_up") - shifts.pop(f"{stem}_down")) / 2
+            variation = name.removeprefix("weight_")
+            shifts.setdefault(stem_of(variation), {})[variation] = values - filled["weight"]
+    for stem, group in shifts.items():
+        if len(group) == 2 and stem not in group:
+            shifts[stem] = {stem: np.subtract(*group.values()) / 2}
     sources = {None: "data" if "mc_" in replicas else "statistical", "mc_": "simulation", "seed_": "training"}
     # The nominal weights are the ensemble's mean, so they scatter less than its members.
     scatters = {
@@ -143,4 +158,4 @@ def _covariances(filled: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         for kind, rows in replicas.items()
         if len(rows) > 1
     }
-    return scatters | {name: np.outer(shift, shift) for name, shift in shifts.items()}
+    return scatters | {name: np.outer(shift, shift) for group in shifts.values() for name, shift in group.items()}

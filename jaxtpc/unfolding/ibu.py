@@ -6,8 +6,10 @@ import numpy as np
 
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.unfolding.histograms import Histogram, bin_of, edges_of, rescaled
+from jaxtpc.unfolding.samples import events_of
 from jaxtpc.unfolding.study import Study, check, process_of, sample_like
 
+OUTER_BINS = 4  # on each side
 STEP = 1e-20  # of the complex-step derivative, which is exact to rounding
 
 
@@ -25,7 +27,7 @@ def ibu(
 ) -> Histogram:
     """The `data` unfolded into `bins`. Each sample is one value an event, or `Events` of such values.
 
-    What lies outside the bins at particle level is a fake, and at detector level is missed. The covariance is
+    What lies below and above the bins is unfolded too, and left out of the result. The covariance is
     propagated through all iterations, from the data and from the simulation.
 
     >>> gen, sim = np.repeat([0.5, 1.5], 100), np.repeat([0.5, 1.5, 0.5, 1.5], [80, 20, 20, 80])
@@ -37,24 +39,29 @@ def ibu(
         raise InputError("IBU takes one feature at each level, and at least one iteration")
     with concerning("data"):
         study = Study(
-            sample_like(data, mc.sim), mc, {}, None if background is None else sample_like(background, mc.sim)
+            sample_like(events_of(data, "sim"), mc.sim),
+            mc,
+            {},
+            None if background is None else sample_like(events_of(background, "sim"), mc.sim),
         )
     check(study)
     observed = study.observed()
     edges = edges_of(mc.gen.features, bins)
     sim_edges = edges if sim_bins is None else edges_of(mc.sim.features, sim_bins)
-    seen, made = bin_of(mc.sim.features[:, 0], sim_edges), bin_of(mc.gen.features[:, 0], edges)
-    place, shape = bin_of(observed.features[:, 0], sim_edges), (len(sim_edges), len(edges))
+    sim_edges, all_edges = _extended(sim_edges, mc.sim.features), _extended(edges, mc.gen.features)
+    seen, place = (bin_of(sample.features[:, 0], sim_edges) for sample in (mc.sim, observed))
+    made, shape = bin_of(mc.gen.features[:, 0], all_edges), (len(sim_edges), len(all_edges))
+    shown = np.searchsorted(all_edges, edges[:-1])
     counts = np.bincount(place, observed.weights, shape[0])
     response = np.bincount(seen * shape[1] + made, mc.sim.weights, np.prod(shape)).reshape(shape)
     generated = np.bincount(made, mc.gen.weights, shape[1])
 
     def unfolded(counts: np.ndarray, response: np.ndarray, generated: np.ndarray) -> np.ndarray:
-        real, factor = response[:-1, :-1], np.ones(len(edges) - 1)
+        real, factor = response[:-1, :-1], np.ones(shape[1] - 1)
         kept = counts[:-1] * _over(real.sum(axis=1), response[:-1].sum(axis=1))
         for _ in range(iterations):
             factor = factor * _over(_over(kept, real @ factor) @ real, real.sum(axis=0))
-        return rescaled(factor * generated[:-1], edges, scale, luminosity)
+        return rescaled((factor * generated[:-1])[shown], edges, scale, luminosity)
 
     def slopes(which: int) -> np.ndarray:
         """Of each result bin, along the last axis, with each entry of one of the three inputs."""
@@ -83,9 +90,17 @@ def ibu(
     )
     covariances = {"data": data_part, "simulation": simulated + background_part}
     # Only the events that pass both levels tell a bin's content.
-    both = np.where(seen < len(sim_edges) - 1, mc.sim.weights, 0)
-    effective = _over(np.bincount(made, both, shape[1]) ** 2, np.bincount(made, both**2, shape[1]))[:-1]
+    both = mc.sim.weights
+    effective = _over(np.bincount(made, both, shape[1]) ** 2, np.bincount(made, both**2, shape[1]))[shown]
     return Histogram(edges, unfolded(counts, response, generated), covariances, effective, scale)
+
+
+def _extended(edges: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """With equally filled bins for what lies beyond. Only the events that fail are then in no bin."""
+    below, above = values[values < edges[0]], values[values > edges[-1]]
+    beyond = [np.quantile(part, np.arange(1, OUTER_BINS) / OUTER_BINS) for part in (below, above) if len(part)]
+    # The last edge belongs to its bin, as in NumPy.
+    return np.unique(np.concatenate([[-np.inf, np.inf], edges[:-1], np.nextafter(edges[-1:], np.inf), *beyond]))
 
 
 def _over(upper: np.ndarray, lower: np.ndarray) -> np.ndarray:

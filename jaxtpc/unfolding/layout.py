@@ -12,7 +12,7 @@ from jaxtpc.io.columns import Fields, canonical, numbers
 from jaxtpc.io.tables import read_table
 from jaxtpc.jets import OBSERVABLES, Particles
 from jaxtpc.jets.observables import observables_where
-from jaxtpc.unfolding.samples import Events, Sample, passes_of, sample_of
+from jaxtpc.unfolding.samples import Events, Sample, passes_of, sample_of, weights_of
 
 
 class Choice(NamedTuple):
@@ -41,7 +41,7 @@ class File(NamedTuple):
             } <= fields.keys() and f"{prefix}observables" not in fields:
                 with concerning(path):
                     jet, z = fields[f"{prefix}jet"], fields[f"{prefix}z"]
-                    passes = passes_of(fields.get(f"passes_{level}"), len(jet))
+                    passes = passes_of(fields.get(f"passes_{level}"), len(jet), f"passes_{level}")
                     table = observables_where(passes, _particles(fields, prefix), jet, z, massless=level == "sim")
                 fields |= {f"{prefix}observables": table, "observable_names": np.array(OBSERVABLES)}
         return File(path, fields, observed is not None)
@@ -64,9 +64,8 @@ class File(NamedTuple):
                 columns |= {f"{name}_{i}": column for i, column in enumerate(values.T)} if several else {name: values}
         return columns
 
-    def weights(self, level: str) -> Any:
-        names = [f"{level}_weight", "weight", "gen_weight"]
-        return next((self.fields[name] for name in names if name in self.fields), None)
+    def weight_column(self, level: str) -> str | None:
+        return next((name for name in (f"{level}_weight", "weight") if name in self.fields), None)
 
     def sample(self, level: str, choice: Choice) -> Sample:
         names, prefixes = choice.names[level], [f"{level}_", ""] if self.observed and level == "sim" else [f"{level}_"]
@@ -83,24 +82,30 @@ class File(NamedTuple):
                 prefix = next((prefix for prefix in prefixes if f"{prefix}particles" in self.fields), prefixes[0])
                 values = _particles(self.fields, prefix), values
             optional = tuple(name for name in names if name in choice.optional)
-            events = Events(
-                values, self.weights(level), self.fields.get(f"passes_{level}"), [found[n][0] for n in optional]
-            )
-            return replace(sample_of(events), names=tuple(names), optional=optional)
+            flags = self.fields.get(flag := f"passes_{level}")
+            passes = None if flags is None else passes_of(flags, flags.size, flag)
+            sample = sample_of(Events(values, None, passes, [found[name][0] for name in optional]))
+            column = self.weight_column(level)
+            weights = weights_of(self.fields[column], sample.passes, column) if column else sample.weights
+            return replace(sample, names=tuple(names), optional=optional, weights=weights)
 
-    def cross_section_per_weight(self, count: int) -> float | None:
-        """In pb, if the file gives the cross-section of its `count` events, whether they pass or not."""
+    def cross_section_per_weight(self, sim: Sample, gen: Sample | None = None) -> float | None:
+        """In pb, if the file gives the cross-section of its events, whether they pass or not."""
         if "cross_section" not in self.fields:
             return None
         with concerning(self.path):
             values = np.unique(numbers("cross_section", self.fields["cross_section"], np.float64))
             if len(values) != 1 or not 0 < values[0] < np.inf:
                 raise InputError("'cross_section' must be one positive number for the whole file, in pb")
-            gen, sim = (
-                np.ones(count) if w is None else numbers("weight", w, np.float64)
-                for w in map(self.weights, ("gen", "sim"))
-            )
-            return values[0] / np.nansum(np.where(np.isnan(gen), sim, gen))
+            # An event counts with its particle-level weight; failing that, with the one that it has.
+            plain = np.full(len(sim), np.nan if self.weight_column("sim") or self.weight_column("gen") else 1.0)
+            shared = numbers("weight", self.fields.get("weight", plain), np.float64)
+            weights = np.where(np.isnan(shared), sim.weights, shared)
+            if gen is not None:
+                weights = np.where(gen.passes, gen.weights, weights)
+            if not weights.sum() > 0:
+                raise InputError(f"its weights sum to {weights.sum():g}, so they cannot be scaled to a cross-section")
+            return values[0] / weights.sum()
 
 
 def _particles(fields: Fields, prefix: str) -> Particles:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import flax.linen as nn
@@ -14,7 +15,7 @@ from jaxtpc.unfolding.nominal import nominal
 from jaxtpc.unfolding.problem import Problem
 from jaxtpc.unfolding.replicas import Replicas, with_replicas
 from jaxtpc.unfolding.result import Unfolding
-from jaxtpc.unfolding.samples import weighted
+from jaxtpc.unfolding.samples import events_of, weighted
 from jaxtpc.unfolding.study import Process, Study, check_variations, process_of, sample_like
 
 
@@ -30,14 +31,17 @@ def omnifold(
     signals: Mapping[str, tuple[Any, Any]] | None = None,
     variations: Mapping[str, Any] | None = None,
     angles: Collection[str] = (),
-    **settings: Any,
+    iterations: int | None = None,
+    model: str | nn.Module | None = None,
+    preset: str = "default",
+    replicas: Replicas | None = None,
 ) -> Unfolding:
     """Weights for the simulated events that make their particle level, `gen`, the unfolded `data`.
 
     Row i of `sim` and of `gen` is one event. Each sample is an array (events, features), a DataFrame, a particle
     set (`Particles`, or a zero-padded array), a pair (particles, features), or `Events` of any of these. Each of the
-    `signals` is a pair (sim, gen), and each of the `variations` such a pair or other prior weights. The `settings` are
-    `iterations`, `model`, `preset` and `replicas`: docs/unfolding.md describes them.
+    `signals` is a pair (sim, gen), and each of the `variations` such a pair or other prior weights. docs/unfolding.md
+    describes every argument.
 
     >>> import numpy as np
     >>> random = np.random.default_rng(0)
@@ -47,7 +51,7 @@ def omnifold(
     >>> round(float(np.average(gen, weights=result.weights)), 1), round(result.weights.sum())
     (0.5, 5000)
     """
-    mc = process_of(sim, weighted(gen, prior_weights))
+    mc = process_of(sim, gen, weights=prior_weights)
 
     def processes(kind: str, given: Mapping[str, Any] | None) -> dict[str, Process]:
         found = {}
@@ -60,13 +64,15 @@ def omnifold(
         return found
 
     with concerning("data"):
-        observed = sample_like(weighted(data, data_weights), mc.sim)
+        observed = sample_like(weighted(events_of(data, "sim"), data_weights), mc.sim)
     with concerning("background"):
-        subtracted = None if background is None else sample_like(background, mc.sim)
+        subtracted = None if background is None else sample_like(events_of(background, "sim"), mc.sim)
     angles = [angles] if isinstance(angles, str) else list(map(str, angles))
     study = Study(observed, mc, processes("signal", signals), subtracted, angles)
     varied = {name: replace(study, mc=other) for name, other in processes("variation", variations).items()}
-    return unfold(key, replace(study, variations=varied), **settings)
+    return unfold(
+        key, replace(study, variations=varied), iterations=iterations, model=model, preset=preset, replicas=replicas
+    )
 
 
 @single_precision
@@ -77,14 +83,17 @@ def unfold(
     iterations: int | None = None,
     model: str | nn.Module | None = None,
     preset: str = "default",
-    replicas: Replicas = Replicas(),  # noqa: B008 (it is frozen)
+    replicas: Replicas | None = None,
     bars: Bars = lambda name, length: lambda count: None,
 ) -> Unfolding:
     if iterations is not None and iterations < 1:
         raise InputError(f"iterations is {iterations}; it must be at least 1")
+    if not isinstance(replicas, Replicas | None):
+        raise InputError("replicas must be a jaxtpc.Replicas, such as Replicas(bootstrap=100)")
     check_variations(study)
+    key = jax.random.key(key) if isinstance(key, Integral) else key
     key = jax.random.wrap_key_data(jax.random.key_data(key)[:2])
     problem = Problem.of(key, study, model, preset)
     result = nominal(key, problem, iterations, bars("iterations", iterations))
     result = replace(result, settings=result.settings | {"key": jax.random.key_data(key).tolist()})
-    return with_replicas(key, problem, result, replicas, model, bars)
+    return with_replicas(key, problem, result, replicas or Replicas(), model, bars)

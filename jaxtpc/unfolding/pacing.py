@@ -15,12 +15,14 @@ def reason_to_stop(tests: Sequence[Agreement], iterations: int | None) -> str:
     """Empty if there is none."""
     done = len(tests) - 1
     if iterations:
-        return "as asked" * (done == iterations)
-    if (first := _first_agreement(tests)) is not None:
-        return "the detector level agrees" * (done == first + (FURTHER if first else 1))
-    if _stalled(tests):
-        return "the detector level improves no further"
-    return "the most that are run by default" * (done == MOST_ITERATIONS)
+        reason, due = "as asked", done >= iterations
+    elif (first := _first_agreement(tests)) is not None:
+        reason, due = "the detector level agrees", done >= first + (FURTHER if first else 1)
+    elif _stalled(tests):
+        reason, due = "the detector level improves no further", True
+    else:
+        reason, due = "the most that are run by default", done >= MOST_ITERATIONS
+    return reason if due else ""
 
 
 def pace(tests: Sequence[Agreement]) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from jaxtyping import Array
 
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.io.cache import Store
+from jaxtpc.io.files import make_folder
 from jaxtpc.nn.batches import joined
 from jaxtpc.parallel import Bars, runs_at_once, side_by_side
 from jaxtpc.unfolding import iteration
@@ -64,6 +66,8 @@ def with_replicas(
     count = len(runs) + len(seeds) * (1 + len(study.variations)) - 1
     if not count:
         return result
+    if wanted.checkpoints:
+        make_folder(Path(wanted.checkpoints))
     progress = bars("replicas", count)
 
     def finished(problem: Problem, runs: list[_Run]) -> dict[str, np.ndarray]:
@@ -71,6 +75,7 @@ def with_replicas(
             _arrays_of(problem.study),
             jax.random.key_data(key),
             paces,
+            version("jaxtpc"),
             repr(problem.gen.network),
             problem.gen.preset,
         )

@@ -33,7 +33,7 @@ class Reweighter(NamedTuple):
 
     def __call__(self, gen: Any, prior_weights: Any) -> np.ndarray:
         with concerning("gen"):
-            events = events_of(weighted(gen, prior_weights))
+            events = weighted(events_of(gen, "gen"), prior_weights)
             sample = sample_of(events, self.names, self.optional)
             prior = self.scale * sample.weights * (self.mean_prior if events.weights is None else 1)
             if not len(sample):

@@ -11,7 +11,7 @@ from jaxtpc.errors import InputError
 from jaxtpc.io.columns import numbers
 from jaxtpc.jets import Particles
 
-WEIGHTS, PASSES = ("gen_weight", "sim_weight", "weight"), ("passes_gen", "passes_sim")
+NEVER_FEATURES = "weight", "gen_weight", "sim_weight", "passes_gen", "passes_sim"
 
 
 class Events(NamedTuple):
@@ -74,7 +74,7 @@ def sample_of(given: Any, names: Sequence[str] | int | None = None, optional: Co
     >>> sample_of({"a": [1, 2], "b": [3, 4], "unused": [np.nan, 0]}, names=["b", "a"]).features.tolist()
     [[3.0, 1.0], [4.0, 2.0]]
     """
-    events = events_of(given)
+    events = _as_events(given)
     particles, table = _parts(events.values)
     columns = _matched(table, names)
     columns = {name: _column(name, values) for name, values in columns.items()}
@@ -98,26 +98,23 @@ def sample_of(given: Any, names: Sequence[str] | int | None = None, optional: Co
     return Sample(tuple(columns), features, particles, weights, passes, optional, isinstance(table, Mapping))
 
 
-def events_of(given: Any) -> Events:
-    """Whatever was given as `Events`. A table's columns of weights and of passes are those, never features."""
-    if isinstance(given, Sample):
-        table = dict(zip(given.names, given.features.T, strict=True)) if given.named else given.features
-        values = table if given.particles is None else (given.particles, table)
-        return Events(values, given.weights, given.passes, given.optional)
-    events = given if isinstance(given, Events) else Events(given)
-    if isinstance(table := _parts(events.values)[1], Mapping):
-        for field, names in {"weights": WEIGHTS, "passes": PASSES}.items():
-            found = [name for name in names if name in table]
-            if getattr(events, field) is None and found:
-                if found[:2] == list(names[:2]):
-                    raise InputError(f"has both {found[0]!r} and {found[1]!r}; give only this level's columns")
-                events = events._replace(**{field: table[found[0]]})
+def events_of(given: Any, level: str, other: Any = None) -> Events:
+    """As `Events` of that `level`, with the weights and passes of a table's columns, or else of the `other` level's."""
+    events = _as_events(given)
+    parts = [_parts(_as_events(each).values) for each in (given, other) if each is not None]
+    tables = [table for _, table in parts if isinstance(table, Mapping)]
+    for field, names in {"weights": [f"{level}_weight", "weight"], "passes": [f"passes_{level}"]}.items():
+        found = [table[name] for name in names for table in tables if name in table]
+        if found and getattr(events, field) is None:
+            events = events._replace(**{field: found[0]})
     return events
 
 
-def weighted(given: Any, weights: Any) -> Any:
+def weighted(events: Events, weights: Any) -> Events:
     """With these weights, if there are any."""
-    return given if weights is None else events_of(given)._replace(weights=weights)
+    if weights is not None and events.weights is not None:
+        raise InputError("has weights of its own, and was given others; give only one set")
+    return events if weights is None else events._replace(weights=weights)
 
 
 def pooled(samples: Sequence[Sample]) -> Sample:
@@ -145,19 +142,29 @@ def weights_of(given: Any, passes: np.ndarray, name: str = "weight") -> np.ndarr
     return np.where(passes, weights, 0)
 
 
-def passes_of(given: Any, count: int) -> np.ndarray:
-    flags = np.ones(count) if given is None else _column("passes", given)
+def passes_of(given: Any, count: int, name: str = "passes") -> np.ndarray:
+    if given is not None and np.asarray(given).dtype.kind in "OUS":
+        given = pd.Series(np.ravel(given)).astype(str).str.strip().str.lower().replace({"true": "1", "false": "0"})
+    flags = np.ones(count) if given is None else _column(name, given)
     if len(flags) != count:
-        raise InputError(f"has {count} events, but {len(flags)} values of 'passes'")
+        raise InputError(f"has {count} events, but {len(flags)} values of {name!r}")
     if not (good := np.isin(flags, (0, 1))).all():
-        raise InputError(f"'passes' is {flags[good.argmin()]:g} in row {good.argmin()}; write true or false, or 1 or 0")
+        raise InputError(f"{name!r} is {flags[good.argmin()]:g} in row {good.argmin()}; write true or false, or 1 or 0")
     return flags == 1
+
+
+def _as_events(given: Any) -> Events:
+    if isinstance(given, Sample):
+        table = dict(zip(given.names, given.features.T, strict=True)) if given.named else given.features
+        values = table if given.particles is None else (given.particles, table)
+        return Events(values, given.weights, given.passes, given.optional)
+    return given if isinstance(given, Events) else Events(given)
 
 
 def _matched(table: Any, names: Sequence[str] | int | None) -> dict[str, Any]:
     """The wanted columns of a mapping or an array."""
     if isinstance(table, Mapping):
-        own = {name: column for name, column in table.items() if name not in WEIGHTS + PASSES}
+        own = {name: column for name, column in table.items() if name not in NEVER_FEATURES}
         if not isinstance(names, int):
             if missing := [name for name in names or () if name not in own]:
                 raise InputError(f"has no column {missing[0]!r}; it has {', '.join(own) or 'none'}")

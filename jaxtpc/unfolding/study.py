@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxtpc.errors import InputError, concerning, unknown
 from jaxtpc.unfolding.encoding import particle_columns
-from jaxtpc.unfolding.histograms import REPLICA, SOURCES
-from jaxtpc.unfolding.samples import Sample, events_of, pooled, sample_of, weights_of
+from jaxtpc.unfolding.histograms import REPLICA, SOURCES, stem_of
+from jaxtpc.unfolding.samples import Sample, events_of, pooled, sample_of, weighted, weights_of
 
 FEWEST_EVENTS = 20
 # How much of the data may lie beyond the simulation's range in one feature, by a margin in units of that range.
@@ -23,10 +23,16 @@ class Process(NamedTuple):
     gen: Sample
 
     def with_prior(self, weights: Any, name: str = "weight") -> "Process":
-        """With other particle-level weights. Those of the detector level follow in proportion; a fake's is replaced."""
-        new = weights_of(weights, self.gen.passes | self.sim.passes, name)
+        """With other particle-level weights, which those of the detector level follow in proportion.
+
+        A fake has no particle level. It takes the new weight only if that stands for both levels.
+        """
+        both = self.gen.passes & self.sim.passes
+        shared = not name.startswith("gen_") and np.array_equal(self.sim.weights[both], self.gen.weights[both])
+        new = weights_of(weights, self.gen.passes | (self.sim.passes & shared), name)
         response = np.divide(self.sim.weights, self.gen.weights, out=1.0 * self.sim.passes, where=self.gen.weights != 0)
-        return Process(replace(self.sim, weights=new * response), replace(self.gen, weights=new * self.gen.passes))
+        sim = np.where(self.gen.passes | shared, new * response, self.sim.weights)
+        return Process(replace(self.sim, weights=sim), replace(self.gen, weights=new * self.gen.passes))
 
 
 @dataclass(frozen=True)
@@ -61,24 +67,28 @@ def joined(processes: Sequence[Process]) -> Process:
     return Process(*(pooled(level) for level in zip(*processes, strict=True)))
 
 
-def process_of(sim: Any, gen: Any, like: Process | None = None) -> Process:
-    """From two of whatever `sample_of` takes. Without weights of its own, `sim` has those of `gen`."""
-    levels = {}
-    for name, given in {"sim": sim, "gen": gen}.items():
-        with concerning(name):
-            levels[name] = events_of(given)
-    if (weights := levels["gen"].weights) is None and levels["sim"].weights is not None:
+def process_of(sim: Any, gen: Any, like: Process | None = None, weights: Any = None) -> Process:
+    """From two of whatever `sample_of` takes, perhaps with `weights` for both."""
+    with concerning("sim"):
+        seen = weighted(events_of(sim, "sim", gen), weights)
+    with concerning("gen"):
+        made = weighted(events_of(gen, "gen", sim), weights)
+    if made.weights is None and seen.weights is not None:
         raise InputError("sim has weights and gen has none; give gen the same, or ones")
     samples = []
-    for (name, events), model in zip(levels.items(), like or (None, None), strict=True):
+    for name, events, model in zip(Process._fields, (seen, made), like or (None, None), strict=True):
         with concerning(name):
-            events = events if events.weights is not None else events._replace(weights=weights)
             samples.append(sample_of(events) if model is None else sample_like(events, model))
-    if len(samples[0]) != len(samples[1]):
-        raise InputError(
-            f"sim has {len(samples[0])} events and gen {len(samples[1])}; each row must be the same event in both"
-        )
-    return Process(*samples)
+    return paired(samples[0], samples[1], borrowed=seen.weights is None and made.weights is not None)
+
+
+def paired(sim: Sample, gen: Sample, borrowed: bool) -> Process:
+    """With `borrowed`, only `gen` was given weights, and `sim` takes them."""
+    if len(sim) != len(gen):
+        raise InputError(f"sim has {len(sim)} events and gen {len(gen)}; each row must be the same event in both")
+    if borrowed and (sim.passes & ~gen.passes).any():
+        raise InputError("only the particle level has weights, which leaves the fakes with none; give sim_weight too")
+    return Process(replace(sim, weights=gen.weights * sim.passes) if borrowed else sim, gen)
 
 
 def sample_like(given: Any, model: Sample) -> Sample:
@@ -89,7 +99,8 @@ def sample_like(given: Any, model: Sample) -> Sample:
 
 def check(study: Study) -> None:
     """Refuse samples that are too small, that cancel out, or that the simulation cannot reach."""
-    for name, process in {"the simulation": study.mc, **study.signals}.items():
+    signals = {f"signal {name!r}": process for name, process in study.signals.items()}
+    for name, process in {"the simulation": study.mc, **signals}.items():
         with concerning(name):
             _check_weights(process.sim.weights * (process.gen.weights != 0), "that pass both levels ")
             _check_weights(process.gen.weights)
@@ -110,8 +121,8 @@ def check(study: Study) -> None:
 def check_variations(study: Study) -> None:
     for name, varied in study.variations.items():
         with concerning(f"variation {name!r}"):
-            if not name or REPLICA.fullmatch(f"weight_{name}") or name in SOURCES:
-                raise InputError("that name is kept for the replicas; choose another")
+            if not name or REPLICA.fullmatch(f"weight_{name}") or stem_of(name) in SOURCES:
+                raise InputError("that name is kept for the replicas and their errors; choose another")
             check(varied)
 
 

@@ -75,14 +75,14 @@ def test_files_are_pooled_by_their_cross_sections(tmp_path, tables):
         read_study(Sources(paths[:1], [paths[1], tmp_path / "mc0.parquet"]))
 
 
-def test_the_pfn_on_files_with_unlike_identifiers(run, zjets):
+def test_the_pfn_with_a_signal_on_files_with_unlike_identifiers(run, zjets):
     for name, label in (("a1", 1), ("a2", "b")):
         np.savez(f"{name}.npz", **np.load(zjets / f"h125_{name}.npz"), run=label, tag=np.arange(1600))
-    files = f"--data {zjets}/h125_a4.npz --mc a1.npz --mc a2.npz -o w.parquet"
+    files = f"--data {zjets}/h125_a4.npz --mc a1.npz --signal a2.npz -o w.parquet"
     assert run(f"unfold {files} --model pfn --iterations 1 --keep tag")[0] == 0
     written = pd.read_parquet("w.parquet")
     assert written.run.unique().tolist() == ["1", "b"] and written.tag.tolist() == 2 * list(range(1600))
-    assert written.weight.sum() == pytest.approx(1600)
+    assert written.weight.sum() == pytest.approx(1600) and written.weight[1600:].sum() > 200
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_the_pfn_on_files_with_unlike_identifiers(run, zjets):
         (lambda d: d.mask(d.index.to_series() == 7, axis=0), "", "column 'sim_a' is nan in row 7"),
         (lambda d: d.drop(columns="sim_a"), "", "data.csv: has no column 'sim_a'"),
         (lambda d: d + 8, "", "outside the simulation's range"),
-        (lambda d: d.assign(passes_sim=3), "", "data.csv: 'passes' is 3 in row 0"),
+        (lambda d: d.assign(passes_sim=3), "", "data.csv: 'passes_sim' is 3 in row 0"),
         (lambda d: d.assign(cross_section=1), "--background data.csv", "give the data's --luminosity"),
         (lambda d: d, "--variation up=wieght", "did you mean 'weight'"),
         (lambda d: d, "--variation up", "give NAME=VALUE"),

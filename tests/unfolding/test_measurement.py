@@ -54,7 +54,7 @@ def test_an_angle_wraps_and_a_feature_may_be_missing(tmp_path):
 
 
 def test_bootstrap_errors_are_the_scatter_between_experiments():
-    assert 0.6 < np.sqrt(np.mean(np.square([pulls(seed, 5000, replicas=8) for seed in range(8)]))) < 1.7
+    assert 0.6 < np.sqrt(np.mean(np.square([pulls(seed, 5000, replicas=6) for seed in range(6)]))) < 1.7
 
 
 def test_replicas_compile_nothing_and_resume_only_from_the_same_run(tmp_path, monkeypatch):

@@ -152,7 +152,7 @@ def test_a_rare_value_counts_in_the_distance():
 
 def test_iterations_and_further_runs_share_one_compilation(small):
     compiled = iteration.step._cache_size()
-    omnifold(jax.random.key(5), *small[:3], iterations=2)
+    omnifold(5, *small[:3], iterations=np.int64(2))
     assert iteration.step._cache_size() == compiled
 
 
@@ -175,6 +175,10 @@ def test_bad_input_is_refused_with_its_cause(small):
         ((data, sim, gen), {"background": Events(data, np.full(5000, 2))}, "in data events"),
         ((data, sim, gen), {"signals": {"h": sim}}, "signal 'h': must be a pair"),
         ((data, sim, gen), {"variations": {"3": np.ones(5000)}}, "kept for the replicas"),
+        ((data, sim, gen), {"variations": {"data_up": np.ones(5000)}}, "kept for the replicas"),
+        ((data, Events(sim, np.ones(5000)), gen), {"prior_weights": np.ones(5000)}, "give only one set"),
+        ((data, sim, Events(gen, np.ones(5000), np.arange(5000) > 9)), {}, "leaves the fakes with none"),
+        ((data, sim, gen), {"replicas": 3}, "must be a jaxtpc.Replicas"),
         ((data, sim, gen), {"angles": ["phi"]}, "unknown angle 'phi'"),
         ((data * 90, sim * 90, gen), {"angles": ["0"]}, "give it in radians"),
         ((data, sim, gen), {"model": "pfn"}, "has no particles"),

@@ -94,7 +94,8 @@ def test_a_histogram_and_its_covariance_at_each_scale(tmp_path, monkeypatch):
     np.testing.assert_allclose(shape.values, np.histogram(values, EDGES, density=True)[0])
     np.testing.assert_allclose([shape.covariance.sum(axis=0), shape.covariances["lumi"][0]], 0, atol=1e-12)
     np.testing.assert_allclose(cross_section.table()[["value", "error"]].T, np.array([counts, events.errors]) / 25)
-    assert np.isnan(jaxtpc.histogram({"weight": table["weight"]}, values, 4).errors).all()
+    paired = jaxtpc.histogram({"weight": [2], "weight_0": [1], "weight_JES_Up": [5], "weight_JES_Down": [1]}, [0], 1)
+    assert np.isnan(paired.errors).all() and paired.covariances == {"JES": 4}
 
     monkeypatch.chdir(tmp_path)
     jaxtpc.to_hepdata("out.tar.gz", {"m": cross_section}, {"m": "GeV"})
@@ -107,7 +108,8 @@ def test_a_histogram_and_its_covariance_at_each_scale(tmp_path, monkeypatch):
 
 def test_ibu_equals_pyunfold():
     given, gen, _ = toy("efficiency", 0, 20_000)
-    gen, data, sim = np.clip(gen, -2, 2), given["data"], given["sim"]
+    gen, data, sim = np.clip(gen, -2, 2), np.clip(given["data"], -2, 2), given["sim"]
+    sim = sim._replace(values=np.clip(sim.values, -2, 2))
     ours = jaxtpc.ibu(data, sim, gen, EDGES, iterations=4)
     counts, made = np.histogram(data, EDGES)[0], np.histogram(gen, EDGES)[0]
     response = np.histogram2d(sim.values[sim.passes], gen[sim.passes], [EDGES] * 2)[0] / made
@@ -126,3 +128,9 @@ def test_ibus_errors_are_the_scatter_between_experiments():
     found = [jaxtpc.ibu(**toy("background", seed, 4000)[0], bins=EDGES[2:]) for seed in range(100)]
     scatter = np.std([each.values for each in found], axis=0)
     np.testing.assert_allclose(np.mean([each.errors for each in found], axis=0), scatter, rtol=0.2)
+
+
+def test_ibu_unfolds_what_migrates_in_from_beyond_its_bins():
+    given, _, _ = toy("plain", 0, 200_000)
+    expected = 200_000 * np.diff(stats.norm(0.3, 0.8).cdf(EDGES[2:]))
+    np.testing.assert_allclose(jaxtpc.ibu(**given, bins=EDGES[2:], iterations=10).values[:-1], expected[:-1], rtol=0.04)

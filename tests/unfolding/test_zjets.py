@@ -49,8 +49,8 @@ def test_a_resonance_is_found_where_it_is_offered_and_flagged_where_it_is_not(zj
     assert result.unsupported.cause.eq("thinly simulated").any()
 
 
-@pytest.mark.parametrize(("study", "model", "figures"), [("resonance", "mlp", 3), ("exotic", "pfn", 4)])
-def test_the_papers_studies_at_their_quick_size(zjets, tmp_path, study, model, figures):
-    new_physics.main([study, str(zjets), "--model", model, "--quick", "-o", str(tmp_path)])
-    table = pd.read_csv(tmp_path / f"{study}-{model}.csv", index_col=[0, 1])
+@pytest.mark.parametrize(("study", "figures"), [("resonance", 3), ("exotic", 4)])
+def test_the_papers_studies_at_their_quick_size(zjets, tmp_path, study, figures):
+    new_physics.main([study, str(zjets), "--quick", "-o", str(tmp_path)])
+    table = pd.read_csv(tmp_path / f"{study}-mlp.csv", index_col=[0, 1])
     assert len(list(tmp_path.glob("*.png"))) == figures and table.notna().all(axis=None)

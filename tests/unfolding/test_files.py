@@ -1,0 +1,37 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxtpc.unfolding.files import Sources, read_study
+from jaxtpc.unfolding.study import process_of
+
+FAKE = np.arange(100) < 10
+
+
+def read(tmp_path, mc, variations=None, **options):
+    table = pd.DataFrame({"gen_x": np.arange(100.0), "sim_x": np.arange(100.0), "passes_gen": ~FAKE}).assign(**mc)
+    table.to_parquet(path := tmp_path / "events.parquet")
+    return read_study(Sources([path], [path], variations=variations or {}), **options)
+
+
+@pytest.mark.parametrize("unread", [1, 0, -999, np.nan])
+def test_a_failed_levels_weight_is_never_read_nor_the_datas_particle_level(tmp_path, unread):
+    weights = {"gen_weight": np.where(FAKE, unread, 1), "sim_weight": 0.8, "cross_section": 98}
+    study, _ = read(tmp_path, weights, {"same": "gen_weight"})
+    for each in (study, study.variations["same"]):
+        np.testing.assert_allclose([each.mc.sim.weights, each.mc.gen.weights], [np.full(100, 0.8), ~FAKE])
+
+
+def test_a_shared_weight_varies_for_the_fakes_too_and_is_not_kept_as_a_variation(tmp_path):
+    study, copies = read(tmp_path, {"weight": 2, "weight_up": 3}, {"up": "weight_up"}, keep=["weight_up"])
+    assert (study.variations["up"].mc.sim.weights == 3).all() and list(copies) == ["input_weight_up"]
+
+
+def test_the_data_ignore_gen_weight_and_flags_may_be_text(tmp_path):
+    study, _ = read(tmp_path, {"gen_weight": 5, "passes_gen": "TRUE"})
+    assert (study.data.weights == 1).all() and (study.mc.sim.weights == 5).all()
+
+
+def test_each_level_finds_its_own_columns_in_either_table():
+    sim, gen = process_of({"x": np.arange(100), "passes_gen": ~FAKE}, {"x": np.arange(100), "weight": np.full(100, 2)})
+    assert sim.names == gen.names == ("x",) and (sim.weights == 2).all() and (gen.passes == ~FAKE).all()
