@@ -27,15 +27,17 @@ from jaxtpc.unfolding.problem import Level
 from jaxtpc.unfolding.samples import Sample, pooled
 from jaxtpc.unfolding.study import Study, joined
 
-EVENTS = {"mlp": 50_000, "pfn": 4000}  # of data, and of the Standard Model in the Generation
+EVENTS = {"mlp": 50_000, "pfn": 6000}  # of data, and of the Standard Model in the Generation
 QUICK = 1500
 ENRICHMENT = 0.05  # each signal's weight in the paper's Generation, against the Standard Model's
 SIGNAL_EVENTS = 0.1  # the most of each signal, for each of the Standard Model's
 CUTS = {0.1: [0.5, 0.6, 0.7, 0.8, 0.9, 0.95], 0.001: [0.8, 0.85, 0.9, 0.95, 0.98]}
+Recipes = dict[str, dict]
+RECIPES: Recipes = {"paper": {"preset": "paper", "iterations": 5}, "default": {}}
 Runs = dict[str, tuple[Study, Unfolding]]
 
 
-def by_recipe(study: Study, offered: str | None, model: str, quick: bool) -> Runs:
+def by_recipe(study: Study, offered: str | None, model: str, recipes: Recipes) -> Runs:
     """With the signals whose names start with `offered`: the paper pools them, and the default fits their rates."""
     names = [name for name in study.signals if offered and name.startswith(offered)]
     count = round(SIGNAL_EVENTS * len(study.mc.gen))
@@ -45,10 +47,8 @@ def by_recipe(study: Study, offered: str | None, model: str, quick: bool) -> Run
         process.with_prior(np.full(len(process.gen), share / len(process.gen))) for process in study.signals.values()
     ]
     enriched = replace(study, mc=joined([study.mc, *extra]), signals={})
-    recipes = {"paper": (enriched, {"preset": "paper", "iterations": 5}), "default": (study, {})}
-    if quick:
-        recipes = {"default": (study, {"iterations": 1})}
-    return {name: (own, unfold(jax.random.key(0), own, model=model, **how)) for name, (own, how) in recipes.items()}
+    studies = {name: enriched if name == "paper" else study for name in recipes}
+    return {name: (own, unfold(jax.random.key(0), own, model=model, **recipes[name])) for name, own in studies.items()}
 
 
 def spectra(axes: Axes, runs: Runs, values: Callable[[Sample], np.ndarray], edges: np.ndarray, level: str) -> None:
@@ -76,11 +76,11 @@ def mass_figure(runs: Runs, title: str) -> Figure:
     return figure
 
 
-def resonance(samples: Samples, model: str, events: int, quick: bool) -> tuple[dict, pd.DataFrame]:
+def resonance(samples: Samples, model: str, events: int, recipes: Recipes) -> tuple[dict, pd.DataFrame]:
     cases = {2: ("10% signal, SM Generation", 0.1, None), 3: ("10% signal, signals known", 0.1, "h")}
     figures, rows = {}, {}
     for number, (title, share, offered) in (cases | {4: ("no signal, signals known", 0, "h")}).items():
-        runs = by_recipe(samples.split(0, events, "h250_a16", share, events), offered, model, quick)
+        runs = by_recipe(samples.split(0, events, "h250_a16", share, events), offered, model, recipes)
         figures[f"{number}-{model}"] = mass_figure(runs, f"{title}: {model}")
         for name, (study, result) in runs.items():
             rows[title, name] = mass_scores(study, result.prior_weights)[0], *mass_scores(study, result.weights)
@@ -102,7 +102,7 @@ def signal_classifier(sm: Sample, signal: Sample, model: str, study: Study) -> C
     return score
 
 
-def exotic(samples: Samples, model: str, events: int, quick: bool) -> tuple[dict, pd.DataFrame]:
+def exotic(samples: Samples, model: str, events: int, recipes: Recipes) -> tuple[dict, pd.DataFrame]:
     random, name = np.random.default_rng(1), "h125_a16"
     (sm, others), (signal, left) = parted(random, samples.sm, 20_000), parted(random, samples.signals[name], 2500)
     samples = Samples(others, samples.signals | {name: left})
@@ -113,7 +113,7 @@ def exotic(samples: Samples, model: str, events: int, quick: bool) -> tuple[dict
         figures[score_number] = Figure(figsize=(9, 3.6), layout="constrained")
         for axes, (share, cuts) in zip(figures[score_number].subplots(1, 2), CUTS.items(), strict=True):
             title = f"{share:.1%} signal, {'signals known' if offered else 'SM Generation'}"
-            runs = by_recipe(samples.split(0, events, name, share, events), offered, model, quick)
+            runs = by_recipe(samples.split(0, events, name, share, events), offered, model, recipes)
             figures.setdefault(mass_number, mass_figure(runs, f"{title}: {model}"))
             spectra(axes, runs, score, np.linspace(0, 1, 21), "gen")
             axes.set(title=f"{title}: {model}", xlabel="the classifier's score", yscale="log")
@@ -132,6 +132,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", choices=list(EVENTS), default="mlp")
     parser.add_argument("-o", "--output", type=Path, default=Path("results"))
+    parser.add_argument("--recipes", nargs="+", choices=list(RECIPES), default=list(RECIPES))
     size = parser.add_mutually_exclusive_group()
     size.add_argument("--events", type=int, help="the default is all that there are, or takes 15 minutes on one core")
     size.add_argument("--quick", action="store_true", help="a few events, and one iteration of the default")
@@ -139,7 +140,8 @@ def main(arguments: list[str] | None = None) -> None:
     given.output.mkdir(parents=True, exist_ok=True)
     samples = Samples.read(given.data, with_particles=given.model == "pfn")
     events = QUICK if given.quick else given.events or EVENTS[given.model]
-    figures, table = {"resonance": resonance, "exotic": exotic}[given.study](samples, given.model, events, given.quick)
+    recipes = {"default": {"iterations": 1}} if given.quick else {name: RECIPES[name] for name in given.recipes}
+    figures, table = {"resonance": resonance, "exotic": exotic}[given.study](samples, given.model, events, recipes)
     save(given.output, figures, {f"{given.study}-{given.model}": table})
 
 
