@@ -77,7 +77,7 @@ def findings_figure(result: Unfolding) -> Figure:
         shares.set_yticks(range(len(rates)), labels, parse_math=False)
         shares.set(xlabel="share of the data (%), with its 95% interval", ylabel="significance after trials")
         shares.set_title(f"The fit's p-value is {rates.fit_p_value.iloc[0]:.2g}")
-        shares.invert_yaxis()
+        shares.set_ylim(len(rates) - 0.5, -0.5)
     shares.set_visible(len(rates) > 0)
     lines = [
         f"{row.cause.capitalize()}: {row.region}\n    data {row.data:,.0f}; prior {row.prior:,.0f}; "

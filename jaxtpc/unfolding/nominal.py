@@ -8,7 +8,7 @@ from jaxtyping import Array
 from jaxtpc.errors import InputError
 from jaxtpc.parallel import Progress
 from jaxtpc.unfolding import iteration
-from jaxtpc.unfolding.agreement import agreement, ranks_of
+from jaxtpc.unfolding.agreement import agreement
 from jaxtpc.unfolding.pacing import pace, reason_to_stop
 from jaxtpc.unfolding.problem import Problem, on_device
 from jaxtpc.unfolding.rates import rate_table
@@ -20,7 +20,7 @@ LEAST_LOSS = 0.1  # a classifier that does better than this (chance is 0.69) fin
 
 
 def nominal(key: Array, problem: Problem, iterations: int | None, progress: Progress) -> Unfolding:
-    (start, rates), ranks = problem.start(key, problem.weights), ranks_of(problem.detector_inputs)
+    (start, rates), ranks = problem.start(key, problem.weights), problem.ranks
     weights, state = on_device(start), iteration.init(key, problem.networks)
     tests, variables = [agreement(ranks, start.observed, start.sim)], [state.particle.variables]
     pushes, records, paces = [], [], []

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.nn.batches import Inputs, joined
 from jaxtpc.nn.networks import MLP, PFN
+from jaxtpc.unfolding.agreement import ranks_of
 from jaxtpc.unfolding.classifier import Classifier, matching_factor
 from jaxtpc.unfolding.encoding import Encoding
 from jaxtpc.unfolding.iteration import Networks, Weights
@@ -63,7 +64,8 @@ class Problem:
     observed: Sample
     sim: Level
     gen: Level
-    detector_inputs: Inputs
+    features: np.ndarray
+    ranks: np.ndarray
     networks: Networks
     log_ratios: np.ndarray | None
 
@@ -88,7 +90,7 @@ class Problem:
             labels = np.concatenate([np.zeros(len(observed), int), study.process_of_each()])
             weights = np.concatenate([0 * observed.weights, abs(sim.sample.weights)])
             log_ratios = log_ratios_of(key, networks.detector, labels, weights)
-        return Problem(study, observed, sim, gen, inputs, networks, log_ratios)
+        return Problem(study, observed, sim, gen, inputs.features, ranks_of(inputs), networks, log_ratios)
 
     @property
     def weights(self) -> Weights:
@@ -98,8 +100,8 @@ class Problem:
     def mixture(self, weights: Weights) -> Mixture:
         assert self.log_ratios is not None
         is_data = np.arange(len(self.observed)) < len(self.study.data)
-        features, process = self.detector_inputs.features, self.study.process_of_each()
-        return Mixture(self.log_ratios, features, weights.observed, is_data, weights.sim, process)
+        process = self.study.process_of_each()
+        return Mixture(self.log_ratios, self.features, self.ranks, weights.observed, is_data, weights.sim, process)
 
     def start(self, key: Array, weights: Weights) -> tuple[Weights, Rates | None]:
         """In data events, with each process at its fitted rate, and without the fakes; and those rates."""

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr, ndtri
 
+from jaxtpc.unfolding.agreement import Agreement, agreement
 from jaxtpc.unfolding.templates import Templates
 from jaxtpc.unfolding.tilt import quadratic_terms, tilted
 
@@ -30,10 +31,12 @@ class Rates(NamedTuple):
 
 
 class Mixture(NamedTuple):
-    """`log_ratios` (rows, signals) and the encoded `features` are for the observed rows, then the simulated."""
+    """`log_ratios` (rows, signals), the encoded `features` and their `ranks` are for the observed rows, then the
+    simulated."""
 
     log_ratios: np.ndarray
     features: np.ndarray
+    ranks: np.ndarray
     observed: np.ndarray
     is_data: np.ndarray
     sim: np.ndarray
@@ -43,10 +46,8 @@ class Mixture(NamedTuple):
         """Signals are taken in, the most significant first, while one reaches `KEPT`. Fitted all together, those that
         are absent would take events from one that is present, since no rate can be negative."""
         every = list(range(self.log_ratios.shape[1]))
-        deviance, events = (templates := self.joint(every)).best()
-        freedom = max(templates.counts.shape[1] - np.count_nonzero(events), 1)
-        p_value = float(chdtrc(freedom, max(deviance, 0)))
-        mixture, widening = (self._tilted(every), np.sqrt(deviance / freedom)) if p_value < POOR_FIT else (self, 1)
+        chi2, p_value = self._goodness(every)
+        mixture, widening = (self._tilted(every), np.sqrt(max(chi2, 1))) if p_value < POOR_FIT else (self, 1)
 
         significance = np.zeros(len(every))
         found: list[int] = []
@@ -63,6 +64,18 @@ class Mixture(NamedTuple):
         log_ratios = self.log_ratios[:, signals]
         level = np.digitize(log_ratios.max(axis=1), JOINT_EDGES)
         return self._templates(np.where(level > 0, log_ratios.argmax(axis=1) * len(JOINT_EDGES) + level, 0), signals)
+
+    def _goodness(self, signals: list[int]) -> Agreement:
+        """The worse of the fit's own and the unbinned test's: a wrong signal can fill the classifier's bins well."""
+        deviance, events = (templates := self.joint(signals)).best()
+        freedom = max(templates.counts.shape[1] - np.count_nonzero(events), 1)
+        unbinned = agreement(self.ranks, self.observed, self._at(events))
+        p_value = min(2 * chdtrc(freedom, max(deviance, 0)), 2 * unbinned.p_value, 1)
+        return Agreement(max(deviance / freedom, unbinned.chi2), float(p_value))
+
+    def _at(self, events: np.ndarray) -> np.ndarray:
+        """The simulation's weights, with so many events of each process."""
+        return self.sim * (events / np.bincount(self.process, self.sim))[self.process]
 
     def _templates(self, bins: np.ndarray, signals: list[int]) -> Templates:
         """Of the Generation, then these signals."""
@@ -90,7 +103,7 @@ class Mixture(NamedTuple):
         seen, simulated = terms[: len(self.observed)], terms[len(self.observed) :]
         mixture, events = self, self._events([])
         for _ in range(ROUNDS):
-            signal = np.where(own, 0, self.sim * (events / np.bincount(self.process, self.sim))[self.process])
+            signal = np.where(own, 0, self._at(events))
             means = (self.observed @ seen - signal @ simulated) / max(self.observed.sum() - signal.sum(), 1e-30)
             sim = self.sim.copy()
             sim[own] = tilted(simulated[own], mixture.sim[own], means)

@@ -30,14 +30,23 @@ def test_templates_give_li_and_mas_significance(on, off):
     assert best[1][1] == pytest.approx(on - off / 4, rel=0.01)
 
 
-def mixture(seed, share, shift=0.0):
+def mixture(seed, share, shift=0.0, coarse=False):
     """Two signals, judged by a classifier that is miscalibrated and noisy."""
     random, centres = np.random.default_rng(seed), np.array([2.5, -1.0])
     data = np.where(random.random(5000) < share, random.normal(2.5, 0.3, 5000), random.normal(shift, 1, 5000))
     x = np.concatenate([data, random.normal(size=3000), *random.normal(centres[:, None], 0.3, (2, 300))])
     log_ratios = 0.6 * (x[:, None] ** 2 / 2 - (x[:, None] - centres) ** 2 / 0.3) + random.normal(0.5, 0.3, (len(x), 2))
     process = np.repeat([0, 1, 2], [3000, 300, 300])
-    given = Mixture(log_ratios, x[:, None], np.ones(5000), np.ones(5000, bool), random.uniform(1, 2, 3600), process)
+    ranks = ranks_of(Inputs(x[:, None]))
+    given = Mixture(
+        (x[:, None] > [1, 9]) - 0.5 if coarse else log_ratios,
+        x[:, None],
+        ranks,
+        np.ones(5000),
+        np.ones(5000, bool),
+        random.uniform(1, 2, 3600),
+        process,
+    )
     return rate_table(given, given.rates(), ["present", "absent"])
 
 
@@ -50,8 +59,9 @@ def test_rates_cover_with_a_poor_classifier_and_little_simulation():
     assert max(table.global_significance["absent"] for table in tables) < 3
 
 
-def test_a_wrong_generation_is_not_taken_for_a_signal():
-    table = mixture(0, 0, shift=0.4)
+@pytest.mark.parametrize("coarse", [False, True])
+def test_a_wrong_generation_is_not_taken_for_a_signal(coarse):
+    table = mixture(0, 0, shift=0.4, coarse=coarse)
     assert table.fit_p_value.max() < 1e-3 and table.significance.max() < 3 and table.share.max() < 0.01
 
 
