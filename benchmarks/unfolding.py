@@ -40,7 +40,7 @@ def packed_pfn_seconds(study: Study) -> float:
     inputs, rows = Encoding.learn(study.mc.gen)(study.mc.gen), np.random.default_rng(0).permutation(count)
     classifier = Classifier.on(network_for("pfn", "paper"), plan, inputs, rows[100:], rows[:100])
     key, ones = jax.random.key(0), np.ones(count, np.float32)
-    variables, fit = classifier.init(key), jax.jit(Classifier.refit)
+    variables, fit = classifier.init(key), jax.jit(lambda *given: Classifier.refit(*given)[0].variables)
     return cpu_seconds(lambda: jax.block_until_ready(fit(classifier, key, variables, ones, ones)), 2) / (count - 100)
 
 
