@@ -5,6 +5,7 @@ import os
 import jax
 import pytest
 
+os.environ["OMP_NUM_THREADS"] = "1"  # for the workers, which would otherwise spin on each other's core
 if jax.__version_info__ < (0, 11):  # later versions lack the flag
     os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
