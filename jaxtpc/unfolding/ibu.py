@@ -76,7 +76,7 @@ def ibu(
     def scatter(pulls: np.ndarray) -> np.ndarray:
         return pulls.T @ pulls
 
-    is_data = np.arange(len(observed)) < len(study.data)
+    is_data = study.is_data()
     by_count, by_response, by_generated = map(slopes, range(3))
     data_part, background_part = (
         scatter(by_count * np.sqrt(np.bincount(place, observed.weights**2 * part, shape[0]))[:, None])

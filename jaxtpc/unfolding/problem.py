@@ -99,8 +99,7 @@ class Problem:
 
     def mixture(self, weights: Weights) -> Mixture:
         assert self.log_ratios is not None
-        is_data = np.arange(len(self.observed)) < len(self.study.data)
-        process = self.study.process_of_each()
+        is_data, process = self.study.is_data(), self.study.process_of_each()
         return Mixture(self.log_ratios, self.features, self.ranks, weights.observed, is_data, weights.sim, process)
 
     def start(self, key: Array, weights: Weights) -> tuple[Weights, Rates | None]:

@@ -20,13 +20,13 @@ ROUNDS = 6  # of tilting the Generation and fitting the rates in turn
 
 
 class Rates(NamedTuple):
-    """The `events` of each process and the `significance` of each signal; the `mixture` that they were fitted to; the
-    p-value of the fit as first given, and what errors are widened by if that is poor."""
+    """The `events` of each process and the `significance` of each signal; the p-value of the fit as first given; and,
+    if that is poor, the `tilted` mixture that they were fitted to instead and what errors are widened by."""
 
     events: np.ndarray
     significance: np.ndarray
-    mixture: "Mixture"
     p_value: float
+    tilted: "Mixture | None"
     widening: float
 
 
@@ -57,7 +57,7 @@ class Mixture(NamedTuple):
                 break
             found.append(most)
         mixture = self._tilted(found) if p_value < POOR_FIT and found else mixture
-        return Rates(mixture._events(found), significance, mixture, p_value, widening)
+        return Rates(mixture._events(found), significance, p_value, None if mixture is self else mixture, widening)
 
     def joint(self, signals: list[int]) -> Templates:
         """Binned by the one of these signals that an event is most like, and by how much."""
@@ -117,7 +117,7 @@ def rate_table(given: Mixture, rates: Rates, names: Sequence[str]) -> pd.DataFra
     significance before and after the trials factor."""
     total, every = given.observed.sum(), list(range(len(names)))
     ends = [np.column_stack([rates.events[1:]] * 2)]
-    for mixture in [given] if rates.mixture is given else [given, rates.mixture]:
+    for mixture in [given] if rates.tilted is None else [given, rates.tilted]:
         best = (templates := mixture.joint(every)).best()
         ends.append(np.array([templates.interval(best, 1 + j, SIGMAS * rates.widening) for j in every]))
     after_trials = -ndtri(np.minimum(len(names) * ndtr(-rates.significance), 0.5)) + 0

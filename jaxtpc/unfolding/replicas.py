@@ -135,7 +135,7 @@ def _iterated(networks: iteration.Networks, paces: list[float], job: tuple[Array
 def _resampled(problem: Problem, run: _Run) -> Weights:
     """Each event counts a Poisson number of times. The background is a simulation too."""
     random, (observed, sim, gen) = random_of(run.key), problem.weights
-    is_data = np.arange(len(observed)) < len(problem.study.data)
+    is_data = problem.study.is_data()
     seen = np.where(np.where(is_data, run.resample_data, run.resample_mc), random.poisson(1, len(observed)), 1)
     simulated = random.poisson(1, len(sim)) if run.resample_mc else 1
     return Weights(observed * seen, sim * simulated, gen * simulated)

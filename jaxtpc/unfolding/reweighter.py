@@ -1,6 +1,7 @@
 """The function of the particle level that an unfolding learnt, for events that it has not seen."""
 
 from dataclasses import fields
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -45,7 +46,8 @@ class Reweighter(NamedTuple):
                 self.network.apply, jax.tree.map(lambda leaf: leaf[i], self.variables), batches, len(prior)
             )
 
-        changes = (change_of(logits(i) - logits(i - 1), i, *pair) for i, pair in enumerate(self.offsets, 1))
+        growths = (new - old for old, new in pairwise(map(logits, range(len(self.offsets) + 1))))
+        changes = (change_of(growth, i + 1, *self.offsets[i]) for i, growth in enumerate(growths))
         return prior * np.exp(sum(np.asarray(change, float) for change in changes))
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -62,6 +62,10 @@ class Study:
         subtracted = [] if self.background is None else [replace(self.background, weights=-self.background.weights)]
         return pooled([self.data, *subtracted])
 
+    def is_data(self) -> np.ndarray:
+        """For each of those rows, false for the background."""
+        return np.repeat([True, False], [len(self.data), 0 if self.background is None else len(self.background)])
+
 
 def joined(processes: Sequence[Process]) -> Process:
     return Process(*(pooled(level) for level in zip(*processes, strict=True)))
