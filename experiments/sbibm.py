@@ -1,6 +1,7 @@
-"""ABC-PMC on four tasks of the simulation-based inference benchmark (arXiv:2101.04653): a table of docs/accuracy.md.
+"""Four tasks of the simulation-based inference benchmark (arXiv:2101.04653): tables of docs/accuracy.md.
 
 python -m experiments.sbibm DATA     # DATA holds a folder for each task, as in the benchmark; needs scikit-learn
+python -m experiments.sbibm DATA --method npe --simulations 10000
 """
 
 import argparse
@@ -41,13 +42,18 @@ def slcp(key: Array, theta: Array) -> Array:
     return theta[None, :2] + sd[None] * unit + 1e-3 * jnp.stack(floor, axis=1)
 
 
-# Each simulator's half-width of the prior, its dimension, and the published SMC-ABC on observations 1 to 3.
-TASKS = {
-    two_moons: (1, 2, 0.653),
-    gaussian_mixture: (10, 2, 0.671),
-    gaussian_linear_uniform: (1, 10, 0.843),
-    slcp: (3, 5, 0.962),
+# Each simulator's half-width of the prior, and its dimension.
+TASKS = {two_moons: (1, 2), gaussian_mixture: (10, 2), gaussian_linear_uniform: (1, 10), slcp: (3, 5)}
+# For each method, its published counterpart's scores on those tasks, by simulations: means over observations 1 to 3.
+PUBLISHED = {
+    "abc_pmc": ("SMC-ABC", {10_000: (0.707, 0.710, 0.974, 0.973), 100_000: (0.653, 0.671, 0.843, 0.962)}),
+    "npe": ("NPE", {10_000: (0.586, 0.630, 0.566, 0.894), 100_000: (0.530, 0.553, 0.509, 0.850)}),
 }
+
+
+def prior_of(simulator: object) -> dist.Uniform:
+    reach, dim = TASKS[simulator]
+    return dist.Uniform(np.full(dim, -1.0 * reach), np.full(dim, 1.0 * reach))
 
 
 def c2st(reference: np.ndarray, samples: np.ndarray, folds: int = 5) -> float:
@@ -59,27 +65,35 @@ def c2st(reference: np.ndarray, samples: np.ndarray, folds: int = 5) -> float:
     return cross_val_score(network, points.astype(np.float32), labels, cv=splits).mean()
 
 
-def samples_of(data: Path, simulator: object, observation: int) -> tuple[np.ndarray, np.ndarray]:
+def samples_of(
+    data: Path, simulator: object, observation: int, method: str = "abc_pmc", simulations: int = 100_000
+) -> tuple[np.ndarray, np.ndarray]:
     """The reference's samples, and as many drawn by weight from ours."""
-    folder, (reach, dim, _) = data / simulator.__name__ / f"num_observation_{observation}", TASKS[simulator]
+    folder = data / simulator.__name__ / f"num_observation_{observation}"
     observed, reference = (
         pd.read_csv(folder / name) for name in ("observation.csv", "reference_posterior_samples.csv.bz2")
     )
     run_key, draw_key = jax.random.split(jax.random.key(observation))
-    posterior = jaxtpc.abc_pmc(run_key, simulator, dist.Uniform(np.full(dim, -1.0 * reach), reach), observed)
-    return reference.to_numpy(), np.asarray(posterior.resample(draw_key, len(reference)))
+    posterior = getattr(jaxtpc, method)(run_key, simulator, prior_of(simulator), observed, max_simulations=simulations)
+    # NPE's are independent and as many already. The classifier would learn the repeats of a second drawing.
+    samples = posterior.samples if method == "npe" else posterior.resample(draw_key, len(reference))
+    return reference.to_numpy(), np.asarray(samples)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--folds", type=int, default=5, help="fewer are quicker, and noisier")
+    parser.add_argument("--method", choices=PUBLISHED, default="abc_pmc")
+    parser.add_argument("--simulations", type=int, choices=(10_000, 100_000), default=100_000)
     given = parser.parse_args()
-    print("| Task | Observations 1 to 3 | Mean | Published SMC-ABC |\n|---|---|---|---|")
-    for simulator, (*_, published) in TASKS.items():
-        scores = [c2st(*samples_of(given.data, simulator, number), given.folds) for number in (1, 2, 3)]
+    name, rows = PUBLISHED[given.method]
+    print(f"| Task | Observations 1 to 3 | Mean | Published {name} |\n|---|---|---|---|")
+    for simulator, published in zip(TASKS, rows[given.simulations], strict=True):
+        runs = (samples_of(given.data, simulator, number, given.method, given.simulations) for number in (1, 2, 3))
+        scores = [c2st(*run, given.folds) for run in runs]
         each = ", ".join(f"{score:.3f}" for score in scores)
-        print(f"| {simulator.__name__} | {each} | {np.mean(scores):.3f} | {published} |", flush=True)
+        print(f"| {simulator.__name__} | {each} | {np.mean(scores):.3f} | {published:.3f} |", flush=True)
 
 
 if __name__ == "__main__":

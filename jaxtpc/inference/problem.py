@@ -35,6 +35,23 @@ def traced_simulator(key: Array, simulator: Simulator, summary: Summary, observe
     )
 
 
+def traced_with_blank(key: Array, simulator: Simulator, summary: Summary, dim: int) -> tuple[Traced, Any]:
+    """The same before there is any observation; and a summary of zeros, for `observed_like`."""
+
+    def draw(key: Array, theta: Array) -> Any:
+        return _summarised(summary, simulator(key, theta))
+
+    simulate = traced(lambda *inputs: _flat(draw(*inputs)), key, dim, (simulator, summary))
+    return simulate, jax.tree.map(lambda leaf: np.zeros(leaf.shape), jax.eval_shape(draw, key, jnp.zeros(dim)))
+
+
+def observed_like(blank: Any, summary: Summary, observed: Any) -> Array:
+    """The `observed_summary`, which must be laid out as the simulator's `blank` is."""
+    found = _summarised(summary, observed)
+    _like(found, blank)
+    return observed_summary(None, found)
+
+
 def summaries_of(results: Iterable[Any], summary: Summary, observed: Any) -> np.ndarray:
     """A row for each result of a plain Python simulator; NaN where it is None or NaN."""
     wanted = _summarised(summary, observed)

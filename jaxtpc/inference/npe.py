@@ -1,0 +1,192 @@
+"""Neural posterior estimation: one network, trained on simulations from the prior, for every observation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+from numpyro.distributions import Distribution
+
+from jaxtpc.errors import InputError
+from jaxtpc.inference.box import Box
+from jaxtpc.inference.density import Density, Examples, learnt, repeated
+from jaxtpc.inference.evidence import Evidence
+from jaxtpc.inference.posterior import Posterior, Status
+from jaxtpc.inference.priors import Prior
+from jaxtpc.inference.problem import Simulator, Summary, observed_like, traced_with_blank, usable
+from jaxtpc.inference.tracing import Traced
+from jaxtpc.inference.training_range import TrainingRange
+from jaxtpc.inference.trend import Trend
+from jaxtpc.inference.warp import Warp
+from jaxtpc.parallel import light_key
+
+SAMPLES = 10_000
+LEAST_SIMULATIONS = 100
+LEAST_USABLE = 50
+CHUNK = 2048  # simulations at a time, which bounds their memory
+REDRAWS = 20  # of samples that a box holds but the prior does not, as off a disc
+INTEGER_SPREAD = 0.7  # of the unit interval: a normal fitted to all of it would spill into the next integers
+
+
+class Fit(NamedTuple):
+    """All that is kept of the simulations. `example` is the parameters of one of them."""
+
+    prior: Prior
+    summary_warp: Warp
+    point_warp: Warp
+    trend: Trend
+    density: Density
+    training_range: TrainingRange
+    example: Float[Array, " dim"]
+    simulations: Array
+    failures: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class NeuralPosterior:
+    """What `train_npe` gives: a pytree of a few hundred kilobytes."""
+
+    fit: Fit
+    blank: Any
+    summary: Summary = field(metadata={"static": True})
+
+    def posterior(self, key: Array, observed: Any) -> Posterior:
+        """10,000 samples for one observation, without simulating. Use `vmap` for many."""
+        return _posterior(key, self.fit, observed_like(self.blank, self.summary, observed))
+
+
+def npe(
+    key: Array,
+    simulator: Simulator,
+    prior: Distribution | Sequence[Distribution],
+    observed: Any,
+    *,
+    max_simulations: int = 10_000,
+    summary: Summary = None,
+) -> Posterior:
+    """The posterior of the vector theta, from a network trained on at most `max_simulations` calls of
+    `simulator(key, theta)`.
+
+    `summary` reduces the observation and each draw to an array. Integer parameters reach the simulator as whole
+    floats. It works under `jit` and `vmap`. For many observations, train once with `train_npe`.
+
+    >>> import numpyro.distributions as dist
+    >>> def simulator(key, theta):
+    ...     return theta + 0.1 * jax.random.normal(key, (1,))
+    >>> posterior = npe(jax.random.key(0), simulator, dist.Uniform(-5, 5), [1.0], max_simulations=500)
+    >>> [round(float(value), 1) for value in (*posterior.mean(), *posterior.sd())], posterior.status
+    ([1.0, 0.1], 'ok')
+    """
+    training_key, sample_key = jax.random.split(key)
+    trained = _trained(training_key, simulator, prior, summary, max_simulations, [observed])
+    return trained.posterior(sample_key, observed)
+
+
+def train_npe(
+    key: Array,
+    simulator: Simulator,
+    prior: Distribution | Sequence[Distribution],
+    *,
+    max_simulations: int = 10_000,
+    summary: Summary = None,
+) -> NeuralPosterior:
+    """The network of `npe`, whose `posterior(key, observed)` then serves any number of observations.
+
+    >>> import numpyro.distributions as dist
+    >>> def simulator(key, theta):
+    ...     return theta + 0.1 * jax.random.normal(key, (1,))
+    >>> trained = train_npe(jax.random.key(0), simulator, dist.Uniform(-5, 5), max_simulations=500)
+    >>> [trained.posterior(jax.random.key(1), observed).status for observed in (1.0, 9.0)]
+    ['ok', 'observation out of reach']
+    """
+    return _trained(key, simulator, prior, summary, max_simulations, [])
+
+
+@jax.jit
+def fit(key: Array, prior: Prior, theta: Float[Array, "rows dim"], summaries: Float[Array, "rows summaries"]) -> Fit:
+    """Learn from draws of `prior.sample` and the summaries simulated at them. Rows that are not finite are left out."""
+    box, rounded = Box(prior), prior.rounded(theta)
+    points = jax.vmap(box.coordinates)(rounded + INTEGER_SPREAD * (theta - rounded))
+    evidence = Evidence.of(points, summaries, 0 * points.sum(axis=1))
+    rows = repeated(evidence.used, len(theta))
+    summary_warp, point_warp = Warp.of(summaries[rows]), Warp.of(points[rows])
+    features, points = jax.vmap(summary_warp)(evidence.summary), jax.vmap(point_warp)(points)
+    trend, centres = Trend.of(features, points, evidence.used)
+    low, high = ((end[None] - centres) / trend.spread[None] for end in _bounds(box, point_warp))
+    examples = Examples(features, jnp.clip((points - centres) / trend.spread[None], low, high), low, high)
+    return Fit(
+        prior,
+        summary_warp,
+        point_warp,
+        trend,
+        learnt(light_key(key), examples, evidence.used),
+        TrainingRange.of(evidence, summary_warp, jax.vmap(trend.whitened)(features)),
+        rounded[rows[0]],
+        evidence.filled,
+        (~evidence.used).sum(dtype=jnp.int32),
+    )
+
+
+def _trained(
+    key: Array, simulator: Simulator, prior: Any, summary: Summary, max_simulations: int, observations: list[Any]
+) -> NeuralPosterior:
+    """The `observations` are only checked, so that a mistake in one costs no training."""
+    if not LEAST_SIMULATIONS <= max_simulations < 2**31:
+        raise InputError(f"max_simulations is {max_simulations}; give from {LEAST_SIMULATIONS} to 2e9")
+    joined, (simulate_key, fit_key) = Prior.of(prior), jax.random.split(key)
+    simulate, blank = traced_with_blank(key, simulator, summary, joined.dim)
+    for observed in observations:
+        observed_like(blank, summary, observed)
+    found = fit(fit_key, joined, *_simulated(simulate_key, joined, simulate, int(max_simulations)))
+    usable(_counted(Posterior(found.example[None], jnp.ones(1)), found))
+    return NeuralPosterior(found, blank, summary)
+
+
+@partial(jax.jit, static_argnums=3)
+def _simulated(key: Array, prior: Prior, simulate: Traced, most: int) -> tuple[Array, Array]:
+    chunks = -(-most // CHUNK)
+
+    def chunk(key: Array) -> tuple[Array, Array]:
+        draw_key, simulate_key = jax.random.split(key)
+        theta = prior.sample(light_key(draw_key), most // chunks)
+        return theta, simulate(simulate_key, prior.rounded(theta))
+
+    return jax.tree.map(lambda rows: jax.lax.collapse(rows, 0, 2), jax.lax.map(chunk, jax.random.split(key, chunks)))
+
+
+@jax.jit
+def _posterior(key: Array, fit: Fit, observed: Array) -> Posterior:
+    box, trend, limits = Box(fit.prior), fit.trend, fit.training_range
+    features = fit.summary_warp(jnp.clip(jnp.nan_to_num(observed), limits.low, limits.high))
+    mixture, centre = fit.density.mixture(features), trend.centre(features)
+    low, high = ((end - centre) / trend.spread for end in _bounds(box, fit.point_warp))
+
+    def draw(key: Array) -> tuple[Array, Array]:
+        point = fit.point_warp.inverse(centre + trend.spread * mixture.sample(key, low, high))
+        theta = box.parameters(jnp.clip(point, *box.bounds))
+        return theta, jnp.isfinite(fit.prior.log_prob(theta))
+
+    def redraw(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        samples, inside, count = state
+        new, valid = jax.vmap(draw)(jax.random.split(jax.random.fold_in(light_key(key), count), SAMPLES))
+        return jnp.where((valid & ~inside)[:, None], new, samples), inside | valid, count + 1
+
+    start = jnp.tile(fit.example[None], (SAMPLES, 1)), jnp.zeros(SAMPLES, bool), jnp.int32(0)
+    samples, inside, _ = jax.lax.while_loop(lambda state: ~state[1].all() & (state[2] < REDRAWS), redraw, start)
+    ess = jnp.full(fit.prior.dim, inside.sum(), float)
+    posterior = Posterior(samples[repeated(inside, SAMPLES)], jnp.full(SAMPLES, 1 / SAMPLES), ess=ess)
+    reached = limits.holds(observed, trend.whitened(features)) & inside.any()
+    return _counted(posterior.flagged(Status.OUT_OF_REACH, ~reached), fit)
+
+
+def _counted(posterior: Posterior, fit: Fit) -> Posterior:
+    counted = replace(posterior, simulations=fit.simulations, failures=fit.failures)
+    return counted.flagged(Status.TOO_MANY_FAILURES, fit.simulations - fit.failures < LEAST_USABLE)
+
+
+def _bounds(box: Box, warp: Warp) -> Float[Array, "2 free"]:
+    return jnp.where(jnp.isfinite(box.bounds), jax.vmap(warp)(box.bounds), box.bounds)
