@@ -15,7 +15,7 @@ from jaxtpc.nn.training import Schedule, train
 WIDTHS = (64, 64, 64)
 SLOPE_SCALE = 0.3  # the slopes are many and mostly noise, so they learn slowly
 DECAYS = (300.0, 8.0, 0.1)  # precisions of the weights' prior: for a linear model, a smooth one and a sharp one
-WIDENINGS = np.linspace(0, 0.5, 11)
+WIDENINGS = np.linspace(0, 0.5, 11).tolist()
 LEARNING_RATE, LONGEST_GRADIENT = 1e-2, 2.0
 
 
@@ -92,7 +92,7 @@ def repeated(used: Bool[Array, " rows"], count: int) -> Array:
 def _loss(density: Density, batch: tuple[Examples, Array]) -> Array:
     examples, decay = batch
     kernels = [layer["kernel"] for layer in density.weights["params"].values()]
-    return density.loss(examples) + decay * sum((kernel**2).sum() for kernel in kernels)
+    return (density.loss(examples) + decay * sum((kernel**2).sum() for kernel in kernels)).astype(jnp.float32)
 
 
 def _components(dim: int) -> int:

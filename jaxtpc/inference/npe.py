@@ -27,8 +27,8 @@ SAMPLES = 10_000
 LEAST_SIMULATIONS = 100
 LEAST_USABLE = 50
 CHUNK = 2048  # simulations at a time, which bounds their memory
-REDRAWS = 20  # of samples that a box holds but the prior does not, as off a disc
-INTEGER_SPREAD = 0.7  # of the unit interval: a normal fitted to all of it would spill into the next integers
+ROUND, MOST_ROUNDS = 2000, 100  # of draws, of which those go that a box holds but the prior does not, as off a disc
+INTEGER_SPREAD = 0.85  # of the unit interval: with more, normals spill into the next integers; with less, fit a comb
 
 
 class Fit(NamedTuple):
@@ -77,7 +77,7 @@ def npe(
     >>> import numpyro.distributions as dist
     >>> def simulator(key, theta):
     ...     return theta + 0.1 * jax.random.normal(key, (1,))
-    >>> posterior = npe(jax.random.key(0), simulator, dist.Uniform(-5, 5), [1.0], max_simulations=500)
+    >>> posterior = npe(jax.random.key(0), simulator, dist.Uniform(-5, 5), [1.0], max_simulations=300)
     >>> [round(float(value), 1) for value in (*posterior.mean(), *posterior.sd())], posterior.status
     ([1.0, 0.1], 'ok')
     """
@@ -99,7 +99,7 @@ def train_npe(
     >>> import numpyro.distributions as dist
     >>> def simulator(key, theta):
     ...     return theta + 0.1 * jax.random.normal(key, (1,))
-    >>> trained = train_npe(jax.random.key(0), simulator, dist.Uniform(-5, 5), max_simulations=500)
+    >>> trained = train_npe(jax.random.key(0), simulator, dist.Uniform(-5, 5), max_simulations=300)
     >>> [trained.posterior(jax.random.key(1), observed).status for observed in (1.0, 9.0)]
     ['ok', 'observation out of reach']
     """
@@ -113,8 +113,9 @@ def fit(key: Array, prior: Prior, theta: Float[Array, "rows dim"], summaries: Fl
     points = jax.vmap(box.coordinates)(rounded + INTEGER_SPREAD * (theta - rounded))
     evidence = Evidence.of(points, summaries, 0 * points.sum(axis=1))
     rows = repeated(evidence.used, len(theta))
-    summary_warp, point_warp = Warp.of(summaries[rows]), Warp.of(points[rows])
-    features, points = jax.vmap(summary_warp)(evidence.summary), jax.vmap(point_warp)(points)
+    warps = Warp.of(jnp.hstack([points, summaries])[rows])
+    point_warp, summary_warp = map(Warp._make, zip(*(jnp.split(each, points.shape[1:]) for each in warps), strict=True))
+    features, points = jax.vmap(summary_warp.forward)(evidence.summary), jax.vmap(point_warp.forward)(points)
     trend, centres = Trend.of(features, points, evidence.used)
     low, high = ((end[None] - centres) / trend.spread[None] for end in _bounds(box, point_warp))
     examples = Examples(features, jnp.clip((points - centres) / trend.spread[None], low, high), low, high)
@@ -141,13 +142,14 @@ def _trained(
     simulate, blank = traced_with_blank(key, simulator, summary, joined.dim)
     for observed in observations:
         observed_like(blank, summary, observed)
-    found = fit(fit_key, joined, *_simulated(simulate_key, joined, simulate, int(max_simulations)))
-    usable(_counted(Posterior(found.example[None], jnp.ones(1)), found))
-    return NeuralPosterior(found, blank, summary)
+    theta, summaries, verdict = _simulated(simulate_key, joined, simulate, int(max_simulations))
+    usable(verdict)
+    return NeuralPosterior(fit(fit_key, joined, theta, summaries), blank, summary)
 
 
 @partial(jax.jit, static_argnums=3)
-def _simulated(key: Array, prior: Prior, simulate: Traced, most: int) -> tuple[Array, Array]:
+def _simulated(key: Array, prior: Prior, simulate: Traced, most: int) -> tuple[Array, Array, Posterior]:
+    """Draws of the prior, their summaries, and the status that their failures call for."""
     chunks = -(-most // CHUNK)
 
     def chunk(key: Array) -> tuple[Array, Array]:
@@ -155,38 +157,48 @@ def _simulated(key: Array, prior: Prior, simulate: Traced, most: int) -> tuple[A
         theta = prior.sample(light_key(draw_key), most // chunks)
         return theta, simulate(simulate_key, prior.rounded(theta))
 
-    return jax.tree.map(lambda rows: jax.lax.collapse(rows, 0, 2), jax.lax.map(chunk, jax.random.split(key, chunks)))
+    theta, summaries = (jax.lax.collapse(rows, 0, 2) for rows in jax.lax.map(chunk, jax.random.split(key, chunks)))
+    failures = (~jnp.isfinite(summaries).all(axis=1)).sum()
+    return theta, summaries, _counted(Posterior(theta[:1], jnp.ones(1)), len(theta), failures)
 
 
 @jax.jit
 def _posterior(key: Array, fit: Fit, observed: Array) -> Posterior:
     box, trend, limits = Box(fit.prior), fit.trend, fit.training_range
-    features = fit.summary_warp(jnp.clip(jnp.nan_to_num(observed), limits.low, limits.high))
+    features = fit.summary_warp.forward(jnp.clip(jnp.nan_to_num(observed), limits.low, limits.high))
     mixture, centre = fit.density.mixture(features), trend.centre(features)
     low, high = ((end - centre) / trend.spread for end in _bounds(box, fit.point_warp))
+    reached = limits.holds(observed, trend.whitened(features))
 
     def draw(key: Array) -> tuple[Array, Array]:
         point = fit.point_warp.inverse(centre + trend.spread * mixture.sample(key, low, high))
         theta = box.parameters(jnp.clip(point, *box.bounds))
         return theta, jnp.isfinite(fit.prior.log_prob(theta))
 
-    def redraw(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        samples, inside, count = state
-        new, valid = jax.vmap(draw)(jax.random.split(jax.random.fold_in(light_key(key), count), SAMPLES))
-        return jnp.where((valid & ~inside)[:, None], new, samples), inside | valid, count + 1
+    def wanted(state: tuple[Array, Array, Array]) -> Array:
+        _, count, rounds = state
+        return (count < SAMPLES) & (rounds < jnp.where(reached, MOST_ROUNDS, 1))
 
-    start = jnp.tile(fit.example[None], (SAMPLES, 1)), jnp.zeros(SAMPLES, bool), jnp.int32(0)
-    samples, inside, _ = jax.lax.while_loop(lambda state: ~state[1].all() & (state[2] < REDRAWS), redraw, start)
-    ess = jnp.full(fit.prior.dim, inside.sum(), float)
-    posterior = Posterior(samples[repeated(inside, SAMPLES)], jnp.full(SAMPLES, 1 / SAMPLES), ess=ess)
-    reached = limits.holds(observed, trend.whitened(features)) & inside.any()
-    return _counted(posterior.flagged(Status.OUT_OF_REACH, ~reached), fit)
+    def extend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        samples, count, rounds = state
+        new, valid = jax.vmap(draw)(jax.random.split(jax.random.fold_in(light_key(key), rounds), ROUND))
+        rows = jnp.where(valid, count + jnp.cumsum(valid) - 1, SAMPLES)
+        return samples.at[rows].set(new), jnp.minimum(count + valid.sum(dtype=jnp.int32), SAMPLES), rounds + 1
+
+    start = jnp.tile(fit.example[None], (SAMPLES, 1)), jnp.int32(0), jnp.int32(0)
+    samples, count, _ = jax.lax.while_loop(wanted, extend, start)
+    posterior = Posterior(
+        samples[jnp.arange(SAMPLES) % jnp.maximum(count, 1)],
+        jnp.full(SAMPLES, 1 / SAMPLES),
+        ess=jnp.full(fit.prior.dim, count, float),
+    )
+    return _counted(posterior.flagged(Status.OUT_OF_REACH, ~reached | (count == 0)), fit.simulations, fit.failures)
 
 
-def _counted(posterior: Posterior, fit: Fit) -> Posterior:
-    counted = replace(posterior, simulations=fit.simulations, failures=fit.failures)
-    return counted.flagged(Status.TOO_MANY_FAILURES, fit.simulations - fit.failures < LEAST_USABLE)
+def _counted(posterior: Posterior, simulations: Array | int, failures: Array) -> Posterior:
+    counted = replace(posterior, simulations=simulations, failures=failures)
+    return counted.flagged(Status.TOO_MANY_FAILURES, simulations - failures < LEAST_USABLE)
 
 
 def _bounds(box: Box, warp: Warp) -> Float[Array, "2 free"]:
-    return jnp.where(jnp.isfinite(box.bounds), jax.vmap(warp)(box.bounds), box.bounds)
+    return jnp.where(jnp.isfinite(box.bounds), jax.vmap(warp.forward)(box.bounds), box.bounds)

@@ -1,5 +1,6 @@
 """Where the simulations lay: what a network learnt from them holds nowhere else."""
 
+from math import log
 from typing import NamedTuple
 
 import jax
@@ -10,7 +11,8 @@ from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.reach import APART
 from jaxtpc.inference.warp import Warp
 
-TAIL = 32  # in an exponential tail, about one in so many new records gets past the margin
+TAIL = 32  # values that measure how fast a tail falls
+RARITY = 50  # in exponential tails, one in so many new records gets past the limits
 LANDMARKS = 2048
 LEAST_RADIUS = 0.5  # in standard deviations: discrete summaries have neighbours at no distance
 
@@ -26,13 +28,15 @@ class TrainingRange(NamedTuple):
 
     @staticmethod
     def of(evidence: Evidence, warp: Warp, whitened: Float[Array, "capacity summaries"]) -> "TrainingRange":
-        """Each limit lies as far past the last value as that is past the `TAIL`th, so right at an end where values
-        pile up. The radius is a multiple of the way from the loneliest landmark to its neighbour."""
-        warped = jax.vmap(warp)(evidence.summary).T
+        """Each limit lies past the last value by a margin that follows the tail, and is nil where values pile up
+        at the end. The radius is a multiple of the way from the loneliest landmark to its neighbour."""
+        warped = jax.vmap(warp.forward)(evidence.summary).T
 
         def limit(side: int) -> Array:
             last = jax.lax.top_k(jnp.where(evidence.used[None], side * warped, -jnp.inf), TAIL)[0]
-            value = warp.inverse(side * (2 * last.max(axis=1) - last.min(axis=1)))
+            excess = last - last.min(axis=1, keepdims=True)
+            margin = jnp.maximum(excess.max(axis=1), log(RARITY * len(warped)) * excess.mean(axis=1))
+            value = warp.inverse(side * (last.max(axis=1) + margin))
             return value + side * 1e-6 * (abs(value) + abs(warp.centre))  # float32 resolves no less
 
         count = min(LANDMARKS, len(whitened))

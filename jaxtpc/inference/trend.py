@@ -7,13 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-RIDGES = np.geomspace(1e-5, 1e2, 15)
+RIDGES = np.geomspace(1e-5, 1e2, 15).tolist()
 LEAST_SPREAD = 1e-4
 
 
 class Trend(NamedTuple):
     """A ridge regression of standard points on standard summaries, the `spread` about it, and the `whitening` of
-    the summaries. A network that learns only the rest can give a posterior far narrower than the prior."""
+    the summaries. A network that learns only the rest can give a posterior far narrower than the prior.
+
+    >>> x = np.linspace(-1, 1, 20)[:, None]
+    >>> trend, _ = jax.jit(Trend.of)(x, 2 * x + 1, np.ones(20, bool))
+    >>> np.round(trend.slopes[:, 0], 2).tolist()
+    [2.0, 1.0]
+    """
 
     whitening: Float[Array, "summaries+1 summaries+1"]
     slopes: Float[Array, "summaries+1 dim"]

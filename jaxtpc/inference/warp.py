@@ -18,7 +18,7 @@ class Warp(NamedTuple):
 
     >>> values = jnp.geomspace(1e-3, 1e3, 1001)[:, None]
     >>> warp = jax.jit(Warp.of)(values)
-    >>> [round(float(warp(value)[0])) for value in values[::500]]
+    >>> [round(float(warp.forward(value)[0])) for value in values[::500]]
     [-2, 0, 2]
     """
 
@@ -32,7 +32,7 @@ class Warp(NamedTuple):
         """The maps that make the columns most nearly normal: linear, or logarithmic in either tail or in both."""
         return jax.lax.map(_best, values.T)
 
-    def __call__(self, row: Float[Array, " columns"]) -> Float[Array, " columns"]:
+    def forward(self, row: Float[Array, " columns"]) -> Float[Array, " columns"]:
         bent = jnp.arcsinh((row - self.centre) / self.knee)
         return jnp.where(self.knee > 0, (bent - self.mean) / self.sd, 0)
 

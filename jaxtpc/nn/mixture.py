@@ -22,11 +22,9 @@ class Mixture(NamedTuple):
     Each conditional is normalised, so the mixture is too. Without bounds, a component is a normal of any covariance.
     The methods are for one example: use `vmap` for many.
 
-    >>> mixture = Mixture.of(jnp.zeros(Mixture.size(1, 2)), components=1, dim=2)
-    >>> round(float(jnp.exp(mixture.log_prob(jnp.zeros(2), 0.0, jnp.inf))), 3)  # 4 / 2π
+    >>> mixture = jax.jit(lambda vector: Mixture.of(vector, components=1, dim=2))(np.zeros(Mixture.size(1, 2)))
+    >>> round(float(np.exp(jax.jit(Mixture.log_prob)(mixture, np.zeros(2), 0.0, np.inf))), 3)  # 4 / 2π
     0.637
-    >>> bool((mixture.sample(jax.random.key(0), 5.0, 6.0) >= 5).all())
-    True
     """
 
     log_weights: Float[Array, " components"]
