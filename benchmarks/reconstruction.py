@@ -8,6 +8,7 @@ from benchmarks.timing import cpu_seconds, duration, jaxtpc_command, pin_to_one_
 pin_to_one_core()
 
 import argparse
+import os
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -72,6 +73,30 @@ def time_likelihood(data: Path, folder: Path) -> None:
     row("`simulate`, Python", later / len(events["x"]), PAX_SIMULATION, first - later)
 
 
+def time_npe(data: Path, folder: Path) -> None:
+    os.environ["XDG_CACHE_HOME"] = str(folder / "networks")
+    detector, peer = jaxtpc.Detector.load(data / "detector.toml"), NumpyDetector(data)
+    stored = np.load(data / "dev_e25.npz")
+    np.savez(folder / "areas.npz", area_per_channel=(areas := stored["area_per_channel"]))
+    options = "--detector", data / "detector.toml", "--method", "npe", "-o", folder / "o.parquet"
+    for label, path in [("areas", folder / "areas.npz"), ("pulses", data / "dev_e25.npz")]:
+        command = jaxtpc_command(folder / "cold", "reconstruct", path, *options, cores=2)
+        row(f"Training on {label}: wall time of a first command, on two cores", wall_seconds(command))
+    scan = cpu_seconds(lambda: [peer.top_pattern_fit(area) for area in areas], 3) / len(areas)
+    row("**NumPy scan of a 29 x 29 window**", scan)
+    many = {name: np.concatenate([stored[name]] * 200) for name in ("x", "area_per_channel", "sum_waveform")}
+    pulses = many.pop("sum_waveform")
+    for label, more in [
+        ("pax's events", {}),
+        ("with the dead tubes of science run 1", {"alive": np.load(data / "dev_e25_dead.npz")["alive"]}),
+        ("with depth from 251 samples", {"sum_waveform": pulses}),
+    ]:
+        in_python(f"`npe`, {label}", scan, many | more, detector, method="npe")
+    for electrons in (1, 40_000):
+        events = uniform_source(0, detector, 200_000, (electrons, electrons))
+        in_python(f"`npe`, {electrons:,} e", scan, events, detector, method="npe")
+
+
 def time_waveforms(data: Path, folder: Path) -> None:
     detector, command = jaxtpc.Detector.load(data / "detector.toml"), partial(jaxtpc_command, folder / "cache")
     row("**pax's simulation and processing** (published)", PAX_SIMULATION)
@@ -127,7 +152,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument(
-        "--only", choices=["likelihood", "waveforms", "bolfi", "commands"], help="one part, with its own peers"
+        "--only", choices=["likelihood", "npe", "waveforms", "bolfi", "commands"], help="one part, with its own peers"
     )
     parser.add_argument("--elfi-events", type=int, default=2, help="each takes minutes; 0 leaves ELFI out")
     given = parser.parse_args()
@@ -135,6 +160,7 @@ def main() -> None:
         print("| | CPU time an event | Times faster | Compiling |\n|---|---|---|---|")
         parts = {
             "likelihood": partial(time_likelihood, given.data, Path(name)),
+            "npe": partial(time_npe, given.data, Path(name)),
             "waveforms": partial(time_waveforms, given.data, Path(name)),
             "bolfi": partial(time_bolfi, given.data, given.elfi_events),
             "commands": partial(time_commands, Path(name)),

@@ -16,6 +16,7 @@ FILES = ["e25", "e10", "e5to200", "e25_dead"]
 # A label, the files, the most events, and the settings. `electrons` is fixed where a label says so.
 RUNS: list[tuple[str, list[str], int, dict]] = [
     ("`likelihood`", FILES, 1000, {}),
+    ("`npe`", FILES, 1000, {"method": "npe"}),
     ("`tpf`", FILES, 1000, {"method": "tpf"}),
     ("`nn`", FILES, 1000, {"method": "nn"}),
     ("`max-pmt`", ["e25"], 1000, {"method": "max-pmt"}),
@@ -77,7 +78,7 @@ def main(arguments: list[str] | None = None) -> None:
     detector = jaxtpc.Detector.load(given.data / "detector.toml")
     print("|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|")
     for label, files, count, settings in RUNS:
-        for name in [] if given.quick and settings.get("method") in ("bolfi", "abc", "nn") else files:
+        for name in [] if given.quick and settings.get("method") in ("bolfi", "abc", "nn", "npe") else files:
             stored = np.load(given.data / f"dev_{name}.npz")
             events = {field: values if field == "alive" else values[:count] for field, values in stored.items()}
             table = jaxtpc.reconstruct(events, detector, **settings)

@@ -33,6 +33,13 @@ def leave_the_users_cache_alone(monkeypatch, cache_shared_between_workers):
     monkeypatch.setattr("jaxtpc.io.cache.keep_compiled_programs", lambda: None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def train_npe_briefly():
+    from jaxtpc.reconstruction.npe import areas, pulse
+
+    areas.EVENTS, pulse.EVENTS, pulse.MOST_ELECTRONS = 2**18, 2**13, 80.0
+
+
 def shared(name):
     if not (DATA / name).is_dir():
         pytest.skip(f"the reference data are not in ../shared/data/{name}")

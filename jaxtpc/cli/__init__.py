@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from jaxtpc.cli.calibrate import calibrate
 from jaxtpc.cli.convert import convert
 from jaxtpc.cli.demo import demo
 from jaxtpc.cli.reconstruct import reconstruct
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, simulate, reconstruct, unfold, convert):
+for command in (demo, simulate, reconstruct, calibrate, unfold, convert):
     app.command()(command)
 
 

@@ -12,6 +12,9 @@ from jaxtpc.cli.terminal import print_reconstruction, print_unfolding, progress_
 EVENTS = 200
 ELECTRONS = 25
 METHODS = "likelihood", "bolfi", "tpf", "centroid", "max-pmt"  # each further one would add to the compiling
+# Events, and their range of electrons. The data have a line that the simulation lacks.
+SIMULATION, CONTINUUM, LINE = (40_000, (10, 100)), (17_000, (10, 100)), (3_000, (48, 52))
+DEPTH = 0.0, 90.0
 
 
 def demo(
@@ -20,7 +23,7 @@ def demo(
     ),
     seed: Seed = 0,
 ) -> None:
-    """Reconstruct simulated XENON1T events with five methods, and unfold a toy sample."""
+    """Reconstruct simulated XENON1T events with five methods, and unfold a spectrum from its reconstruction."""
     import jax
 
     from jaxtpc.detector import Detector
@@ -35,13 +38,19 @@ def demo(
     from jaxtpc.reconstruction.scores import headline, truth_of
     from jaxtpc.unfolding import scores
     from jaxtpc.unfolding.omnifold import unfold
-    from jaxtpc.unfolding.study import toy_study
+    from jaxtpc.unfolding.study import Process, Study, joined, process_of
 
     make_folder(output)
     keep_compiled_programs()
     detector = Detector.load("xenon1t")
     print(f"Simulating {EVENTS} events of {ELECTRONS} electrons in XENON1T. A first run is mostly compiling.")
     events = uniform_source(seed, detector, EVENTS, (ELECTRONS, ELECTRONS))
+
+    def measured(part: int, count: int, electrons: tuple[int, int]) -> Process:
+        made = uniform_source(seed + part, detector, count, electrons, DEPTH)
+        found = reconstruct(made, detector)
+        good = (found.status == "ok").to_numpy()
+        return process_of({"electrons": found.electrons[good]}, {"electrons": made["electrons"][good]})
 
     # BOLFI compiles for as long as all the rest together, so it gets a thread of its own.
     with progress_bars() as bar, ThreadPoolExecutor(2) as pool:
@@ -58,7 +67,8 @@ def demo(
             for method in METHODS
         }
         figures = report_figures(events, runs["likelihood"].result(), detector, "likelihood")
-        study = toy_study(seed)
+        data = joined([measured(1, *CONTINUUM), measured(2, *LINE)])
+        study = Study(data.sim, measured(3, *SIMULATION), truth=data.gen)
         unfolded = unfold(jax.random.key(seed), study, bars=bar)
         tables = {method: run.result() for method, run in runs.items()}
 
@@ -66,7 +76,7 @@ def demo(
     print_reconstruction({method: headline(table, truth, float(detector.radius)) for method, table in tables.items()})
     print("bolfi was told the charge; the other methods inferred it.")
     figures["truth"] = truth_figure(detector, tables, truth)
-    print("\nUnfolding two blurred features, from a simulation whose spectra are wrong.")
+    print("\nUnfolding the electrons that `likelihood` found, with a simulation that lacks the data's line at 50.")
     print_unfolding(scores.headline(study, unfolded))
     figures["unfolding"] = spectra_figure(study, unfolded, study.mc.sim.names)
     for name, figure in figures.items():

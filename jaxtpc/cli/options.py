@@ -9,7 +9,8 @@ from typer import Option
 from jaxtpc.errors import InputError
 
 Output = Annotated[Path, Option("-o", "--output", metavar="FILE", help="The table to write: .parquet, .npz or .csv.")]
-DetectorName = Annotated[str, Option("--detector", metavar="D", help="A built-in name, or a TOML file.")]
+DetectorName = Annotated[str, Option("--detector", metavar="D", help="A built-in name, a TOML file or a folder.")]
+Dead = Annotated[str, Option(metavar="1,2,12", help="Channels to leave out.")]
 Keep = Annotated[list[str] | None, Option(metavar="FIELD,...", help="Fields to copy to the output.")]
 Report = Annotated[Path | None, Option(metavar="FILE.pdf", help="Also draw a report.")]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, metavar="N", help="The source of all randomness.")]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxtpc.cli.options import DetectorName, Keep, Output, Report, Seed, channels, check_outputs, items
+from jaxtpc.cli.options import Dead, DetectorName, Keep, Output, Report, Seed, channels, check_outputs, items
 from jaxtpc.cli.terminal import print_reconstruction, progress_bars
 from jaxtpc.errors import concerning
 
@@ -19,10 +19,10 @@ def reconstruct(
     output: Output,
     detector: DetectorName = "xenon1t",
     method: Annotated[
-        str, Option(metavar="M", help="likelihood, bolfi, abc, tpf, nn, centroid or max-pmt.")
+        str, Option(metavar="M", help="likelihood, bolfi, abc, npe, tpf, nn, centroid or max-pmt.")
     ] = "likelihood",
     electrons: Annotated[float | None, Option(metavar="N", help="Fix the charge instead of inferring it.")] = None,
-    dead: Annotated[str, Option(metavar="1,2,12", help="Channels to leave out.")] = "",
+    dead: Dead = "",
     keep: Keep = None,
     report: Report = None,
     preset: Annotated[str | None, _sampling("default, or the recipe of the paper: paper.")] = None,

@@ -12,6 +12,12 @@ RECONSTRUCTION = {
     "charge_spread": ("charge\nspread", ".1%"),
     "coverage": ("95% intervals\ncover", ".1%"),
 }
+CALIBRATION = {
+    "poor_fits": ("events with\np < 0.05", ".1%"),
+    "residual": ("tubes' rms\nresidual", ".1%"),
+    "model_error": ("model\nerror", ".1%"),
+    "yield_error": ("yield\nerror", ".1%"),
+}
 RATES = {
     "events": ("events", ",.0f"),
     "share": ("share", ".2%"),
@@ -59,6 +65,13 @@ def _print_table(scores: Mapping[str, Mapping[str, float]], columns: Mapping[str
 def print_reconstruction(scores: Mapping[str, Mapping[str, float]]) -> None:
     """A row of `reconstruction.scores.headline` for each method."""
     _print_table(scores, RECONSTRUCTION, "method")
+
+
+def print_calibration(scores: Mapping[str, Mapping[str, float]], dead: list[int], undetermined: list[str]) -> None:
+    """`Calibration.headline`, and its findings."""
+    _print_table(scores, CALIBRATION, "")
+    print(f"Tubes found dead: {', '.join(map(str, dead)) or 'none'}")
+    print("The events could not determine:", *undetermined, sep="\n- ")
 
 
 def print_unfolding(scores: Mapping[str, Mapping[str, float]]) -> None:

@@ -55,6 +55,30 @@ def xenon1t() -> dict[str, Any]:
     }
 
 
+def xenonnt() -> dict[str, Any]:
+    """XENONnT in its first science run. The light pattern is an approximation, with the shape of XENON1T's stand-in,
+    and the electronics are XENON1T's."""
+    top, bottom = (_hexagonal_disc(radius, pitch=8.011, degrees=150) for radius in (65.6, 64.1))
+    position, older = np.concatenate([top, bottom]), xenon1t()
+    return older | {
+        **{flat: {} for flat in ("gas_gap", "light_yield", "distortion")},
+        "radius": 66.4,
+        "drift_length": 148.65,
+        "pmts": {
+            "array": np.repeat(["top", "bottom"], [len(top), len(bottom)]),
+            "x_cm": position[:, 0],
+            "y_cm": position[:, 1],
+        },
+        "photons_per_electron": 25.6,
+        "double_pe": 0.219,
+        "top_fraction": 0.75,
+        "electron_lifetime": 15e6,
+        "drift_velocity": 6.77e-5,
+        "diffusion": 45.6,
+        "pattern": older["pattern"] | {"direct": 1.0, "diffuse": 0.003, "diffuse_width": 117.0, "mirror_radius": 67.4},
+    }
+
+
 def _ring(radius: float, count: int) -> np.ndarray:
     """Tubes numbered clockwise from 105°."""
     angle = np.radians(105 - 360 * np.arange(count) / count)
@@ -71,4 +95,12 @@ def _hexagonal_rows(counts: list[int], pitch: float, degrees: float) -> np.ndarr
     return np.column_stack([position.real, position.imag])
 
 
-BUILT_IN = {"xenon1t": xenon1t}
+def _hexagonal_disc(radius: float, pitch: float, degrees: float) -> np.ndarray:
+    """The tubes within `radius` of one on the axis, numbered along `degrees`, in rows that advance at 90° less."""
+    count = int(2 * radius / pitch)
+    row, place = np.mgrid[-count : count + 1, -count : count + 1].reshape(2, -1)
+    position = pitch * (place + row * np.exp(-1j * np.pi / 3)) * np.exp(1j * np.radians(degrees))
+    return np.column_stack([position.real, position.imag])[abs(position) <= radius]
+
+
+BUILT_IN = {"xenon1t": xenon1t, "xenonnt": xenonnt}

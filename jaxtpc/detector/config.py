@@ -30,12 +30,14 @@ class Key(NamedTuple):
     per_tube: bool = False
 
 
-ANY = -1e30
+FILE_NAME, FORMAT_VERSION = "detector.toml", 1
+ANY, MOST_ERROR = -1e30, 0.3
 CONSTANTS = {
     "radius": Key(None),
     "drift_length": Key(None),
     "photons_per_electron": Key(None),
     "top_fraction": Key(0.5, most=1),
+    "yield_error": Key(0, 0, MOST_ERROR),
     "stray_electrons": Key(0, 0, 1),
     "electron_lifetime": Key(np.inf, 1e3, np.inf),
     "drift_velocity": Key(1.5e-4, most=1e-2),
@@ -46,6 +48,7 @@ RESPONSE = {
     "charge_spread": Key(0.35, 1e-3, 1),
     "tail_loss": Key(0, 0, 0.5),
     "tail_photons": Key(16),
+    "model_error": Key(0, 0, MOST_ERROR),
 }
 TIMING = {
     "diffusion": Key(22.8, 0, 1e3),
@@ -92,11 +95,24 @@ FORMULAS = {
 }
 MAPS = ["pattern_map", "light_yield_map", "distortion_map"]
 FILES = ["pmts", *MAPS]
-KEYS = ["base", "dead", *FILES, *CONSTANTS, *RESPONSE, *THRESHOLD, *TIMING, *GAS, *DIGITISER, *FORMULAS]
+KEYS = [
+    "format_version",
+    "notes",
+    "base",
+    "dead",
+    *FILES,
+    *CONSTANTS,
+    *RESPONSE,
+    *THRESHOLD,
+    *TIMING,
+    *GAS,
+    *DIGITISER,
+    *FORMULAS,
+]
 
 
 def load(source: str | Path) -> Detector:
-    """The detector of this built-in name or TOML file."""
+    """The detector of this built-in name, TOML file or saved folder."""
     settings = _settings(source)
     with concerning(source):
         return _build(settings)
@@ -104,17 +120,25 @@ def load(source: str | Path) -> Detector:
 
 def files_of(source: str | Path) -> list[Path]:
     """The files from which `load` makes this detector."""
-    return [Path(source), *(value for value in _settings(source).values() if isinstance(value, Path))]
+    return [_file(source), *(value for value in _settings(source).values() if isinstance(value, Path))]
+
+
+def _file(source: str | Path) -> Path:
+    return Path(source) / FILE_NAME if Path(source).is_dir() else Path(source)
 
 
 def _settings(source: str | Path) -> dict[str, Any]:
     if str(source) in BUILT_IN:
         return BUILT_IN[str(source)]()
-    path = Path(source)
+    path = _file(source)
     if not path.suffix and not path.exists():
         raise unknown("detector", str(source), [*BUILT_IN, "the path of a TOML file"])
     with reading(path):
         given = tomllib.loads(read_text(path))
+        if (version := given.get("format_version", FORMAT_VERSION)) not in range(1, FORMAT_VERSION + 1):
+            raise InputError(
+                f"has format version {version!r}, and this jaxtpc reads up to {FORMAT_VERSION}; upgrade it"
+            )
         for key, value in given.items():
             if key not in KEYS:
                 raise unknown("key", key, KEYS)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from jaxtpc.detector.digitiser import Digitiser
 from jaxtpc.detector.drift import DistortionFormula
 from jaxtpc.detector.grid import Grid
-from jaxtpc.detector.optics import Paraboloid, PatternFormula, Scalar, radius_of
+from jaxtpc.detector.optics import Paraboloid, Pattern, PerTopTube, Scalar, radius_of
 from jaxtpc.detector.timing import Timing
 from jaxtpc.detector.tubes import Tubes
 from jaxtpc.errors import InputError
@@ -39,11 +39,12 @@ class Detector:
     tubes: Tubes
     timing: Timing
     digitiser: Digitiser
-    pattern: PatternFormula | Grid
+    pattern: Pattern | Grid
     light_yield: Paraboloid | Grid
     distortion: DistortionFormula | Grid
     photons_per_electron: Scalar
     top_fraction: Scalar
+    yield_error: Scalar
     stray_electrons: Scalar
     electron_lifetime: Scalar
     drift_velocity: Scalar
@@ -51,10 +52,16 @@ class Detector:
 
     @staticmethod
     def load(source: "str | Path | Detector" = "xenon1t") -> "Detector":
-        """A built-in detector by name, or the one that a TOML file describes."""
+        """A built-in detector by name, or the one that a TOML file, or a folder from `save`, describes."""
         from jaxtpc.detector.config import load
 
         return source if isinstance(source, Detector) else load(source)
+
+    def save(self, folder: str | Path) -> Path:
+        """Write a folder that `load` reads, and give the path of its `detector.toml`."""
+        from jaxtpc.detector.saving import save
+
+        return save(self, Path(folder))
 
     def with_dead(self, channels: ArrayLike) -> "Detector":
         """This detector with these channels dead too.
@@ -74,16 +81,27 @@ class Detector:
         r, angle = self.radius * area**0.5, 2 * np.pi * turn
         return r * jnp.cos(angle), r * jnp.sin(angle)
 
-    def top_light(self, x_s2: Scalar, y_s2: Scalar) -> Float[Array, " top"]:
-        """Light that each top tube, dead or alive, would detect from an S2 here, on any scale."""
-        top = self.tubes.n_top
+    def glow(self, x: Scalar, y: Scalar) -> PerTopTube:
+        """Light that reaches each top tube from an electron that glows here, on any scale."""
         if isinstance(self.pattern, Grid):
-            return self.tubes.efficiency[:top] * self.pattern(x_s2, y_s2)
-        return self.tubes.efficiency[:top] * self.pattern(self.tubes.position[:top], x_s2, y_s2)
+            return self.pattern(x, y)
+        return self.pattern(self.tubes.position[: self.tubes.n_top], x, y)
+
+    def even_glow(self) -> Scalar:
+        """About the mean of `glow` over the disc, for every tube: what a stray electron gives on average."""
+        return self.glow(0 * self.radius, 0 * self.radius).mean()
+
+    def top_light(self, x_s2: Scalar, y_s2: Scalar) -> PerTopTube:
+        """Light that each top tube, dead or alive, would detect from an S2 here and its strays, on any scale."""
+        stray = self.stray_electrons * self.even_glow()
+        return self.tubes.efficiency[: self.tubes.n_top] * (self.glow(x_s2, y_s2) + stray)
 
     def shares(self, x_s2: Scalar, y_s2: Scalar) -> Float[Array, " tubes"]:
-        """The chance that a detected photon is in each tube. The bottom array is lit evenly."""
-        top = self.top_light(x_s2, y_s2)
+        """The chance that a detected photon is in each tube."""
+        return self.shares_of(self.top_light(x_s2, y_s2))
+
+    def shares_of(self, top: PerTopTube) -> Float[Array, " tubes"]:
+        """`shares` for this light on the top array. The bottom array is lit evenly."""
         n_bottom = len(self.tubes) - len(top)
         bottom = jnp.full(n_bottom, (1 - self.top_fraction) / max(n_bottom, 1))
         # Without the barrier XLA fuses the join into every consumer as a branch, which stops vectorisation.
@@ -123,6 +141,11 @@ class Detector:
             shift = self.distortion(x, y, -depth)[0]
         scale = jnp.maximum(1 + shift / r, 0)
         return scale * x, scale * y
+
+    def furthest_s2(self, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:
+        """The radius of the S2 of an interaction at the wall, in the direction of (x, y)."""
+        stretch = self.radius / radius_of(x, y)
+        return radius_of(*self.to_s2(stretch * x, stretch * y, depth))
 
     def from_s2(self, x_s2: Scalar, y_s2: Scalar, depth: Scalar) -> tuple[Scalar, Scalar]:
         """The inverse of `to_s2`. Light from further out than electrons can reach is put at the wall."""

@@ -1,12 +1,18 @@
 """Formulas for where S2 light goes and how much is made, for detectors that have no table."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 Scalar = Float[Array, ""]
 PerTopTube = Float[Array, " top"]
+
+
+class Pattern(Protocol):
+    """A pytree that gives the light reaching `tubes` at these positions, from an S2 at (x, y)."""
+
+    def __call__(self, tubes: Float[Array, "top 2"], x: Scalar, y: Scalar) -> PerTopTube: ...
 
 
 class PatternFormula(NamedTuple):

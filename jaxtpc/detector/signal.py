@@ -23,18 +23,21 @@ UNITS = {
     **dict.fromkeys(["drift_time", "dt"], "ns"),
 }
 BATCH = 256  # events at a time, so that the intermediate arrays stay in the cache
+PLACED_STRAYS = 4
+EMISSION_DRAWS = 3 + 2 * PLACED_STRAYS
 
 Simulator = Callable[..., dict[str, Array]]
 """One event's fields, from a key, the detector, x, y, electrons and depth."""
 
 
 class Emission(NamedTuple):
-    """What both simulators start from: the electrons that glow, their light and where it goes, and the truth."""
+    """What both simulators start from: the electrons that glow, the photons that each tube expects from all of them,
+    the share of those that the strays give, and the truth."""
 
     extracted: Scalar
     strays: Scalar
-    photons_per_electron: Scalar
-    shares: Float[Array, " tubes"]
+    photons: Float[Array, " tubes"]
+    stray_share: Float[Array, " tubes"]
     truth: dict[str, Array]
 
 
@@ -66,31 +69,44 @@ def simulate_one(
 ) -> dict[str, Array]:
     """`simulate` for a single interaction, unchecked."""
     tubes = len(detector.tubes)
-    uniform = jax.random.uniform(key, (2 * tubes + 2,), jnp.float32)
-    emission = emit(uniform[-2:], detector, x, y, electrons, depth)
-    photons = (emission.extracted + emission.strays) * emission.photons_per_electron * emission.shares
-    areas = detector.tubes_at(depth).draw_areas(uniform[:tubes], normal(uniform[tubes:-2]), photons)
-    return emission.truth | {"area_per_channel": jnp.where(jnp.isnan(photons), jnp.nan, areas)}
+    uniform = jax.random.uniform(key, (2 * tubes + EMISSION_DRAWS,), jnp.float32)
+    emission = emit(uniform[2 * tubes :], detector, x, y, electrons, depth)
+    areas = detector.tubes_at(depth).draw_areas(uniform[:tubes], normal(uniform[tubes : 2 * tubes]), emission.photons)
+    areas = jnp.where(jnp.isnan(emission.photons), jnp.nan, detector.tubes.area_scale * areas)
+    return emission.truth | {"area_per_channel": areas}
 
 
-def emit(
-    uniform: Float[Array, " 2"], detector: Detector, x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar
-) -> Emission:
-    """The drift and the light of one event, from two uniform draws."""
+def emit(uniform: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar) -> Emission:
+    """The drift and the light of one event, from `EMISSION_DRAWS` uniform draws."""
     whole = jnp.maximum(jnp.round(electrons), 1)  # a fraction is shared among them
     extracted = binomial(uniform[1], whole, detector.survival(depth)) * (electrons / whole)
     strays = photoelectrons(uniform[0], detector.stray_electrons * extracted, 0.0)
     x_s2, y_s2 = detector.to_s2(x, y, depth)
     truth = {"x": x, "y": y, "z": 0 - depth, "x_s2": x_s2, "y_s2": y_s2, "electrons": electrons}
     truth["drift_time"] = detector.drift_time(depth)
-    return Emission(extracted, strays, detector.photons(x, y), detector.shares(x_s2, y_s2), truth)
+
+    stray_glow = _stray_glow(uniform[3:].reshape(2, -1), detector, strays)
+    glow = jnp.maximum(extracted, 1e-9) * detector.glow(x_s2, y_s2) + stray_glow
+    photons = detector.photons(x, y) * jnp.maximum(1 + detector.yield_error * normal(uniform[2]), 0)
+    photons *= (extracted + strays) * detector.shares_of(detector.tubes.efficiency[: len(glow)] * glow)
+    below = jnp.full(len(photons) - len(glow), strays / jnp.maximum(extracted + strays, 1e-9))
+    return Emission(extracted, strays, photons, jnp.concatenate([stray_glow / glow, below]), truth)
+
+
+def _stray_glow(uniform: Float[Array, "2 strays"], detector: Detector, strays: Scalar) -> Float[Array, " top"]:
+    """Each stray glows anywhere on the disc. Many of them become a few lumps on an even glow, of the same variance."""
+    lumps = (np.arange(PLACED_STRAYS) < strays) * jnp.sqrt(jnp.maximum(strays / PLACED_STRAYS, 1))
+    placed = jax.vmap(detector.glow)(*detector.point_on_disc(*uniform))
+    rest = (strays - lumps.sum()) * detector.even_glow()
+    return sum((lump * glow for lump, glow in zip(lumps, placed, strict=True)), rest)
 
 
 @jax.jit
 def _expected_signals(detector: Detector, *interaction: Any) -> Array:
     def one(x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar) -> Array:
         photons = electrons * detector.photons_from_depth(x, y, depth)
-        return detector.tubes_at(depth).area_moments(photons * detector.shares(*detector.to_s2(x, y, depth)))[0]
+        photons *= detector.shares(*detector.to_s2(x, y, depth))
+        return detector.tubes.area_scale * detector.tubes_at(depth).area_moments(photons)[0]
 
     return jnp.vectorize(one, signature="(),(),(),()->(tubes)")(*jnp.broadcast_arrays(*interaction))
 

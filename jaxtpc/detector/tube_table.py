@@ -29,8 +29,8 @@ def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: floa
     if not 0.2 < (reach := np.hypot(*position.T).max()) / radius < 3:
         raise InputError(f"tubes reach r = {reach:g}, but the radius is {radius:g} cm; check that both are in cm")
 
-    qe, gain = _column(table, "qe", 1), _column(table, "gain", 3e6)
-    working = (qe > 1e-6 * qe.max()) & (gain > 1e-6 * gain.max())
+    qe, gain, scale = _column(table, "qe", 1), _column(table, "gain", 3e6), _column(table, "area_scale", 1)
+    working = np.all([values > 1e-6 * values.max() for values in (qe, gain, scale)], axis=0)
     thresholds = _column(table, "threshold_pe", threshold)
     if "threshold_pe" not in table and {"zle_threshold_adc", "gain"} <= table.keys() and adc_per_pe:
         pe_height = adc_per_pe * np.where(working, gain, np.inf) / 1e6
@@ -42,6 +42,7 @@ def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: floa
         )
     alive = working & (_column(table, "alive", 1) != 0)
     fields = {"efficiency": np.maximum(qe, 1e-6 * qe.max()), "gain": np.where(working, gain / 1e6, 1)}
+    fields["area_scale"] = np.where(working, scale, 1)
     return fields | {"position": position, "alive": alive, "threshold": thresholds}, n_top
 
 

@@ -27,6 +27,9 @@ class Tubes:
     Pulses pile up to a height of about area / √(number of pe), and a tube whose height stays under its
     `threshold` (pe) records nothing. Hit integration misses the tails of pulses that stand alone: a share
     `tail_loss` exp(-photons / `tail_photons`) of the area.
+
+    Each tube's true light differs from the model's by a share `model_error`, anew in each event. Files hold a tube's
+    areas times its `area_scale`, which is 1 if its gain was known; the methods below leave that factor out.
     """
 
     position: Float[Array, "tubes 2"]
@@ -34,10 +37,12 @@ class Tubes:
     gain: PerTube
     alive: PerTube
     threshold: PerTube
+    area_scale: PerTube
     double_pe: Scalar
     charge_spread: Scalar
     tail_loss: Scalar
     tail_photons: Scalar
+    model_error: Scalar
     n_top: int = field(metadata={"static": True})
 
     def __len__(self) -> int:
@@ -62,14 +67,14 @@ class Tubes:
         lost, lost_square = (jnp.exp(-rate) * _series(terms, rate) for terms in self._loss_terms())
         per_photon, square, _, _ = self.photon_moments()
         mean = photons * per_photon - lost
-        variance = photons * square - lost_square + lost * (2 * mean + lost)
+        variance = photons * square - lost_square + lost * (2 * mean + lost) + (self.model_error * mean) ** 2
         kept = self._integrated(photons)
         return kept * mean, kept**2 * variance
 
     def draw_areas(self, uniform: PerTube, normal: PerTube, photons: PerTube) -> PerTube:
         """Recorded areas (pe), from one uniform and one standard normal draw per tube."""
         pe = photoelectrons(uniform, photons, self.double_pe)
-        area = self.charge(pe, normal)
+        area = self.charge(pe, normal * jnp.sqrt(1 + pe * (self.model_error / self.charge_spread) ** 2))
         return jnp.where(area > self.threshold * jnp.sqrt(pe), self._integrated(photons) * area, 0)
 
     def charge(self, pe: Array, normal: Array) -> Array:

@@ -13,12 +13,11 @@ from jaxtpc.detector.counts import binomial, normal, photoelectrons
 from jaxtpc.detector.digitiser import DT, PHASES, Traces
 from jaxtpc.detector.model import Detector
 from jaxtpc.detector.optics import Scalar
-from jaxtpc.detector.signal import Emission, emit, expected_signal, interactions, simulate_all
+from jaxtpc.detector.signal import EMISSION_DRAWS, Emission, emit, expected_signal, interactions, simulate_all
 from jaxtpc.detector.timing import Delay
 from jaxtpc.parallel import batch_size, in_turn_on_cpu, light_key
 
 LAG = 500.0  # ns from the drift time to the middle of the window
-PLACED_STRAYS = 4  # these glow anywhere on the disc, and any further ones where the S2 does
 BLOCK = 256  # photons at a time
 MOST_PULSES = 2**17  # more photons than this arrive in bunches, so that no event takes long
 BATCH = 16
@@ -65,15 +64,16 @@ def _event(
 ) -> dict[str, Array]:
     count_key, trace_key = jax.random.split(light_key(key))
     tubes, digitiser = detector.tubes, detector.digitiser
-    uniform = jax.random.uniform(count_key, (2, len(tubes) + PLACED_STRAYS + 1), jnp.float32)
-    emission = emit(uniform[:, -1], detector, x, y, electrons, depth)
-    expected = _light(uniform[:, len(tubes) : -1], detector, emission)
-    photons = photoelectrons(uniform[:, : len(tubes)], expected, 0.0)
+    uniform = jax.random.uniform(count_key, (3 * len(tubes) + EMISSION_DRAWS,), jnp.float32)
+    emission = emit(uniform[-EMISSION_DRAWS:], detector, x, y, electrons, depth)
+    uniform = uniform[:-EMISSION_DRAWS].reshape(3, -1)
+    expected = emission.photons * jnp.maximum(1 + tubes.model_error * normal(uniform[2]), 0)
+    photons = photoelectrons(uniform[:2], expected * jnp.stack([1 - emission.stray_share, emission.stray_share]), 0.0)
     traces = _traces(trace_key, detector, emission, photons)
 
     # pax repairs a saturated pulse from the other tubes. The repair is taken as exact: hits see the whole pulse.
     hits = digitiser.hits(tubes, traces)[: len(tubes)]
-    to_pe = tubes.alive / digitiser.counts_per_pe(tubes) + 0 * expected[0]
+    to_pe = tubes.alive * tubes.area_scale / digitiser.counts_per_pe(tubes) + 0 * expected
     event = emission.truth | {
         "area_per_channel": hits.sum(axis=1) * to_pe,
         "sum_waveform": jnp.matmul(to_pe, hits, precision="highest"),
@@ -82,14 +82,6 @@ def _event(
     if per_tube:
         event["waveforms"] = jnp.minimum(jnp.floor(traces[: len(tubes)]), digitiser.adc_range) * to_pe[:, None]
     return event
-
-
-def _light(uniform: Float[Array, "2 strays"], detector: Detector, emission: Emission) -> Float[Array, "2 tubes"]:
-    """Photons expected in each tube from the S2's own electrons, and from the stray ones."""
-    placed = jax.vmap(detector.shares)(*detector.point_on_disc(*uniform))
-    exists = np.arange(PLACED_STRAYS)[:, None] < emission.strays
-    stray = jnp.where(exists, placed, 0).sum(axis=0) + (emission.strays - exists.sum()) * emission.shares
-    return emission.photons_per_electron * jnp.stack([emission.extracted * emission.shares, stray])
 
 
 def _traces(key: Array, detector: Detector, emission: Emission, photons: Float[Array, "2 tubes"]) -> Traces:

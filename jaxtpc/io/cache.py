@@ -34,7 +34,8 @@ class Store(NamedTuple):
     def of(folder: Path, inputs: Any) -> "Store":
         digest = hashlib.sha256()
         for leaf in map(np.asarray, jax.tree.leaves(inputs)):
-            digest.update(str(leaf.shape).encode() + leaf.tobytes())
+            digest.update(str(leaf.shape).encode())
+            digest.update(leaf.ravel().view(np.uint8).data)
         return Store(folder, digest.hexdigest()[:32])
 
     def get(self, name: str) -> Fields | None:
@@ -52,12 +53,14 @@ class Store(NamedTuple):
         return self.folder / f"{self.digest}-{quote(name, safe='')}.npz"
 
 
-def cached_arrays(kind: str, inputs: Any, make: Callable[[], Fields]) -> Fields:
-    """What `make` gives for a pytree of `inputs`, from the user's cache if it is there."""
+def cached_tree(kind: str, inputs: Any, make: Callable[[], dict]) -> dict:
+    """The nested dictionaries of arrays that `make` gives for a pytree of `inputs`, from the user's cache if there."""
+    from flax.traverse_util import flatten_dict, unflatten_dict  # slow to import
+
     store = Store.of(_folder() / kind, inputs)
     if (fields := store.get(kind)) is None:
-        store.put(kind, fields := make())
-    return fields
+        store.put(kind, fields := flatten_dict(jax.device_get(make()), sep="/"))
+    return jax.device_put(unflatten_dict(fields, sep="/"))
 
 
 def _folder() -> Path:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PatchCollection
-from matplotlib.colors import PowerNorm
+from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle
@@ -34,7 +34,7 @@ def events_figure(detector: Detector, examples: Sequence[Example]) -> Figure:
     """A column per event: the whole array above, and a close-up of the answer below."""
     figure = Figure(figsize=(max(4.2 * len(examples), 7), 8.2), layout="constrained")
     for (whole, close), example in zip(figure.subplots(2, len(examples), squeeze=False).T, examples, strict=True):
-        tubes = draw_tubes(whole, detector, example.area)
+        tubes = draw_tubes(whole, detector, np.maximum(example.area, 0), "YlOrBr", PowerNorm(0.5, vmin=0))
         figure.colorbar(tubes, ax=whole, label="area (pe)", shrink=0.7)
         whole.set_title(f"row {example.row}: {np.nansum(example.area):,.0f} pe")
         for axes in (whole, close):
@@ -59,12 +59,13 @@ def draw_wall(axes: Axes, detector: Detector) -> Circle:
     return wall
 
 
-def draw_tubes(axes: Axes, detector: Detector, area: np.ndarray) -> PatchCollection:
+def draw_tubes(axes: Axes, detector: Detector, values: np.ndarray, colours: str, norm: Normalize) -> PatchCollection:
+    """The top array, with NaN in grey."""
     position = np.asarray(detector.tubes.position)[: detector.tubes.n_top]
     size = 0.47 * np.median(KDTree(position).query(position, k=2)[0][:, 1])
     circles = [Circle(tuple(centre), size) for centre in position]
-    tubes = PatchCollection(circles, cmap="YlOrBr", norm=PowerNorm(0.5, vmin=0), edgecolor="lightgray", lw=0.4)
-    tubes.set_array(np.maximum(area[: len(position)], 0))
+    tubes = PatchCollection(circles, cmap=colours, norm=norm, edgecolor="lightgray", lw=0.4)
+    tubes.set_array(values[: len(position)])
     tubes.set_cmap(tubes.get_cmap().with_extremes(bad="darkgray"))
     axes.add_collection(tubes)
     return tubes

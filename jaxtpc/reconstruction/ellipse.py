@@ -20,6 +20,20 @@ class Ellipse(NamedTuple):
     xy: Scalar
     yy: Scalar
 
+    @staticmethod
+    def of_information(detector: Detector, x: Scalar, y: Scalar, xx: Scalar, xy: Scalar, yy: Scalar) -> "Ellipse":
+        """From the inverse of its covariance. A pattern that says nothing leaves the whole disc."""
+        xx, yy = (along + 1 / detector.radius**2 for along in (xx, yy))
+        determinant = jnp.maximum(xx * yy - xy**2, 1e-5 * xx * yy)
+        return Ellipse(x, y, yy / determinant, -xy / determinant, xx / determinant)
+
+    @staticmethod
+    def of_points(x: Array, y: Array, mass: Array, floor: Scalar | float) -> "Ellipse":
+        """The mean and covariance of points whose `mass` sums to one, with `floor` added to the variances."""
+        mean_x, mean_y = (mass * x).sum(), (mass * y).sum()
+        x, y = x - mean_x, y - mean_y
+        return Ellipse(mean_x, mean_y, (mass * x**2).sum() + floor, (mass * x * y).sum(), (mass * y**2).sum() + floor)
+
     @property
     def correlation(self) -> Scalar:
         return self.xy / jnp.sqrt(self.xx * self.yy)
@@ -57,6 +71,10 @@ class Ellipse(NamedTuple):
         x, y = self.x - back_x, self.y - back_y
         scale = jnp.minimum(radius / radius_of(x, y), 1)
         return self._replace(x=scale * x, y=scale * y)
+
+    def reachable(self, detector: Detector, depth: Scalar, towards: tuple[Scalar, Scalar]) -> "Ellipse":
+        """Moved `within` the furthest that electrons from this depth can glow."""
+        return self.within(detector.furthest_s2(*towards, depth), towards)
 
     def source_box(self, detector: Detector, depth: Scalar, sigmas: float, count: int) -> tuple[Array, ...]:
         """Least and greatest x, then y, of the interactions whose S2 lies on the `rim` of this ellipse."""

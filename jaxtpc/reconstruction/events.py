@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ from jaxtpc.detector import Detector
 from jaxtpc.errors import InputError
 from jaxtpc.io.columns import canonical, from_frame, numbers
 from jaxtpc.io.identifiers import per_event
-from jaxtpc.parallel import map_events
 
 AREAS = "area_per_channel"
 STATUSES = (
@@ -25,6 +23,7 @@ STATUSES = (
     "drift time out of range",
     "no finite answer",
     "out of the simulator's reach",
+    "outside the training range",
 )
 DRIFT_TOLERANCE = 0.05  # of the full drift: diffusion smears the times of events at either end
 
@@ -37,9 +36,9 @@ class Event(NamedTuple):
     row: Array
 
     def seen_by(self, detector: Detector) -> tuple[Array, Array]:
-        """The areas, zero where a tube is dead or left out, and a mask that is one elsewhere."""
+        """The areas in true pe, zero where a tube is dead or left out, and a mask that is one elsewhere."""
         live = ~jnp.isnan(self.area) & (detector.tubes.alive > 0)
-        return jnp.where(live, self.area, 0), live.astype(self.area.dtype)
+        return jnp.where(live, self.area * (1 / detector.tubes.area_scale), 0), live.astype(self.area.dtype)
 
     def seen_on_top(self, detector: Detector) -> tuple[Array, Array]:
         """`seen_by` for the top array."""
@@ -82,7 +81,7 @@ def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Detec
         depth = np.clip(np.nan_to_num(depth), 0, length)
     rows = np.arange(len(area), dtype=np.int32)
     events = Event._make([area, depth, rows])
-    status = map_events(lambda chunk: _status(detector, chunk), events, rows, chunk=1024)
+    status = _status(area, detector)
     return detector, events, np.where(outside & (status == 0), STATUSES.index("drift time out of range"), status)
 
 
@@ -99,12 +98,16 @@ def _areas(fields: Mapping[str, Any], tubes: int) -> np.ndarray:
     return area
 
 
-@jax.jit
-def _status(detector: Detector, events: Event) -> Array:
-    def one(event: Event) -> Array:
-        area, live = event.seen_by(detector)
-        total, top = area.sum(), area[: detector.tubes.n_top].sum()
-        faults = [live.sum() == 0, ~jnp.isfinite(total), total <= 0, top <= 0]
-        return jnp.select(faults, list(range(1, len(faults) + 1)))
-
-    return jax.vmap(one)(events)
+def _status(area: np.ndarray, detector: Detector) -> np.ndarray:
+    live = np.asarray(detector.tubes.alive) > 0
+    weights = live / np.asarray(detector.tubes.area_scale)
+    arrays = weights, weights * (np.arange(len(live)) < detector.tubes.n_top)
+    with np.errstate(all="ignore"):
+        total, top = (area @ each for each in arrays)
+        absent = np.zeros(len(area), bool)
+        for rows in np.array_split(np.flatnonzero(np.isnan(total)), 1 + len(area) // 4096):
+            seen = live & ~np.isnan(some := area[rows])
+            total[rows], top[rows] = (np.where(seen, some, 0) @ each for each in arrays)
+            absent[rows] = ~seen.any(axis=1)
+    faults = [absent | ~live.any(), ~np.isfinite(total), total <= 0, top <= 0]
+    return np.select(faults, range(1, len(faults) + 1))

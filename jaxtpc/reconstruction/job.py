@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 from jaxtyping import Array
 
 from jaxtpc.detector import Detector
@@ -17,7 +18,8 @@ Answer = dict[str, Array]
 
 
 class Job(NamedTuple):
-    """Reconstruct `rows` of `events`, an `Event` of arrays. `electrons` is None when the charge is to be inferred."""
+    """Reconstruct `rows` of `events`, an `Event` of arrays. `electrons` is None when the charge is to be inferred.
+    `timing` holds those of the fields `drift_time`, `sum_waveform` and `dt` that were given, the last two unchecked."""
 
     detector: Detector
     events: Any
@@ -25,6 +27,12 @@ class Job(NamedTuple):
     electrons: float | None
     seed: int
     progress: Progress | None
+    timing: dict[str, Any]
+
+    @property
+    def has_s1(self) -> np.ndarray:
+        """For every event, whether its depth is known from a drift time."""
+        return ~pd.isna(np.broadcast_to(self.timing.get("drift_time", np.nan), self.events.row.shape))
 
     def run(self, program: Callable[[Detector, float | None, Any], Any], chunk: int) -> Any:
         """The results of a program made by `for_each_event`, on the host."""

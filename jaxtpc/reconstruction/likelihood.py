@@ -17,20 +17,19 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxtpc.detector import Detector
-from jaxtpc.detector.optics import Scalar, radius_of
+from jaxtpc.detector.optics import Scalar
 from jaxtpc.io.columns import Fields
 from jaxtpc.reconstruction.charge import drift_variance, light_at, live_share
 from jaxtpc.reconstruction.ellipse import Ellipse
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.goodness import p_value
 from jaxtpc.reconstruction.job import Answer, Job, PosteriorMap, for_each_event, interval
-from jaxtpc.reconstruction.pattern_fit import local_fit, search
-from jaxtpc.reconstruction.quadrature import nodes_between, posterior_map, summarise
+from jaxtpc.reconstruction.pattern_fit import TopPattern, local_fit, search
+from jaxtpc.reconstruction.quadrature import REACH, nodes_between, posterior_map, summarise
 from jaxtpc.reconstruction.whole_disc import scan_nodes, whole_disc_map
 
 CHUNK = 1024
 NODES = 16
-REACH = 4.0  # standard deviations that a grid spans on either side
 NORMAL_BELOW = 0.6  # √(var x + var y), in steps of the whole disc's scan, under which the likelihood is taken as normal
 
 
@@ -65,11 +64,14 @@ def likelihood_maps(job: Job) -> list[PosteriorMap]:
 
 def _fit(detector: Detector, event: Event) -> Fit:
     area, live = event.seen_on_top(detector)
-    x_s2, y_s2, rivalled = search(detector, area, live, settled=3)  # `local_fit` takes one more step
+    x_s2, y_s2, rivalled = search(
+        detector, TopPattern.of(detector, area, live), settled=3
+    )  # `local_fit` takes one more step
     light = light_at(detector, event, x_s2, y_s2)
-    local = local_fit(detector, area, light.response, x_s2, y_s2)
+    pattern = TopPattern.of(detector, area, light.response)
+    local = local_fit(detector, pattern, x_s2, y_s2)
     broad = local.normal.xx + local.normal.yy > (NORMAL_BELOW * 2 * detector.radius / scan_nodes(detector)) ** 2
-    goodness = p_value(detector, area, local, light.dispersion)
+    goodness = p_value(detector, pattern, local, light)
     return Fit(
         x_s2,
         y_s2,
@@ -82,9 +84,7 @@ def _fit(detector: Detector, event: Event) -> Fit:
 
 
 def _normal_map(detector: Detector, event: Event, fit: Fit) -> PosteriorMap:
-    outward = (fit.x_s2, fit.y_s2)
-    wall_x, wall_y = (coordinate * detector.radius / radius_of(*outward) for coordinate in outward)
-    reachable = fit.normal.within(radius_of(*detector.to_s2(wall_x, wall_y, event.depth)), outward)
+    reachable = fit.normal.reachable(detector, event.depth, (fit.x_s2, fit.y_s2))
     box = reachable.source_box(detector, event.depth, REACH, count=8)
     return posterior_map(detector, event.depth, lambda x, y: -fit.normal.chi2(x, y) / 2, box, NODES)
 
@@ -92,7 +92,7 @@ def _normal_map(detector: Detector, event: Event, fit: Fit) -> PosteriorMap:
 def _broad_map(detector: Detector, event: Event, fit: Fit) -> PosteriorMap:
     area, _ = event.seen_on_top(detector)
     response = light_at(detector, event, fit.x_s2, fit.y_s2).response
-    return whole_disc_map(detector, area, response, event.depth, fit.normal.least_variance)
+    return whole_disc_map(detector, TopPattern.of(detector, area, response), event.depth, fit.normal.least_variance)
 
 
 def _answer(

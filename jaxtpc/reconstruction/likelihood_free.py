@@ -104,7 +104,7 @@ def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, 
 
     def simulator(key: Array, theta: Array) -> Array:
         drawn = simulate(key, detector, theta[0], theta[1], prior.electrons(theta), event.depth)
-        return live * drawn["area_per_channel"]
+        return live / detector.tubes.area_scale * drawn["area_per_channel"]
 
     def fitted(area: Array) -> Array:
         """Nearly sufficient, and few: the pattern's best-fit position, and the total on a scale of even noise."""

@@ -22,12 +22,13 @@ METHODS = {
     "likelihood": ("likelihood", "likelihood"),
     "bolfi": ("likelihood_free", "bolfi"),
     "abc": ("likelihood_free", "abc"),
+    "npe": ("npe", "npe"),
     "tpf": ("tpf", "tpf"),
     "nn": ("network", "nn"),
     "centroid": ("baselines", "centroid"),
     "max-pmt": ("baselines", "max_pmt"),
 }
-POSTERIORS = ("likelihood", "bolfi", "abc")
+POSTERIORS = ("likelihood", "bolfi", "abc", "npe")
 _SHARED = {
     "preset": ("default", "paper"),
     "discrepancy": ("euclidean", "bray-curtis", "energy"),
@@ -38,6 +39,7 @@ OPTIONS = {
     method: _SHARED | {"discrepancy": (learned, *_SHARED["discrepancy"])}
     for method, learned in [("bolfi", "mahalanobis"), ("abc", "scaled")]
 }
+FLAGS = {"out_of_reach": "out of the simulator's reach", "untrained": "outside the training range"}
 ESTIMATES = ["x", "y", "z", "x_s2", "y_s2", "electrons"]
 UNCERTAINTIES = ["sd", "low", "high"]
 
@@ -77,15 +79,17 @@ def reconstruct(
     answers = run(job, **options)
     finite = np.all([np.isfinite(answers[name]) for name in ("x", "y", "electrons")], axis=0)
     status[job.rows[~finite]] = STATUSES.index("no finite answer")
-    status[job.rows[answers.pop("out_of_reach", slice(0))]] = STATUSES.index("out of the simulator's reach")
+    for flag, reason in FLAGS.items():
+        flagged = answers.pop(flag, slice(0))
+        status[job.rows[flagged]], finite[flagged] = STATUSES.index(reason), False
     if "drift_time" in fields:
-        has_s1 = ~pd.isna(np.broadcast_to(fields["drift_time"], status.shape))
-        answers["z"] = np.where(has_s1, 0 - np.asarray(job.events.depth), np.nan)[job.rows]
+        answers.setdefault("z", np.where(job.has_s1, 0 - np.asarray(job.events.depth), np.nan)[job.rows])
 
-    columns: dict[str, Any] = {}
-    for name in sorted(answers, key=_column_order):
-        columns[name] = np.full(len(status), np.nan, np.float32)
-        columns[name][job.rows] = np.where(finite, answers[name], np.nan)
+    columns: dict[str, Any] = {name: answers[name] for name in sorted(answers, key=_column_order)}
+    if status.any():
+        for name, values in columns.items():
+            columns[name] = np.full(len(status), np.nan, np.float32)
+            columns[name][job.rows] = np.where(finite, values, np.nan)
     columns["status"] = pd.Series(STATUSES).array.take(status)
     return pd.DataFrame(
         beside(copies, columns), index=events.index if isinstance(events, pd.DataFrame) else None, copy=False
@@ -118,7 +122,8 @@ def job_for(
         raise InputError(f"electrons must be one positive number, or be left out; got {electrons}")
     loaded, events, status = checked_events(fields, jax.device_put(Detector.load(detector)))
     charge = None if electrons is None else float(electrons)
-    return Job(loaded, events, np.flatnonzero(status == 0), charge, seed, progress), status
+    timing = {name: fields[name] for name in ("drift_time", "sum_waveform", "dt") if name in fields}
+    return Job(loaded, events, np.flatnonzero(status == 0), charge, seed, progress, timing), status
 
 
 def _split(name: str) -> tuple[str, int]:

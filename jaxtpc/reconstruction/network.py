@@ -5,13 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array
 
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import PerTopTube, Scalar, radius_of
 from jaxtpc.detector.signal import simulate_one
-from jaxtpc.io.cache import cached_arrays
+from jaxtpc.io.cache import cached_tree
 from jaxtpc.io.columns import Fields
 from jaxtpc.nn.networks import MLP
 from jaxtpc.nn.training import Schedule, train
@@ -30,12 +29,9 @@ REVISION = 1  # of what the constants above do not show; a network cached under 
 
 def nn(job: Job) -> Fields:
     """The network is trained on the detector's own simulation, once for each detector and seed."""
-
-    def trained() -> Fields:
-        return flatten_dict(jax.device_get(_train(light_key(jax.random.key(job.seed)), job.detector)), sep="/")
-
     settings = REVISION, NETWORK.widths, SCHEDULE, BATCHES, BATCH, ELECTRONS, job.seed
-    variables = jax.device_put(unflatten_dict(cached_arrays("nn", (job.detector, repr(settings)), trained), sep="/"))
+    key = light_key(jax.random.key(job.seed))
+    variables = cached_tree("nn", (job.detector, repr(settings)), lambda: _train(key, job.detector))
     return job.run(lambda detector, *inputs: _answers((detector, variables), *inputs), CHUNK)
 
 

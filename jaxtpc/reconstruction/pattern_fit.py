@@ -2,6 +2,7 @@
 
 Given their total N, the areas a_i are multinomial in the shares p_i(x, y) of the live tubes, with a variance
 that the charge spread widens by the tubes' dispersion φ. So the log-likelihood is Σ a_i log p_i / φ.
+A model error ε adds (ε a_i)² to the variance φ a_i, so a bright tube counts for less: see `TopPattern`.
 """
 
 from typing import NamedTuple
@@ -21,6 +22,22 @@ MAX_STEPS = 20
 SETTLED = 0.5
 
 
+class TopPattern(NamedTuple):
+    """The top areas, and each tube's relative response (0 if left out), both times the `trust` in that tube.
+
+    The trust 1 / (1 + ε² area / φ) makes the variance φ times the mean again, and so the likelihood multinomial.
+    """
+
+    area: PerTopTube
+    weight: PerTopTube
+    trust: PerTopTube
+
+    @staticmethod
+    def of(detector: Detector, area: PerTopTube, response: PerTopTube) -> "TopPattern":
+        trust = 1 / (1 + detector.tubes.model_error**2 / detector.tubes.dispersion * jnp.maximum(area, 0))
+        return TopPattern(trust * area, trust * response, trust)
+
+
 class LocalFit(NamedTuple):
     """The model at one position: the shares, the gradients of their logs, and the normal that it implies."""
 
@@ -30,19 +47,20 @@ class LocalFit(NamedTuple):
     normal: Ellipse
 
 
-def log_likelihood(detector: Detector, area: PerTopTube, weight: PerTopTube, x: Array, y: Array) -> Array:
-    """The log-likelihood at many S2 positions. `weight` is each tube's relative response: 0 if left out.
+def log_likelihood(detector: Detector, pattern: TopPattern, x: Array, y: Array) -> Array:
+    """The log-likelihood at many S2 positions.
 
     With the same positions for every event, `vmap` turns this into two matrix products.
     """
-    light = jax.vmap(detector.top_light)(x, y)
+    (area, weight, _), light = pattern, jax.vmap(detector.top_light)(x, y)
     fit = jnp.matmul(area, jnp.log(light).T, precision="highest")
     live = jnp.matmul(weight, light.T, precision="highest")
     return (fit - area.sum() * jnp.log(live)) / detector.tubes.dispersion
 
 
-def local_fit(detector: Detector, area: PerTopTube, weight: PerTopTube, x: Scalar, y: Scalar) -> LocalFit:
+def local_fit(detector: Detector, pattern: TopPattern, x: Scalar, y: Scalar) -> LocalFit:
     """One step of Fisher scoring from (x, y)."""
+    area, weight, _ = pattern
     light, change = jax.linearize(detector.top_light, x, y)
     one, zero = jnp.ones_like(x), jnp.zeros_like(x)
     share = weight * light / (weight * light).sum()
@@ -50,21 +68,18 @@ def local_fit(detector: Detector, area: PerTopTube, weight: PerTopTube, x: Scala
     slopes = (jnp.where(weight > 0, change(*direction) / light, 0) for direction in ((one, zero), (zero, one)))
     slope_x, slope_y = (slope - (share * slope).sum() for slope in slopes)
     count = area.sum() / detector.tubes.dispersion
-    floor = 1 / detector.radius**2  # a pattern that says nothing leaves the whole disc
-    xx, yy = (count * (share * slope**2).sum() + floor for slope in (slope_x, slope_y))
-    xy = count * (share * slope_x * slope_y).sum()
-    determinant = jnp.maximum(xx * yy - xy**2, 1e-5 * xx * yy)
-    normal = Ellipse(x, y, yy / determinant, -xy / determinant, xx / determinant)
+    xx, yy = (count * (share * slope**2).sum() for slope in (slope_x, slope_y))
+    normal = Ellipse.of_information(detector, x, y, xx, count * (share * slope_x * slope_y).sum(), yy)
     step_x, step_y = normal.times(*((area * slope).sum() / detector.tubes.dispersion for slope in (slope_x, slope_y)))
     return LocalFit(share, slope_x, slope_y, normal._replace(x=x + step_x, y=y + step_y))
 
 
 def best_position(detector: Detector, area: PerTopTube, live: PerTopTube) -> tuple[Scalar, Scalar]:
     """The likeliest S2 position on the disc."""
-    return search(detector, area, live, SETTLED)[:2]
+    return search(detector, TopPattern.of(detector, area, live), SETTLED)[:2]
 
 
-def search(detector: Detector, area: PerTopTube, live: PerTopTube, settled: float) -> tuple[Scalar, Scalar, Array]:
+def search(detector: Detector, pattern: TopPattern, settled: float) -> tuple[Scalar, Scalar, Array]:
     """The likeliest S2 position, and whether a separate one is nearly as likely.
 
     The fit ends with its first step shorter than `settled` standard deviations, which leaves about a sixth of it.
@@ -73,27 +88,28 @@ def search(detector: Detector, area: PerTopTube, live: PerTopTube, settled: floa
     pattern from distant places, so there the fit is started all over the disc.
     """
     if detector.tubes.n_top > FEW_TUBES:
-        nodes_x, nodes_y = (detector.radius * unit for unit in _sunflower(3 * (detector.tubes.n_top + 1) // 2))
-        best = _argmax(log_likelihood(detector, area, live, nodes_x, nodes_y))
-        peak = _climb(detector, area, live, nodes_x[best], nodes_y[best], settled)
+        nodes_x, nodes_y = (detector.radius * unit for unit in sunflower(3 * (detector.tubes.n_top + 1) // 2))
+        best = first_maximum(log_likelihood(detector, pattern, nodes_x, nodes_y))
+        peak = _climb(detector, pattern, nodes_x[best], nodes_y[best], settled)
         return peak.x, peak.y, jnp.array(False)
-    starts = (detector.radius * unit for unit in _sunflower(STARTS))
-    peaks = jax.vmap(lambda x, y: _climb(detector, area, live, x, y, SETTLED))(*starts)
+    starts = (detector.radius * unit for unit in sunflower(STARTS))
+    peaks = jax.vmap(lambda x, y: _climb(detector, pattern, x, y, SETTLED))(*starts)
     # Relative to the pattern itself, since float32 cannot resolve differences in a bright event's raw sum.
-    light = live[None] * jax.vmap(detector.top_light)(peaks.x, peaks.y)
+    area, weight, _ = pattern
+    light = weight[None] * jax.vmap(detector.top_light)(peaks.x, peaks.y)
     ratio = area.sum() * light / (light.sum(axis=1, keepdims=True) * area[None])
     height = jnp.where(area[None] > 0, area[None] * jnp.log(ratio), 0).sum(axis=1) / detector.tubes.dispersion
-    peak = jax.tree.map(lambda field: field[_argmax(height)], peaks)
+    peak = jax.tree.map(lambda field: field[first_maximum(height)], peaks)
     rival = (peak.chi2(peaks.x, peaks.y) > 4 * RIVAL_WITHIN) & (height > height.max() - RIVAL_WITHIN)
     return peak.x, peak.y, rival.any()
 
 
-def _climb(detector: Detector, area: PerTopTube, live: PerTopTube, x: Scalar, y: Scalar, settled: float) -> Ellipse:
+def _climb(detector: Detector, pattern: TopPattern, x: Scalar, y: Scalar, settled: float) -> Ellipse:
     """Fisher scoring, from (x, y) to the nearest peak within the wall."""
 
     def improve(state: tuple[Ellipse, Array, Array]) -> tuple[Ellipse, Array, Array]:
         (x, y, *_), steps, _ = state
-        normal = local_fit(detector, area, live, x, y).normal.within(detector.radius, (x, y))
+        normal = local_fit(detector, pattern, x, y).normal.within(detector.radius, (x, y))
         step_x, step_y = normal.x - x, normal.y - y
         # Steps shrink after the first few, which ends any oscillation across a kink in a tabulated map.
         scale = jnp.minimum(longest / radius_of(step_x, step_y), jnp.where(steps < 5, 1, 0.5))
@@ -104,12 +120,12 @@ def _climb(detector: Detector, area: PerTopTube, live: PerTopTube, x: Scalar, y:
     return jax.lax.while_loop(lambda state: (state[1] < MAX_STEPS) & (state[2] > settled**2), improve, start)[0]
 
 
-def _argmax(values: Array) -> Array:
+def first_maximum(values: Array) -> Array:
     """Several times faster on a CPU than `jnp.argmax`."""
     return ((values == values.max()) * np.arange(len(values), dtype=np.float32)).max().astype(int)
 
 
-def _sunflower(count: int) -> tuple[np.ndarray, np.ndarray]:
+def sunflower(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Evenly spread points on the unit disc."""
     index = np.arange(count)
     points = np.sqrt((index + 0.5) / count) * np.exp(1j * np.pi * (3 - 5**0.5) * index)

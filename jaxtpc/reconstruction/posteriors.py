@@ -11,7 +11,7 @@ from jaxtpc.detector import Detector
 from jaxtpc.errors import InputError, unknown
 from jaxtpc.inference import Posterior
 from jaxtpc.parallel import single_precision
-from jaxtpc.reconstruction import likelihood_free
+from jaxtpc.reconstruction import likelihood_free, npe
 from jaxtpc.reconstruction.events import named_fields
 from jaxtpc.reconstruction.job import PosteriorMap
 from jaxtpc.reconstruction.likelihood import likelihood_maps
@@ -48,6 +48,8 @@ def event_posteriors(
     job = job._replace(rows=wanted)
     if method == "likelihood":
         return [_from_map(grid, float(job.detector.radius)) for grid in likelihood_maps(job)]
+    if method == "npe":
+        return [Posterior(draws, np.full(len(draws), 1 / len(draws))) for draws in npe.posteriors(job)]  # type: ignore[arg-type]
     return likelihood_free.posteriors(job, method, **options)
 
 

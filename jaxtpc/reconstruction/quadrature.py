@@ -11,7 +11,8 @@ from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar, radius_of
 from jaxtpc.reconstruction.job import PosteriorMap
 
-MASS = 0.95
+MASS, Z_95 = 0.95, 1.959964
+REACH = 4.0  # standard deviations that a grid spans on either side
 BISECTIONS = 10
 
 Nodes = Float[Array, " nodes"]

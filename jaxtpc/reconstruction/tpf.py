@@ -11,9 +11,8 @@ from jaxtpc.reconstruction.charge import light_at
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.goodness import p_value
 from jaxtpc.reconstruction.job import Answer, Job, for_each_event, interval
-from jaxtpc.reconstruction.pattern_fit import best_position, local_fit
-
-Z_95 = 1.959964
+from jaxtpc.reconstruction.pattern_fit import TopPattern, best_position, local_fit
+from jaxtpc.reconstruction.quadrature import Z_95
 
 
 def tpf(job: Job) -> Fields:
@@ -27,18 +26,17 @@ def _tpf(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
     x_s2, y_s2 = best_position(detector, area, live)
     answer = point_answer(detector, electrons, event, x_s2, y_s2)
 
-    plain = local_fit(detector, area, live, x_s2, y_s2)
-    counts = jnp.maximum(area, 0)
-    deviance = 2 * (xlogy(counts, counts) - xlogy(counts, counts.sum() * plain.share)).sum()
-    region = plain.normal._replace(x=x_s2, y=y_s2)
-    x_low, x_high, y_low, y_high = region.source_box(detector, event.depth, Z_95, count=24)
-
+    counts, mean = jnp.maximum(area, 0), live * detector.top_light(x_s2, y_s2)
+    deviance = 2 * (xlogy(counts, counts) - xlogy(counts, mean * (counts.sum() / mean.sum()))).sum()
     light = light_at(detector, event, x_s2, y_s2)
-    with_losses = local_fit(detector, area, light.response, x_s2, y_s2)
+    pattern = TopPattern.of(detector, area, light.response)
+    local = local_fit(detector, pattern, x_s2, y_s2)
+    region = local_fit(detector, TopPattern.of(detector, area, live), x_s2, y_s2).normal._replace(x=x_s2, y=y_s2)
+    x_low, x_high, y_low, y_high = region.source_box(detector, event.depth, Z_95, count=24)
     return answer | {
         **interval("x", answer["x"], (x_high - x_low) / (2 * Z_95), x_low, x_high),
         **interval("y", answer["y"], (y_high - y_low) / (2 * Z_95), y_low, y_high),
         "xy_correlation": region.correlation,
         "deviance": deviance,
-        "p_value": p_value(detector, area, with_losses, light.dispersion),
+        "p_value": p_value(detector, pattern, local, light),
     }

@@ -5,9 +5,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtpc.detector import Detector
-from jaxtpc.detector.optics import PerTopTube, Scalar
+from jaxtpc.detector.optics import Scalar
 from jaxtpc.reconstruction.job import PosteriorMap
-from jaxtpc.reconstruction.pattern_fit import log_likelihood
+from jaxtpc.reconstruction.pattern_fit import TopPattern, log_likelihood
 from jaxtpc.reconstruction.quadrature import nodes_between, posterior_map
 
 NODES = 32
@@ -20,9 +20,7 @@ def scan_nodes(detector: Detector) -> int:
     return max(round(3.3 * detector.tubes.n_top**0.5), NODES)
 
 
-def whole_disc_map(
-    detector: Detector, area: PerTopTube, weight: PerTopTube, depth: Scalar, least_variance: Scalar
-) -> PosteriorMap:
+def whole_disc_map(detector: Detector, pattern: TopPattern, depth: Scalar, least_variance: Scalar) -> PosteriorMap:
     """Scan the log-likelihood over the disc, then integrate over where it is not negligible.
 
     The log-likelihood varies on the scale of the light map however narrow the posterior is, so it can be
@@ -33,7 +31,7 @@ def whole_disc_map(
     axis = nodes_between(-detector.radius, detector.radius, count)
     step = axis[1] - axis[0]
     mesh = tuple(grid.ravel() for grid in jnp.meshgrid(axis, axis, indexing="ij"))
-    scan = log_likelihood(detector, area, weight, *mesh).reshape(count, count)
+    scan = log_likelihood(detector, pattern, *mesh).reshape(count, count)
     padded = jnp.pad(scan - scan.max(), 1, mode="reflect", reflect_type="odd")
 
     def on_grid(box: tuple[Array, ...]) -> PosteriorMap:

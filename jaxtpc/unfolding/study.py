@@ -152,16 +152,3 @@ def _check_reach(data: Sample, sim: Sample, angles: Collection[str]) -> None:
                     f"of feature {name!r}, {low:.4g} to {high:.4g}. With no overlap, no weights can reach them; "
                     "check the units, cut that region from the data, or simulate it"
                 )
-
-
-def toy_study(seed: int, count: int = 30_000) -> Study:
-    """A falling spectrum and a peak. The simulation's are too soft and too wide; the detector blurs and shifts."""
-    random = np.random.default_rng(seed)
-
-    def levels(slope: float, centre: float, width: float) -> Process:
-        energy, mass = random.gamma(3, slope, count), random.normal(centre, width, count)
-        seen = {"energy": energy * random.lognormal(-0.1, 0.15, count), "mass": mass + random.normal(-1, 2.5, count)}
-        return process_of(seen, {"energy": energy, "mass": mass})
-
-    data, truth = levels(12, 92, 4)
-    return Study(data, levels(10, 90, 5), truth=truth)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -48,6 +49,8 @@ def test_a_file_without_one_good_event_still_gives_a_table_and_a_report(run, row
         ("reconstruct few.npz -o o.xlsx", "unknown file extension"),
         ("reconstruct few.npz -o o.csv --detector xenon1T", "did you mean 'xenon1t'"),
         ("reconstruct few.npz -o o.csv --dead 1-3", "--dead is '1-3'"),
+        ("calibrate few.npz -o new", "few.npz: 'area_per_channel' has 5 tubes"),
+        ("calibrate few.npz -o few.npz", "few.npz: cannot be made a folder"),
         ("simulate -n 5 -o o.csv --depth 0-200", "depth must be from 0 to 96.9"),
         ("simulate -n 5 -o o.csv --electrons many", "--electrons is 'many'"),
     ],
@@ -68,6 +71,8 @@ def test_the_demo_compares_every_method(run, tmp_path):
         if line.startswith("│") and (cells := line.replace("│", "").split())
     }
     assert max(error["likelihood"], error["bolfi"], error["tpf"]) < 0.7 < 2 < min(error["centroid"], error["max-pmt"])
+    before, after = map(float, re.findall(r"│ electrons.*?([\d.]+) +│ +([\d.]+) +│$", out, re.MULTILINE)[0])
+    assert after < before / 10
     assert sorted(path.name for path in (tmp_path / "figures").iterdir()) == [
         "events.png",
         "overview.png",

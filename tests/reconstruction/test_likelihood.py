@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -23,6 +25,7 @@ def test_pax_events_reach_the_published_posterior(pax_detector, pax_events, erro
     error, outer = errors(table.x, table.y, events), np.hypot(events["x"], events["y"]) > 30
     np.testing.assert_allclose([error.mean(), error[outer].mean()], PUBLISHED[name], rtol=0.01)
     assert 0.93 <= (coverage(table, events, "x") + coverage(table, events, "y")) / 2 <= 0.97
+    assert 0.03 <= (table.p_value < 0.05).mean() <= 0.08
     if name != "e25_dead":
         ours, paxs = table.electrons / events["electrons"], events["pax_s2_area_corrected"] / events["electrons"]
         assert ours.groupby(events["electrons"] // 25).mean().sub(1).abs().max() < 0.03
@@ -99,7 +102,32 @@ def test_the_p_value_is_uniform_for_good_events(xenon1t, electrons):
     assert 0.035 < (p_value < 0.05).mean() < 0.065
 
 
+def test_the_p_value_is_uniform_under_seven_tubes(lab):
+    assert stats.kstest(reconstruct(events_of(lab, 1000), lab).p_value, "uniform").statistic < 0.03
+
+
+def test_a_model_error_covers_for_wrong_gains(xenon1t, coverage):
+    events = events_of(xenon1t, 3500)
+    events["area_per_channel"] = events["area_per_channel"] * np.random.default_rng(0).normal(1, 0.03, (6000, 248))
+    unsure = replace(xenon1t, tubes=replace(xenon1t.tubes, model_error=xenon1t.tubes.model_error + 0.03))
+    table = reconstruct(events, unsure)
+    for name in ("x", "y", "electrons"):
+        assert 0.935 < coverage(table, events, name) < 0.965, name
+    assert 0.035 < (table.p_value < 0.05).mean() < 0.065
+    assert coverage(reconstruct(events, xenon1t), events, "x") < 0.75
+
+
 def test_the_p_value_rejects_two_events_in_one(xenon1t):
     first, second = (uniform_source(seed, xenon1t, 500) for seed in (1, 2))
     table = reconstruct(first["area_per_channel"] + second["area_per_channel"], xenon1t)
     assert (table.p_value[np.hypot(first["x"] - second["x"], first["y"] - second["y"]) > 20] < 1e-3).all()
+
+
+def test_xenonnt_has_its_published_channels_and_reconstructs(coverage):
+    detector = Detector.load("xenonnt")
+    assert (len(detector.tubes), detector.tubes.n_top) == (494, 253)
+    published = [[-13.875, -64.087], [-48.564, -44.06], [0, -64.087], [0, 0], [-20.813, -60.082], [20.813, 60.082]]
+    np.testing.assert_allclose(detector.tubes.position[np.array([0, 5, 6, 126, 253, 493])], published, atol=0.002)
+    events = events_of(detector, 25, 100.0, count=1000)
+    table = reconstruct(events, detector)
+    assert all(0.93 < coverage(table, events, name) < 0.97 for name in ("x", "y", "electrons"))

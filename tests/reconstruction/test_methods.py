@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pandas as pd
@@ -28,8 +30,15 @@ def test_bad_events_get_a_status_and_change_no_other_row(xenon1t, events, method
     assert reconstruct(areas[:1], xenon1t, method).columns.equals(after.columns)
 
 
-@pytest.mark.parametrize(("electrons", "depth", "tolerance"), [((5, 200), (0, 0), 0.08), ((25, 25), (60, 90), 0.2)])
+@pytest.mark.parametrize(
+    ("electrons", "depth", "tolerance"),
+    [((5, 200), (0, 0), 0.08), ((25, 25), (60, 90), 0.2), ((3000, 9000), (0, 90), 0.15)],
+)
 def test_bolfi_infers_the_charge_like_the_likelihood(xenon1t, electrons, depth, tolerance):
+    tubes = replace(
+        xenon1t.tubes, model_error=xenon1t.tubes.model_error + 0.03, area_scale=2 * xenon1t.tubes.area_scale
+    )
+    xenon1t = replace(xenon1t, tubes=tubes)
     events = uniform_source(1, xenon1t, 48, electrons, depth)
     bolfi, exact = (reconstruct(events, xenon1t, method) for method in ("bolfi", "likelihood"))
     for name in ("x", "y", "electrons"):

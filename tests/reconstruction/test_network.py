@@ -3,7 +3,7 @@ import pandas as pd
 
 from jaxtpc import reconstruct
 from jaxtpc.detector.sources import uniform_source
-from jaxtpc.io.cache import cached_arrays
+from jaxtpc.io.cache import cached_tree
 from jaxtpc.reconstruction import network
 
 
@@ -22,7 +22,7 @@ def test_the_cache_follows_its_inputs_and_rebuilds_a_damaged_file(xenon1t, tmp_p
     made = iter(range(9))
 
     def value(detector):
-        return cached_arrays("kind", (detector, "settings"), lambda: {"n": np.array(next(made))})["n"]
+        return cached_tree("kind", (detector, "settings"), lambda: {"n": np.array(next(made))})["n"]
 
     assert [value(xenon1t), value(xenon1t.with_dead([1])), value(xenon1t)] == [0, 1, 0]
     for path in tmp_path.glob("kind/*"):

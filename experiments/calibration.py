@@ -1,0 +1,90 @@
+"""`calibrate` on pax's events with unknown gains, and on a map that it cannot learn: tables of docs/calibration.md.
+
+python -m experiments.calibration [DATA]     # DATA holds the dev_*.npz files; without it, only the second table
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy.ndimage import gaussian_filter
+
+import jaxtpc
+from experiments.accuracy import ratio
+from jaxtpc.detector.grid import Grid
+from jaxtpc.detector.sources import uniform_source
+from jaxtpc.reconstruction.scores import compare, headline, truth_of
+
+FILES = ["e25", "e10", "e5to200"]
+ELECTRONS = [4, 35, 350, 3500, 35_000]  # 100 to 1,000,000 pe
+
+
+def geometry_alone(detector: jaxtpc.Detector, height: float = 7.0) -> jaxtpc.Detector:
+    """With each tube's solid angle for a light map."""
+    old = detector.pattern
+    plain = {"width": height, "power": 1.5, "direct": 1, "diffuse": 0, "mirror": 0}
+    return replace(detector, pattern=old._replace(**{key: 0 * getattr(old, key) + plain[key] for key in plain}))
+
+
+def roughened(detector: jaxtpc.Detector, error: float, length: float, nodes: int = 200) -> jaxtpc.Detector:
+    """Each tube's map times its own random field, of rms `error`, which is smooth over `length` cm."""
+    radius = float(detector.radius)
+    axis = np.linspace(-radius, radius, nodes, dtype="f")
+    values = jax.jit(jax.vmap(jax.vmap(detector.glow, (None, 0)), (0, None)))(axis, axis)
+    field = np.random.default_rng(0).normal(size=values.shape)
+    field = gaussian_filter(field, length / (axis[1] - axis[0]), mode="wrap", axes=(0, 1))
+    return replace(detector, pattern=Grid(values * (1 + error * field / field.std()), axis[[0, 0]], axis[[-1, -1]]))
+
+
+def on_pax(data: Path) -> Iterator[list[str]]:
+    yield ["Start", "Calibrated on", "Time (s)", "Tested on", "Error (cm)", "Over TPF", "Uncalibrated", "Cover"]
+    files = {name: dict(np.load(data / f"dev_{name}.npz")) for name in FILES}
+    gain = np.exp(0.25 * np.random.default_rng(0).normal(size=248))
+    built_in = jaxtpc.Detector.load("xenon1t")
+    for label, start in [("built-in", built_in), ("solid angle", geometry_alone(built_in))]:
+        for name, events in files.items():
+            others, began = [other for other in FILES if other != name], time.perf_counter()
+            found = jaxtpc.calibrate([gain * files[other]["area_per_channel"] for other in others], start)
+            seconds, truth = time.perf_counter() - began, truth_of(events, len(events["x"]))
+            after, before = (
+                compare(jaxtpc.reconstruct(gain * events["area_per_channel"], each), truth)
+                for each in (found.detector, start)
+            )
+            pax = compare(pd.DataFrame(events["pax_tpf_xy"], columns=["x", "y"]), truth).error
+            errors = [f"{after.error.mean():.3f}", ratio(after.error, pax), ratio(before.error, pax)]
+            cover = after[["covers_x", "covers_y"]].mean().mean()
+            yield [label, ", ".join(others), f"{seconds:.0f}", name, *errors, f"{cover:.1%}"]
+
+
+def on_rough_maps() -> Iterator[list[str]]:
+    yield ["Smooth over", "Source (e)", "Model error", *(f"{count:,} e" for count in ELECTRONS)]
+    start = jaxtpc.Detector.load("xenon1t")
+    for length, source in [(1, 400), (5, 400), (20, 400), (5, 30_000), (5, 50)]:
+        true = roughened(start, 0.03, length)
+        found = jaxtpc.calibrate(uniform_source(0, true, 2000, (source, source)), start, electrons=source).detector
+        cells = []
+        for count in ELECTRONS:
+            events = uniform_source(1, true, 4000, (count, count))
+            tables = (jaxtpc.reconstruct(events, each) for each in (found, start))
+            after, before = (headline(table, truth_of(events, 4000), 1)["coverage"] for table in tables)
+            cells.append(f"{after:.1%} ({before:.0%})")
+        yield [f"{length} cm", f"{source:,}", f"{found.tubes.model_error:.1%}", *cells]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, nargs="?")
+    data = parser.parse_args().data
+    for rows in [*([on_pax(data)] if data else []), on_rough_maps()]:
+        print("\n|", " | ".join(header := next(rows)), "|\n" + "|---" * len(header) + "|")
+        for row in rows:
+            print("|", " | ".join(row), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

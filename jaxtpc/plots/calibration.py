@@ -1,0 +1,91 @@
+"""The report of a calibration: before and after."""
+
+from textwrap import fill
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
+from matplotlib.figure import Figure
+
+from jaxtpc.detector import Detector
+from jaxtpc.plots.events import draw_tubes, draw_wall
+from jaxtpc.plots.posteriors import COLOUR
+from jaxtpc.plots.resolution import draw_map
+from jaxtpc.reconstruction.calibration import Calibration
+
+COLOURS = {"before": "darkgray", "after": COLOUR}
+
+
+def report_figures(result: Calibration) -> list[Figure]:
+    return [_events_figure(result), _tubes_figure(result), _maps_figure(result)]
+
+
+def _events_figure(result: Calibration) -> Figure:
+    figure = Figure(figsize=(13, 8.5), layout="constrained")
+    panels = figure.subplot_mosaic([["before", "after", "notes"], ["radius", "p_value", "electrons"]])
+    radius = float(result.start.radius)
+    for name, events in [("before", result.before), ("after", result.after)]:
+        panels[name].plot(events.x, events.y, ".", ms=2, color=COLOURS[name], rasterized=True)
+        draw_wall(panels[name], result.start)
+        panels[name].set_title(f"positions {name}")
+        style: dict[str, Any] = {"histtype": "step", "color": COLOURS[name], "label": name, "lw": 1.5}
+        panels["radius"].hist((events.x**2 + events.y**2) / radius**2, 20, range=(0, 1.001), **style)
+        panels["p_value"].hist(events.p_value.dropna(), 20, range=(0, 1), **style)
+        relative = events.electrons / events.groupby("source").electrons.transform("median")
+        panels["electrons"].hist(relative.dropna(), 50, range=tuple(relative.quantile([0.002, 0.998])), **style)
+    panels["radius"].set(xlabel="r² / R²: flat for a uniform source", ylabel="events")
+    panels["p_value"].set(xlabel="p-value: flat for a right model")
+    panels["electrons"].set(xlabel="electrons over their sample's median")
+    panels["p_value"].legend(frameon=False)
+    lines = [
+        f"Model error: {result.detector.tubes.model_error:.1%}. Yield error: {result.detector.yield_error:.1%}.",
+        f"Tubes found dead: {', '.join(map(str, result.found_dead)) or 'none'}.",
+        "The events could not determine:",
+        *(f"• {note}" for note in result.undetermined),
+    ]
+    panels["notes"].text(0, 1, "\n\n".join(fill(line, 58) for line in lines), va="top", fontsize=9)
+    panels["notes"].set_axis_off()
+    return figure
+
+
+def _tubes_figure(result: Calibration) -> Figure:
+    figure, tubes = Figure(figsize=(13, 8.5), layout="constrained"), result.tubes
+    panels = figure.subplot_mosaic([["factor", "factor", "array"], ["residual", "residual", "after"]])
+    panels["factor"].errorbar(tubes.index, tubes.factor, tubes.factor_sd, fmt=".", color=COLOUR, lw=0.8)
+    panels["factor"].set(ylabel="mean area over the start's")
+    for name, colour in COLOURS.items():
+        panels["residual"].plot(tubes.index, 100 * tubes[f"residual_{name}"], ".", color=colour, label=name)
+    panels["residual"].set(xlabel="channel", ylabel="residual (%)")
+    panels["residual"].legend(frameon=False)
+    for panel, values, centre, label in [
+        ("array", tubes.factor, 1, "factor"),
+        ("after", 100 * tubes.residual_after, 0, "residual after (%)"),
+    ]:
+        drawn = draw_tubes(panels[panel], result.detector, values.to_numpy(), "RdBu_r", CenteredNorm(centre))
+        draw_wall(panels[panel], result.detector)
+        figure.colorbar(drawn, ax=panels[panel], label=label, shrink=0.7)
+    return figure
+
+
+def _maps_figure(result: Calibration) -> Figure:
+    figure = Figure(figsize=(13, 4.2), layout="constrained")
+    profile, *yields = figure.subplots(1, 3)
+    for axes, name, detector in zip(yields, COLOURS, [result.start, result.detector], strict=True):
+        _draw_profiles(profile, detector, name)
+        draw_map(axes, detector, jax.jit(jax.vmap(detector.photons)), "photons per electron")
+        axes.set_title(f"light yield {name}")
+    profile.set(xlabel="S2's place along the tube's diameter (cm)", ylabel="light map, over its peak", yscale="log")
+    profile.legend(frameon=False)
+    return figure
+
+
+def _draw_profiles(axes: Axes, detector: Detector, name: str) -> None:
+    """The maps of the innermost tube and of the outermost."""
+    position = np.asarray(detector.tubes.position)[: detector.tubes.n_top] @ [1, 1j]
+    along = float(detector.radius) * np.linspace(-1, 1, 201)
+    for tube, label in [(abs(position).argmin(), name), (abs(position).argmax(), None)]:
+        path = along * np.exp(1j * np.angle(position[tube]))
+        light = np.asarray(jax.jit(jax.vmap(detector.glow))(path.real, path.imag))[:, tube]
+        axes.plot(along, light / light.max(), color=COLOURS[name], label=label)

@@ -1,0 +1,182 @@
+"""`calibrate`: check the events, find the dead tubes, run the fit, and say what it could not determine."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxtpc.detector import Detector, expected_signal
+from jaxtpc.errors import InputError, concerning
+from jaxtpc.parallel import Progress, single_precision
+from jaxtpc.reconstruction.calibration import rounds
+from jaxtpc.reconstruction.calibration.correction import tabulated
+from jaxtpc.reconstruction.calibration.marginal import Fitted
+from jaxtpc.reconstruction.calibration.result import Calibration, event_table, tube_table
+from jaxtpc.reconstruction.calibration.yield_map import line_of, with_yield_map
+from jaxtpc.reconstruction.events import Event, named_fields
+from jaxtpc.reconstruction.methods import job_for
+from jaxtpc.reconstruction.pattern_fit import sunflower
+
+DIMMEST = 50.0  # pe in the top array; a dimmer event has no single peak to sum over
+FEWEST_EVENTS, MOST_EVENTS = 100, 20_000
+FEWEST_ROUNDS, MOST_ROUNDS, CONVERGED = 8, 60, 0.5
+DEAD_BELOW = 0.03  # of the area expected
+ERRATIC = 8.0  # times the usual squared residual
+HIDDEN = 1.07  # the fit absorbs part of a map's error: from none to 13%, in maps that are smooth over 1 to 20 cm
+LOOSE = 0.05
+UNEVEN = 5.0  # standard deviations
+
+
+def calibrate(
+    events: Any, detector: Detector | str | Path = "xenon1t", *, electrons: float | None = None, seed: int = 0
+) -> Calibration:
+    """Fit the detector to the events of a uniform source, whose positions are unknown.
+
+    `events` are as for `reconstruct`, or a list of such samples. `electrons`, the mean number that a source of
+    fixed energy makes, sets the absolute light yield. Of more than 20,000 events, `seed` chooses that many.
+    """
+    several = isinstance(events, list | tuple) and len(events) > 0 and np.ndim(events[0]) != 1
+    samples = {f"sample {i}": sample for i, sample in enumerate(events)} if several else {"events": events}
+    return calibrate_samples(samples, detector, electrons, seed)
+
+
+@single_precision
+def calibrate_samples(
+    samples: Mapping[str, Any],
+    detector: Detector | str | Path,
+    electrons: float | None,
+    seed: int,
+    progress: Progress | None = None,
+) -> Calibration:
+    """`calibrate` for samples with names, which its errors give."""
+    start = Detector.load(detector)
+    events, source = _usable_events(samples, start, electrons, seed)
+    state = _first_state(start, events)
+    before = rounds.assess(
+        rounds.init(start, np.zeros(len(start.tubes))).detector(float(start.tubes.model_error) ** 2), events
+    )
+    state = _converged(state, events, progress)
+    while erratic := _erratic_tubes(state, events):
+        state = _converged(state._replace(start=state.start.with_dead(erratic)), events, progress)
+
+    fitted = state.detector(HIDDEN**2 * state.noise.expected_excess + state.unsure)
+    after = rounds.assess(fitted, events)
+    table = event_table(after, source)
+    line = table[rounds.well_fitted(after)].groupby("source").electrons.transform(line_of).astype(bool)
+    calibrated = _with_yield(tabulated(fitted), table.loc[line.index[line]], electrons)
+    photons = jax.jit(jax.vmap(Detector.photons, (None, 0, 0)))
+    table["electrons"] *= np.divide(
+        *(photons(each, after.answer["x"], after.answer["y"]) for each in (fitted, calibrated))
+    )
+    tubes = tube_table(state, before, after)
+    notes = list(_undetermined(state, tubes, after, events, line.any(), electrons))
+    return Calibration(jax.device_put(calibrated), start, tubes, event_table(before, source), table, notes)
+
+
+def _usable_events(
+    samples: Mapping[str, Any], detector: Detector, electrons: float | None, seed: int
+) -> tuple[Event, np.ndarray]:
+    """The events that are bright enough, with NaN for the tubes that their sample lacks, and each one's sample."""
+    parts = []
+    for name, sample in samples.items():
+        with concerning(name):
+            job, _ = job_for(named_fields(sample), detector, electrons, seed, None)
+        tubes, rows = job.detector.tubes, job.rows
+        area = np.where(np.asarray(tubes.alive) > 0, job.events.area[rows], np.nan)
+        bright = np.nansum((area / np.asarray(tubes.area_scale))[:, : tubes.n_top], axis=1) >= DIMMEST
+        parts.append((area[bright], job.events.depth[rows][bright], np.full(bright.sum(), name)))
+    area, depth, source = map(np.concatenate, zip(*parts, strict=True))
+    if len(area) < FEWEST_EVENTS:
+        raise InputError(
+            f"{', '.join(samples)}: only {len(area)} events have {DIMMEST:g} pe or more in the top array; "
+            f"calibration needs {FEWEST_EVENTS}, and about 2,000 for a good map"
+        )
+    rows = np.sort(np.random.default_rng(seed).permutation(len(area))[:MOST_EVENTS])
+    return Event._make([area[rows], depth[rows], rows.astype(np.int32)]), source[rows]
+
+
+def _first_state(start: Detector, events: Event) -> rounds.State:
+    """A uniform source gives each tube a known share of all the light, roughly. Tubes far off it are dead, or start
+    from a factor."""
+    x, y = (float(start.radius) * unit for unit in sunflower(2048))
+    expected = np.asarray(expected_signal(start, x, y, 1e4)).mean(axis=0)
+    ratio = np.nan_to_num(pd.DataFrame(events.area).mean().to_numpy()) / np.maximum(expected, 1e-20)
+    for array in np.split(ratio, [start.tubes.n_top]):
+        array /= np.quantile(array[array > 0], 0.75) if (array > 0).any() else 1
+    start = start.with_dead(np.flatnonzero(ratio < DEAD_BELOW))
+    if np.sum(start.tubes.alive[: start.tubes.n_top]) < 3:
+        raise InputError("fewer than three top tubes see light; check the events, and the order of the channels")
+    log = np.log(np.where(ratio < DEAD_BELOW, 1, ratio))
+    return rounds.init(start, log - np.clip(log, -1, 0.7))
+
+
+def _converged(state: rounds.State, events: Event, progress: Progress | None) -> rounds.State:
+    for count in range(1, MOST_ROUNDS + 1):
+        state = rounds.step(state, events)
+        if progress:
+            progress(1)
+        if count >= FEWEST_ROUNDS and state.distance < CONVERGED:
+            break
+    return state
+
+
+def _erratic_tubes(state: rounds.State, events: Event) -> list[int]:
+    """The top tube, if any, whose area does not follow the light: a noisy one, or a wrong cable."""
+    fitted, top = rounds.assess(state.detector(state.noise.excess), events), state.start.tubes.n_top
+    variance = fitted.variance + max(state.noise.excess, 0) * fitted.top_mean**2 + 1
+    misfit = np.nanmean(np.minimum((fitted.area[:, :top] - fitted.top_mean) ** 2 / variance, 100), axis=0)
+    live = np.asarray(state.start.tubes.alive[:top]) > 0
+    return [int(misfit.argmax())] if live.sum() > 4 and misfit.max() > ERRATIC * np.median(misfit[live]) else []
+
+
+def _with_yield(detector: Detector, line: pd.DataFrame, electrons: float | None) -> Detector:
+    if line.empty:
+        if electrons is not None:
+            raise InputError("the number of electrons is given, but the events form no line; leave it out")
+        return detector
+    means = line.groupby("source").electrons.transform("mean")
+    if electrons is not None:
+        if means.max() > 1.05 * means.min():
+            raise InputError("the number of electrons is given, but the samples' lines differ; give one source")
+        scale = np.float32(line.electrons.mean() / electrons)
+        detector = replace(detector, photons_per_electron=detector.photons_per_electron * scale)
+    return with_yield_map(
+        detector, *(column.to_numpy(float) for column in (line.x, line.y, line.electrons / means - 1))
+    )
+
+
+def _undetermined(
+    state: rounds.State, tubes: pd.DataFrame, after: Fitted, events: Event, has_line: bool, electrons: float | None
+) -> Iterator[str]:
+    if state.distance >= CONVERGED:
+        yield f"Anything for certain: the fit still moved by {state.distance:.1f} standard errors in its last round."
+    if (left_out := 1 - rounds.well_fitted(after).mean()) > 0.05:
+        yield f"Why {left_out:.0%} of the events fit no single S2. They were left out."
+    if _unevenness(after, float(state.start.radius)) > UNEVEN:
+        yield "The map near the wall, for certain: it rests on a uniform source, and the positions found are uneven."
+    if loose := tubes.index[tubes.factor_sd > LOOSE * tubes.factor].tolist():
+        yield f"The factors of {len(loose)} tubes to better than {LOOSE:.0%}: {', '.join(map(str, loose[:20]))}" + (
+            ", ..." if len(loose) > 20 else "."
+        )
+    if state.noise.excess < 2 * state.noise.excess_sd:
+        limit = (max(state.noise.excess, 0) + 2 * state.noise.excess_sd) ** 0.5
+        yield f"The map's own error, except that it is under {limit:.1%}. Brighter events would show it."
+    if not has_line:
+        yield "The light yield map, which needs a source of fixed energy. It is unchanged."
+    if electrons is None:
+        yield "The absolute charge, which needs the source's number of electrons. A typical tube is taken as right."
+    yield "The distortion and the electron lifetime, which are unchanged." + (
+        "" if events.depth.any() else " With no drift time, the events were taken to be at the surface."
+    )
+
+
+def _unevenness(fitted: Fitted, radius: float) -> float:
+    """How many standard deviations the counts in three rings of four sectors are from being equal."""
+    x, y = (fitted.answer[name][rounds.well_fitted(fitted)] for name in "xy")
+    ring = np.minimum(3 * (x**2 + y**2) / radius**2, 2).astype(int)
+    counts = np.bincount(4 * ring + 2 * (x > 0) + (y > 0), minlength=12)
+    return (((counts - counts.mean()) ** 2 / (counts.mean() + (0.02 * counts.mean()) ** 2)).sum() - 11) / 22**0.5

@@ -1,0 +1,201 @@
+"""`--method npe`: train or load the networks, and run them on each event."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+from jaxtyping import Array
+
+from jaxtpc.detector import Detector
+from jaxtpc.detector.digitiser import DT
+from jaxtpc.detector.optics import Scalar, radius_of
+from jaxtpc.errors import InputError
+from jaxtpc.io.cache import cached_tree
+from jaxtpc.io.columns import Fields, numbers
+from jaxtpc.io.identifiers import per_event
+from jaxtpc.parallel import light_key
+from jaxtpc.reconstruction.events import Event
+from jaxtpc.reconstruction.job import Answer, Job, for_each_event, interval
+from jaxtpc.reconstruction.npe import areas, pulse
+from jaxtpc.reconstruction.npe.marginals import Marginals, answer_of, marginals, s2_columns
+from jaxtpc.reconstruction.npe.summary import Summary, Table, quick_summary, summarise, table_of, thorough_summary
+from jaxtpc.reconstruction.quadrature import Z_95
+
+CHUNK, SMALL_CHUNK = 4096, 256
+DRAWS, DEPTHS = 4000, 16
+REVISION = 1  # of what the settings do not show; a network cached under another is not used
+
+
+class Model(NamedTuple):
+    detector: Detector
+    table: Table
+    areas: dict
+    pulses: dict | None
+
+
+@dataclass(frozen=True)
+class _Same:
+    """A detector as the key of a cache in memory. Its large tables count by identity, which spares reading them."""
+
+    detector: Detector = field(compare=False)
+    leaves: tuple = field(init=False)
+
+    def __post_init__(self) -> None:
+        leaves = jax.tree.leaves(self.detector)
+        object.__setattr__(self, "leaves", tuple(id(v) if v.size > 10_000 else np.asarray(v).tobytes() for v in leaves))
+
+
+def npe(job: Job) -> Fields:
+    """Posterior means, standard deviations and 95% intervals; with `sum_waveform`, those of z too."""
+    model, pulses, from_pulse = _prepared(job)
+    if not from_pulse.any():
+        return _at_known_depth(job, model)
+    depth = np.where(job.has_s1, 0 - np.asarray(job.events.depth), np.nan)[job.rows]
+    columns = interval("z", depth, 0 * depth, depth.copy(), depth.copy())
+    if not from_pulse.all():
+        _fill(columns, ~from_pulse, _at_known_depth(job._replace(rows=job.rows[~from_pulse]), model))
+    with_pulses = job._replace(events=(job.events, pulses), rows=job.rows[from_pulse])
+    return _fill(columns, from_pulse, _run(with_pulses, model, _with_pulse, SMALL_CHUNK))
+
+
+def posteriors(job: Job) -> list[np.ndarray]:
+    """Draws of (x, y) from each posterior."""
+    model, pulses, from_pulse = _prepared(job)
+    found = []
+    for row, infers in zip(job.rows, from_pulse, strict=True):
+        event, its_pulse = jax.tree.map(lambda field, row=row: field[row], (job.events, pulses if infers else None))
+        points = np.asarray(_draws(jax.random.fold_in(jax.random.key(job.seed), row), model, event, its_pulse))
+        found.append(points[radius_of(*points.T) <= job.detector.radius])
+    return found
+
+
+def _prepared(job: Job) -> tuple[Model, tuple[np.ndarray, np.ndarray] | None, np.ndarray]:
+    """The networks that the job needs, the waveforms with their sample widths, and the rows that are to use them."""
+    pulses = _pulses(job)
+    from_pulse = np.zeros(len(job.rows), bool)
+    if pulses is not None:
+        from_pulse = (~job.has_s1 & (np.fmax.reduce(pulses[0], axis=1, initial=0) > 0))[job.rows]
+    whole = _Same(areas.all_alive(job.detector))
+    of_pulses = _trained(pulse, whole, job.seed) if from_pulse.any() else None
+    return Model(job.detector, _table(whole), _trained(areas, whole, job.seed), of_pulses), pulses, from_pulse
+
+
+@lru_cache(2)
+def _table(whole: _Same) -> Table:
+    return table_of(whole.detector)
+
+
+@lru_cache(4)
+def _trained(part: ModuleType, whole: _Same, seed: int) -> dict:
+    key, settings = light_key(jax.random.key(seed)), (REVISION, part.ESTIMATOR, part.EVENTS, seed)
+    return cached_tree(
+        "npe", (whole.detector, repr(settings)), lambda: part.train_on(key, jax.device_put(whole.detector))
+    )
+
+
+def _pulses(job: Job) -> tuple[np.ndarray, np.ndarray] | None:
+    if "sum_waveform" not in job.timing or job.has_s1.all():
+        return None
+    waveform, count = np.atleast_2d(numbers("sum_waveform", job.timing["sum_waveform"])), len(job.events.row)
+    if waveform.ndim != 2 or len(waveform) != count:
+        raise InputError(f"'sum_waveform' has shape {waveform.shape}; it must be ({count}, samples)")
+    return waveform, per_event("dt", numbers("dt", job.timing.get("dt", DT)), count)
+
+
+def _at_known_depth(job: Job, model: Model) -> Fields:
+    columns = _run(job, model, _quickly, CHUNK)
+    if (failed := columns.pop("failed")).any():
+        _fill(
+            columns, failed, _run(job._replace(rows=job.rows[failed], progress=None), model, _thoroughly, SMALL_CHUNK)
+        )
+    return columns
+
+
+def _fill(columns: dict[str, Any], some: np.ndarray, part: Fields) -> Fields:
+    for name, values in part.items():
+        columns.setdefault(name, np.empty(len(some), values.dtype))[some] = values
+    return columns
+
+
+def _run(job: Job, model: Model, program: Any, chunk: int) -> Fields:
+    return job.run(lambda _, *inputs: program(model, *inputs), chunk)
+
+
+def _at_depth(model: Model, summary: Summary, depth: Scalar) -> tuple[Marginals, Array]:
+    frame, features = areas.frame_and_features(model.detector, summary, depth)
+    found = marginals(frame, areas.ESTIMATOR.posterior(model.areas, features))
+    return found, areas.untrained(model.areas, frame, features)
+
+
+def _depth(model: Model, summary: Summary, event: Event, waveform: Array, dt: Scalar) -> pulse.Depth:
+    assert model.pulses is not None
+    x, y, *_ = summary.normal.within(model.detector.radius, summary.normal[:2])
+    depth = pulse.depth_of(model.detector, model.pulses, pulse.features_of(model.detector, waveform, dt, x, y))
+    area = (event.seen_by(model.detector)[0] * model.detector.tubes.area_scale).sum()
+    return depth._replace(untrained=depth.untrained | pulse.is_cut_off(model.detector, waveform, area))
+
+
+@for_each_event
+def _quickly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
+    summary, failed = quick_summary(model.detector, model.table, event)
+    return _answer(model, electrons, summary, event.depth) | {"failed": failed}
+
+
+@for_each_event
+def _thoroughly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
+    return _answer(model, electrons, thorough_summary(model.detector, model.table, event), event.depth)
+
+
+def _answer(model: Model, electrons: Scalar | None, summary: Summary, depth: Scalar) -> Answer:
+    found, untrained = _at_depth(model, summary, depth)
+    answer = answer_of(model.detector, electrons, found, found.ends)
+    return answer | s2_columns(model.detector, answer, depth) | {"untrained": untrained}
+
+
+@for_each_event
+def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tuple[Array, Array]]) -> Answer:
+    """As for every method, the estimates are those at the surface, unless the pulse excludes it. The intervals
+    span all depths that it allows."""
+    detector, summary = model.detector, summarise(model.detector, model.table, given[0])
+    depth = _depth(model, summary, given[0], *given[1])
+    found, untrained = jax.vmap(partial(_at_depth, model, summary))(jnp.stack([depth.assumed, depth.low, depth.high]))
+    best = jax.tree.map(lambda field: field[0], found)
+    # An end of the depth's interval that the detector has cut short holds no slack, so there the errors add in full.
+    moved, cut = (
+        found.mean - best.mean[None],
+        jnp.stack([False, depth.low <= 0, depth.high > 0.999 * detector.drift_length]),
+    )
+    reach = jnp.where(cut[:, None], best.reach[None] + abs(moved), jnp.hypot(best.reach[None], moved))
+    down, up = (jnp.where(side * moved >= 0, reach, 0).max(axis=0) for side in (-1, 1))
+    shift = (found.mean[2] - found.mean[1]) / (2 * Z_95)
+    widened = best._replace(variance=best.variance + shift**2, xy=best.xy + shift[0] * shift[1])
+    return {
+        **answer_of(detector, electrons, widened, (best.mean - down, best.mean + up)),
+        **s2_columns(detector, answer_of(detector, None, best, best.ends), depth.assumed),
+        **interval("z", -depth.mean, depth.sd, -depth.high, 0 - depth.low),
+        "untrained": depth.untrained | untrained[0],
+    }
+
+
+@jax.jit
+def _draws(key: Array, model: Model, event: Event, its_pulse: tuple[Array, Array] | None) -> Array:
+    summary, depths = summarise(model.detector, model.table, event), jnp.full(DEPTHS, event.depth)
+    if its_pulse is not None:
+        depth = _depth(model, summary, event, *its_pulse)
+        scores = ndtri((np.arange(DEPTHS) + 0.5) / DEPTHS) / Z_95
+        depths = jnp.interp(scores, np.arange(-1.0, 2), jnp.stack([depth.low, depth.mean, depth.high]))
+
+    def at(key: Array, depth: Scalar) -> Array:
+        frame, features = areas.frame_and_features(model.detector, summary, depth)
+        draw = partial(areas.ESTIMATOR.posterior(model.areas, features).sample, low=-jnp.inf, high=jnp.inf)
+        along, across, _ = (
+            frame.origin[None] + frame.unit[None] * jax.vmap(draw)(jax.random.split(key, DRAWS // DEPTHS))
+        ).T
+        return jnp.column_stack(frame.rotated(along, across))
+
+    return jax.vmap(at)(jax.random.split(key, DEPTHS), depths).reshape(-1, 2)

@@ -1,0 +1,39 @@
+"""The best position resolution that a detector allows."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxtpc.detector import Detector
+from jaxtpc.detector.optics import PerTopTube, Scalar
+from jaxtpc.detector.signal import interactions
+
+
+def resolution(detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 0.0) -> Float[Array, "..."]:
+    """The Cramér-Rao bound on √(var x + var y), in cm, for `electrons` made at `x`, `y` and `depth`, which broadcast.
+
+    No unbiased estimate from the top pattern does better. The charge counts as unknown, and the losses, the charge
+    spread, the model error and the distortion are included. It is differentiable in the event and in the detector.
+
+    >>> round(float(resolution(Detector.load("xenon1t"), 0.0, 0.0, 25)), 1)
+    0.6
+    """
+    return _bounds(detector, *interactions(detector, x, y, electrons, depth))
+
+
+@jax.jit
+def _bounds(detector: Detector, *interaction: Array) -> Array:
+    def bound(x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar) -> Scalar:
+        def moments(theta: Array) -> tuple[PerTopTube, PerTopTube]:
+            photons = jnp.exp(theta[2]) * electrons * detector.photons_from_depth(x, y, depth)
+            shares = detector.shares(*detector.to_s2(theta[0], theta[1], depth))
+            mean, variance = detector.tubes_at(depth).area_moments(photons * shares)
+            return mean[: detector.tubes.n_top], variance[: detector.tubes.n_top]
+
+        slopes, variance = jax.jacfwd(moments, has_aux=True)(jnp.stack([x, y, 0 * x]))
+        information = jnp.matmul(slopes.T, slopes / (variance[:, None] + 1e-12), precision="highest")
+        return jnp.sqrt(jnp.linalg.inv(information).diagonal()[:2].sum())
+
+    return jnp.vectorize(bound)(*jnp.broadcast_arrays(*interaction))

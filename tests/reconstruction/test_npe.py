@@ -1,0 +1,66 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from experiments.depth import width_of
+from jaxtpc import event_posteriors, reconstruct
+from jaxtpc.detector.sources import uniform_source
+from jaxtpc.reconstruction.npe import areas, method
+
+
+@pytest.mark.parametrize("name", ["e25", "e10", "e5to200", "e25_dead"])
+def test_it_matches_the_likelihood_on_pax_events(pax_events, xenon1t, errors, coverage, name):
+    events = pax_events(name)
+    given = {field: events[field] for field in ("area_per_channel", "alive")}
+    table, exact = (reconstruct(given, xenon1t, method) for method in ("npe", "likelihood"))
+    assert errors(table.x, table.y, events).mean() < 1.03 * errors(exact.x, exact.y, events).mean()
+    assert 0.92 < (coverage(table, events, "x") + coverage(table, events, "y")) / 2 < 0.97
+
+
+@pytest.mark.parametrize("electrons", [10, 5000])
+def test_one_training_serves_any_dead_tubes_and_depth(xenon1t, coverage, monkeypatch, electrons):
+    events = uniform_source(0, xenon1t, 3000, (electrons, electrons), (0, 60))
+    whole = reconstruct(events, xenon1t, "npe")
+    method._trained.cache_clear()
+    monkeypatch.setattr(areas, "train_on", None)
+    events["alive"] = np.random.default_rng(0).random((3000, 248)) > 0.15
+    table = reconstruct(events, xenon1t.with_dead(range(10)), "npe")
+    for name in ("x", "y", "x_s2", "electrons"):
+        assert 0.925 < coverage(table, events, name) < 0.975, name
+    assert table.x_sd.mean() > 1.05 * whole.x_sd.mean()
+
+
+def test_events_unlike_the_training_get_a_status(xenon1t):
+    first, second = uniform_source(0, xenon1t, 2, (1000, 1000))["area_per_channel"]
+    table = reconstruct([first, 1000 * first, first + second, np.full(248, 300.0)], xenon1t, "npe")
+    assert table.status.tolist() == ["ok", *["outside the training range"] * 3]
+    assert table.x[1:].isna().all()
+
+
+def test_depth_comes_from_the_pulse_where_there_is_no_drift_time(xenon1t, coverage):
+    events = uniform_source(0, xenon1t, 1200, (40, 40), (0, 96), simulator="waveforms")
+    events["drift_time"][:1000] = np.nan
+    table = reconstruct(events, xenon1t, "npe")
+    np.testing.assert_allclose(table.z[1000:], events["z"][1000:], atol=1e-3)
+    table, events = table[:1000], {name: values[:1000] for name, values in events.items()}
+    for name in ("z", "x", "electrons"):
+        assert 0.92 < coverage(table, events, name) < 0.98, name
+    by_width = np.polynomial.Polynomial.fit(square := width_of(events) ** 2, events["z"], 1)(square)
+    assert (table.z - events["z"]).std() < (by_width - events["z"]).std()
+
+    # As strax stores it: a width for each peak, and zeros after the pulse.
+    merged = np.pad(events["sum_waveform"].reshape(1000, -1, 4).sum(axis=2), [(0, 0), (0, 774)])
+    coarse = reconstruct(events | {"sum_waveform": merged, "dt": np.full(1000, 40)}, xenon1t, "npe")
+    assert (abs(coarse.z - table.z) / table.z_sd).median() < 0.15
+
+    events["sum_waveform"][0], events["sum_waveform"][1, 500:] = 0, 0
+    broken = reconstruct(events, xenon1t, "npe")
+    assert np.isnan(broken.z[0]) and broken.status[:2].tolist() == ["ok", "outside the training range"]
+    pd.testing.assert_frame_equal(broken[2:], table[2:])
+
+
+def test_the_draws_are_those_of_the_table(xenon1t):
+    events = uniform_source(0, xenon1t, 3)
+    table = reconstruct(events, xenon1t, "npe")
+    for posterior, row in zip(event_posteriors(events, xenon1t, "npe"), table.itertuples(), strict=True):
+        np.testing.assert_allclose([*posterior.mean(), *posterior.sd()], [row.x, row.y, row.x_sd, row.y_sd], atol=0.06)
