@@ -27,8 +27,8 @@ def width_of(events: dict) -> np.ndarray:
 
 
 def scores(detector: jaxtpc.Detector, count: int) -> pd.DataFrame:
-    """The usual estimate has the width's square linear in depth. Its line is fitted to these very events, for each
-    charge, and it is kept within the detector."""
+    """The usual estimate has the width's square linear in depth. Its line is fitted to the brightest of these very
+    events, and it is kept within the detector."""
     parts = []
     for seed, (electrons, depth) in enumerate(product(ELECTRONS, DEPTHS)):
         events = uniform_source(seed, detector, count, (electrons,) * 2, (depth,) * 2, simulator="waveforms")
@@ -38,10 +38,10 @@ def scores(detector: jaxtpc.Detector, count: int) -> pd.DataFrame:
             part[f"covers {name}"] = (table[f"{name}_low"] <= events[name]) & (events[name] <= table[f"{name}_high"])
         parts.append(pd.DataFrame(part)[table.status == "ok"])
     found = pd.concat(parts, ignore_index=True)
-    for _, some in found.groupby("made"):
-        typical = (some.width**2).groupby(some.depth).median()
-        slope, surface = np.polyfit(typical.index, typical, 1, w=1 / typical)
-        found.loc[some.index, "width"] = ((some.width**2 - surface) / slope).clip(0, float(detector.drift_length))
+    bright = found[found.made == ELECTRONS[-1]]
+    typical = (bright.width**2).groupby(bright.depth).median()
+    slope, surface = np.polyfit(typical.index, typical, 1, w=1 / typical)
+    found["width"] = ((found.width**2 - surface) / slope).clip(0, float(detector.drift_length))
     found[["npe", "width"]] = found[["npe", "width"]].sub(found.depth, axis=0) ** 2
     means = found.groupby(["made", "depth"]).mean()
     return means.assign(npe=means.npe**0.5, width=means.width**0.5)
@@ -76,7 +76,7 @@ def main() -> None:
         cells = (f"{row.npe:.1f} ({row.width:.1f}), {row['covers z']:.1%}" for _, row in some.iterrows())
         whole = (some[["npe", "width"]] ** 2).mean() ** 0.5
         print(f"| {made} |", " | ".join(cells), f"| {whole.npe:.1f} ({whole.width:.1f}) |")
-    print(table.filter(["covers x", "covers electrons"]).agg(["min", "max"]).round(3))
+    print(table.filter(["covers x", "covers electrons"]).unstack().round(3).to_string())
 
 
 if __name__ == "__main__":

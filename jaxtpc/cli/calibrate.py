@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from jaxtpc.cli.options import Dead, DetectorName, Seed, channels
+from jaxtpc.cli.options import Dead, DetectorName, Field, Seed, channels
 from jaxtpc.cli.terminal import print_calibration, progress_bars
 
 
@@ -19,28 +19,33 @@ def calibrate(
         float | None, Option(metavar="N", help="What a source of fixed energy makes: this sets the absolute yield.")
     ] = None,
     dead: Dead = "",
+    field: Field = None,
     seed: Seed = 0,
 ) -> None:
     """Fit gains, dead tubes, the light map and the yield map to events whose positions are unknown."""
     from jaxtpc.detector import Detector
     from jaxtpc.detector.config import FILE_NAME, files_of
-    from jaxtpc.detector.saving import save
+    from jaxtpc.detector.saving import replaced_files, save
     from jaxtpc.io.cache import keep_compiled_programs
     from jaxtpc.io.files import check_writable, make_folder
-    from jaxtpc.io.tables import read_table, write_table
+    from jaxtpc.io.tables import read_pieces, write_table
     from jaxtpc.plots.calibration import report_figures
     from jaxtpc.plots.saving import save_pdf
     from jaxtpc.reconstruction.calibration.entrance import calibrate_samples
+    from jaxtpc.reconstruction.fields import request_for
+    from jaxtpc.reconstruction.stream import ROWS
 
     keep_compiled_programs()
     start = Detector.load(detector).with_dead(channels(dead))
-    samples = {str(path): read_table(path) for path in events}
+    request = request_for(field, [], with_pulses=False, rows=ROWS)
+    samples = {str(path): (piece.fields for piece in read_pieces(path, request)) for path in events}
     make_folder(output)
     report, residuals, inputs = output / "report.pdf", output / "residuals.csv", [*events, *files_of(detector)]
     for path in (output / FILE_NAME, report, residuals):
         check_writable(path, inputs)
+    replaced_files(output)
     with progress_bars() as bar:
-        result = calibrate_samples(samples, start, electrons, seed, bar("rounds", None))
+        result = calibrate_samples(samples, start, electrons, seed, field, bar("rounds", None))
 
     notes = {"start": detector, "events": list(samples), "seed": seed, "undetermined": result.undetermined}
     path = save(result.detector, output, notes | ({"electrons": electrons} if electrons else {}))

@@ -45,6 +45,7 @@ def demo(
     detector = Detector.load("xenon1t")
     print(f"Simulating {EVENTS} events of {ELECTRONS} electrons in XENON1T. A first run is mostly compiling.")
     events = uniform_source(seed, detector, EVENTS, (ELECTRONS, ELECTRONS))
+    truth = truth_of(events, EVENTS)
 
     def measured(part: int, count: int, electrons: tuple[int, int]) -> Process:
         made = uniform_source(seed + part, detector, count, electrons, DEPTH)
@@ -66,13 +67,12 @@ def demo(
             )
             for method in METHODS
         }
-        figures = report_figures(events, runs["likelihood"].result(), detector, "likelihood")
+        figures = report_figures(events, runs["likelihood"].result(), truth, detector, "likelihood")
         data = joined([measured(1, *CONTINUUM), measured(2, *LINE)])
         study = Study(data.sim, measured(3, *SIMULATION), truth=data.gen)
         unfolded = unfold(jax.random.key(seed), study, bars=bar)
         tables = {method: run.result() for method, run in runs.items()}
 
-    truth = truth_of(events, EVENTS)
     print_reconstruction({method: headline(table, truth, float(detector.radius)) for method, table in tables.items()})
     print("bolfi was told the charge; the other methods inferred it.")
     figures["truth"] = truth_figure(detector, tables, truth)

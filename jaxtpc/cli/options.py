@@ -8,9 +8,12 @@ from typer import Option
 
 from jaxtpc.errors import InputError
 
-Output = Annotated[Path, Option("-o", "--output", metavar="FILE", help="The table to write: .parquet, .npz or .csv.")]
+Output = Annotated[
+    Path, Option("-o", "--output", metavar="FILE", help="The table to write: .parquet, .h5, .npz, .csv or .tsv.")
+]
 DetectorName = Annotated[str, Option("--detector", metavar="D", help="A built-in name, a TOML file or a folder.")]
 Dead = Annotated[str, Option(metavar="1,2,12", help="Channels to leave out.")]
+Field = Annotated[str | None, Option(metavar="NAME", help="The field with the areas, such as alt_s2_area_per_channel.")]
 Keep = Annotated[list[str] | None, Option(metavar="FIELD,...", help="Fields to copy to the output.")]
 Report = Annotated[Path | None, Option(metavar="FILE.pdf", help="Also draw a report.")]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, metavar="N", help="The source of all randomness.")]
@@ -19,9 +22,9 @@ Seed = Annotated[int, Option(min=0, max=2**31 - 1, metavar="N", help="The source
 def check_outputs(inputs: list[Path], table: Path, report: Path | None = None) -> None:
     """Refuse outputs that could not be written, before any long work."""
     from jaxtpc.io.files import check_writable
-    from jaxtpc.io.tables import table_format
+    from jaxtpc.io.tables import writer_for
 
-    table_format(table)
+    writer_for(table)
     check_writable(table, inputs)
     if report:
         check_writable(report, inputs)

@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxtpc.cli.options import Dead, DetectorName, Keep, Output, Report, Seed, channels, check_outputs, items
+from jaxtpc.cli.options import Dead, DetectorName, Field, Keep, Output, Report, Seed, channels, check_outputs, items
 from jaxtpc.cli.terminal import print_reconstruction, progress_bars
-from jaxtpc.errors import concerning
 
 
 def _sampling(text: str) -> Any:
@@ -15,7 +14,7 @@ def _sampling(text: str) -> Any:
 
 
 def reconstruct(
-    events: Annotated[Path, Argument(metavar="EVENTS", help="Areas per tube, in pe: .npz, .parquet or .csv.")],
+    events: Annotated[Path, Argument(metavar="EVENTS", help="Areas in pe: NumPy, Parquet, HDF5, ROOT or CSV.")],
     output: Output,
     detector: DetectorName = "xenon1t",
     method: Annotated[
@@ -23,6 +22,7 @@ def reconstruct(
     ] = "likelihood",
     electrons: Annotated[float | None, Option(metavar="N", help="Fix the charge instead of inferring it.")] = None,
     dead: Dead = "",
+    field: Field = None,
     keep: Keep = None,
     report: Report = None,
     preset: Annotated[str | None, _sampling("default, or the recipe of the paper: paper.")] = None,
@@ -32,16 +32,13 @@ def reconstruct(
     seed: Seed = 0,
 ) -> None:
     """Find each event's position and charge, with their uncertainties."""
-    import numpy as np
-
-    from jaxtpc import reconstruction
     from jaxtpc.detector import Detector
     from jaxtpc.detector.config import files_of
-    from jaxtpc.io.cache import keep_compiled_programs
-    from jaxtpc.io.tables import read_table, write_table
-    from jaxtpc.reconstruction.events import named_fields
+    from jaxtpc.io.cache import checkpoints_for, finished, keep_compiled_programs
+    from jaxtpc.io.tables import write_table
     from jaxtpc.reconstruction.methods import method_function, units_of
-    from jaxtpc.reconstruction.scores import headline, truth_of
+    from jaxtpc.reconstruction.scores import headline
+    from jaxtpc.reconstruction.stream import reconstruct_file
 
     given = {"preset": preset, "discrepancy": discrepancy, "simulator": simulator, "charge_prior": charge_prior}
     options = {name: value for name, value in given.items() if value}
@@ -49,22 +46,23 @@ def reconstruct(
     check_outputs([events, *files_of(detector)], output, report)
     keep_compiled_programs()
     tpc = Detector.load(detector).with_dead(channels(dead))
-    fields = named_fields(read_table(events))
 
     settings: dict[str, Any] = {"electrons": electrons, "seed": seed, **options}
-    with concerning(events), progress_bars() as bar:
-        progress = bar(method, len(np.atleast_1d(fields.get("area_per_channel", []))))
-        table = reconstruction.reconstruct(fields, tpc, method, keep=items(*keep or []), progress=progress, **settings)
-    made_from = {"events": str(events), "detector": detector, "method": method, "dead": channels(dead)}
+    with progress_bars() as bars:
+        reading: dict[str, Any] = {"keep": items(*keep or []), "field": field, "checkpoints": checkpoints_for(output)}
+        table, truth, first_events = reconstruct_file(events, tpc, method, bars=bars, **reading, **settings)
+    made_from = {"events": str(events), "field": field, "detector": detector, "method": method, "dead": channels(dead)}
     write_table(output, table, {"settings": made_from | settings, "units": units_of(table)})
+    finished(output)
 
     statuses = ", ".join(f"{count:,} {status}" for status, count in table.status.value_counts().items())
     print(f"Wrote {len(table):,} events to {output}: {statuses or 'the file has none'}")
-    if (truth := truth_of(fields, len(table))) is not None:
+    if truth is not None:
         print_reconstruction({method: headline(table, truth, float(tpc.radius))})
     if report:
         from jaxtpc.plots.reconstruction import report_figures
         from jaxtpc.plots.saving import save_pdf
 
-        save_pdf(report, report_figures(fields, table, tpc, method, **settings).values(), f"{events.name}: {method}")
+        figures = report_figures(first_events, table, truth, tpc, method, **settings)
+        save_pdf(report, figures.values(), f"{events.name}: {method}")
         print(f"Wrote the report to {report}")

@@ -1,6 +1,5 @@
 """`jaxtpc unfold`."""
 
-import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -44,7 +43,7 @@ def unfold(
     """Weight the simulated events so that their particle level is the unfolded data."""
     import jax
 
-    from jaxtpc.io.cache import keep_compiled_programs
+    from jaxtpc.io.cache import checkpoints_for, finished, keep_compiled_programs
     from jaxtpc.io.identifiers import beside
     from jaxtpc.io.tables import write_table
     from jaxtpc.unfolding.files import Sources, read_study
@@ -60,8 +59,7 @@ def unfold(
     study, copies = read_study(
         sources, items(features), model == "pfn", items(optional), items(angles), items(*keep or [])
     )
-    checkpoints = output.with_name(f".{output.name}.replicas")
-    replicas = Replicas(bootstrap, bootstrap_mc, ensemble, checkpoints)
+    replicas = Replicas(bootstrap, bootstrap_mc, ensemble, checkpoints_for(output))
     with concerning(" against ".join(", ".join(map(str, files)) for files in (data, mc))), progress_bars() as bars:
         result = unfold(
             jax.random.key(seed), study, iterations=iterations, model=model, preset=preset, replicas=replicas, bars=bars
@@ -75,7 +73,7 @@ def unfold(
     write_table(
         output, beside(copies, result.columns), {"settings": settings, "units": {"weight": "data events"}} | findings
     )
-    shutil.rmtree(checkpoints, ignore_errors=True)
+    finished(output)
 
     print(f"Wrote {len(result.weights):,} weights to {output}: worth {result.effective_events:,.0f} unweighted events")
     print(f"Stopped at iteration {settings['iterations']}: {settings['stopped']}. Against the data, p = {p_value:.2g}")

@@ -160,7 +160,7 @@ def _settings(source: str | Path) -> dict[str, Any]:
 
 def _build(settings: dict[str, Any]) -> Detector:
     constants = _numbers(settings, CONSTANTS)
-    radius, length, velocity = (float(constants[key]) for key in ("radius", "drift_length", "drift_velocity"))
+    radius = float(constants["radius"])
     tubes = _tubes(settings, radius)
     if tubes.n_top == len(tubes):
         constants["top_fraction"] = np.float32(1)
@@ -171,31 +171,27 @@ def _build(settings: dict[str, Any]) -> Detector:
                 raise unknown("key", min(strange), FORMULAS[name])
             return _numbers(defaults | settings[name], FORMULAS[name], tubes.n_top)
 
-    pattern, light_yield, distortion = map(settings.get, MAPS)
+    files = {key.removesuffix("_map"): settings.get(key) for key in MAPS}
     timing = Timing(_gas(settings, Paraboloid(**formula("gas_gap"))), **_numbers(settings, TIMING))
     detector = Detector(
         tubes=tubes,
         timing=timing,
         digitiser=_digitiser(settings, timing, constants),
-        pattern=maps.pattern_grid(pattern, radius, tubes.n_top, len(tubes))
-        if pattern
-        else PatternFormula(**formula("pattern", mirror_radius=radius)),
-        light_yield=maps.yield_grid(light_yield, radius) if light_yield else Paraboloid(**formula("light_yield")),
-        distortion=maps.distortion_grid(distortion, radius, length, velocity)
-        if distortion
-        else DistortionFormula(**formula("distortion")),
+        pattern=None if files["pattern"] else PatternFormula(**formula("pattern", mirror_radius=radius)),  # type: ignore[arg-type]
+        light_yield=Paraboloid(**formula("light_yield")),
+        distortion=DistortionFormula(**formula("distortion")),
         **constants,
     )
     if isinstance(detector.light_yield, Paraboloid) and detector.light_yield.bounds()[0] <= 0:
         raise InputError("[light_yield] must stay positive: 'centre' is too small for its slopes and curvature")
-    return jax.device_put(detector).with_dead(settings.get("dead", []))
+    return jax.device_put(maps.with_maps(detector, **files)).with_dead(settings.get("dead", []))
 
 
 def _tubes(settings: dict[str, Any], radius: float) -> Tubes:
     if "pmts" not in settings:
         raise InputError("key 'pmts' is missing; give the tube table's file, or a 'base'")
     source = settings["pmts"]
-    table = read_table(source, landmarks=("x_cm", "y_cm")) if isinstance(source, Path) else source
+    table = read_table(source, landmarks=("array", "x_cm")) if isinstance(source, Path) else source
     threshold = _numbers(settings, THRESHOLD)
     with concerning(source if isinstance(source, Path) else "the base's tubes"):
         fields, n_top = tube_fields(table, radius, **threshold)

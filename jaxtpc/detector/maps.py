@@ -1,48 +1,62 @@
 """A detector's grids from the map files of pax and straxen, checked against its geometry."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 
 from jaxtpc.detector.grid import Grid, fill_gaps, regular
+from jaxtpc.detector.model import Detector
 from jaxtpc.errors import InputError, concerning
-from jaxtpc.io.maps import read_map
+from jaxtpc.io.maps import point_map, read_map
 
 DARKEST = 1e-7  # of the brightest tube: an optical Monte Carlo's empty cell must not rule a position out
 
 
-def pattern_grid(path: Path, radius: float, n_top: int, n_tubes: int) -> Grid:
+def with_maps(detector: Detector, **sources: Any) -> Detector:
+    """With its `pattern`, `light_yield` or `distortion` from a file's path or from a loaded map."""
+    makers = {"pattern": _pattern_grid, "light_yield": _yield_grid, "distortion": _distortion_grid}
+    for name, source in sources.items():
+        if source is not None:
+            is_file = isinstance(source, str | Path)
+            content = read_map(Path(source)) if is_file else source
+            with concerning(source if is_file else name):
+                detector = replace(detector, **{name: makers[name](detector, content)})  # type: ignore[arg-type]
+    return detector
+
+
+def _pattern_grid(detector: Detector, content: Any) -> Grid:
     """Light per top tube over (x, y). A map of all tubes is cut to the top array."""
-    _, points, values = read_map(path, ["map", "lce"])
-    with concerning(path):
-        if values.shape[1] not in (n_top, n_tubes):
-            raise InputError(f"is for {values.shape[1]} tubes, but the detector has {n_top} on top, {n_tubes} in all")
-        nodes, low, high = _positive(points, values[:, :n_top], radius)
-    return _grid(np.maximum(nodes / nodes.max(axis=-1, keepdims=True).mean(), DARKEST), low, high)
+    (_, points, values), n_top, n_tubes = point_map(content, ["map", "lce"]), detector.tubes.n_top, len(detector.tubes)
+    if values.shape[1] not in (n_top, n_tubes):
+        raise InputError(f"is for {values.shape[1]} tubes, but the detector has {n_top} on top, {n_tubes} in all")
+    nodes, low, high = _positive(points, values[:, :n_top], float(detector.radius))
+    return _grid(np.maximum(nodes * (1 / nodes.max(axis=-1).mean()), DARKEST), low, high)
 
 
-def yield_grid(path: Path, radius: float) -> Grid:
+def _yield_grid(detector: Detector, content: Any) -> Grid:
     """Relative light yield over (x, y)."""
-    _, points, values = read_map(path, ["map"])
-    with concerning(path):
-        if values.shape[1] != 1:
-            raise InputError(f"holds {values.shape[1]} values at each point; a light yield map holds one")
-        return _grid(*_positive(points, values, radius))
+    _, points, values = point_map(content, ["map"])
+    if values.shape[1] != 1:
+        raise InputError(f"holds {values.shape[1]} values at each point; a light yield map holds one")
+    return _grid(*_positive(points, values, float(detector.radius)))
 
 
-def distortion_grid(path: Path, radius: float, drift_length: float, drift_velocity: float) -> Grid:
+def _distortion_grid(detector: Detector, content: Any) -> Grid:
     """Radial shift from the interaction to the S2, over (r, z) or (x, y, z)."""
-    name, points, values = read_map(path, ["to_distorted_r", "to_true_r", "map"])
-    with concerning(path):
-        if points.shape[1] not in (2, 3) or values.shape[1] != 1:
-            raise InputError("must hold one radial shift at each (r, z) or (x, y, z)")
-        _check_extent(points[:, :-1], radius)
-        if points[:, -1].max() > 100 * drift_length:  # straxen's later maps run over drift time in ns
-            points = np.column_stack([points[:, :-1], -drift_velocity * points[:, -1]])
-        if not 0.5 < -points[:, -1].min() / drift_length < 2:
-            raise InputError(f"its z must run from about {-drift_length:g} to 0 cm; check its units and sign")
-        nodes, low, high = regular(points, values)
-        nodes = fill_gaps(nodes)
+    name, points, values = point_map(content, ["to_distorted_r", "to_true_r", "map"])
+    length = float(detector.drift_length)
+    if points.shape[1] not in (2, 3) or values.shape[1] != 1:
+        raise InputError("must hold one radial shift at each (r, z) or (x, y, z)")
+    _check_extent(points[:, :-1], float(detector.radius))
+    if points[:, -1].max() > 100 * length:  # straxen's later maps run over drift time in ns
+        points = np.column_stack([points[:, :-1], -float(detector.drift_velocity) * points[:, -1]])
+    if not 0.5 < -points[:, -1].min() / length < 2:
+        raise InputError(f"its z must run from about {-length:g} to 0 cm; check its units and sign")
+    nodes, low, high = regular(points, values)
+    nodes = fill_gaps(nodes)
     return _grid(nodes if name == "to_distorted_r" else _inverted(nodes, low, high), low, high)
 
 
@@ -77,4 +91,4 @@ def _check_extent(points: np.ndarray, radius: float) -> None:
 
 
 def _grid(*fields: np.ndarray) -> Grid:
-    return Grid._make(np.asarray(field, np.float32) for field in fields)
+    return jax.device_put(Grid._make(np.asarray(field, np.float32) for field in fields))

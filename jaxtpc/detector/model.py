@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -62,6 +63,17 @@ class Detector:
         from jaxtpc.detector.saving import save
 
         return save(self, Path(folder))
+
+    def with_maps(self, pattern: Any = None, light_yield: Any = None, distortion: Any = None) -> "Detector":
+        """With other maps: each a file's path, one of straxen's `InterpolatingMap`s, or a dictionary with its keys.
+
+        >>> flat = {"coordinate_system": [["x", [-50, 50, 2]], ["y", [-50, 50, 2]]], "map": [[2, 2], [2, 2]]}
+        >>> float(Detector.load("xenon1t").with_maps(light_yield=flat).photons(0.0, 0.0))
+        46.0
+        """
+        from jaxtpc.detector.maps import with_maps
+
+        return with_maps(self, pattern=pattern, light_yield=light_yield, distortion=distortion)
 
     def with_dead(self, channels: ArrayLike) -> "Detector":
         """This detector with these channels dead too.

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,20 @@ import tomli_w
 from jaxtpc.detector import config
 from jaxtpc.detector.grid import Grid
 from jaxtpc.detector.model import Detector
+from jaxtpc.errors import InputError
+from jaxtpc.io.arrays import write_archive
 from jaxtpc.io.columns import Fields
-from jaxtpc.io.files import make_folder, read_text, writing
-from jaxtpc.io.tables import write_archive, write_table
+from jaxtpc.io.files import make_folder, read_text, reading, writing
+from jaxtpc.io.tables import write_table
 
-OWN_FILE = re.compile(r'"([a-z_]+-[0-9a-f]{8}\.(?:csv|npz))"')
+OWN_FILE = re.compile(r"[a-z_]+-[0-9a-f]{8}\.jaxtpc\.(csv|npz)")
 
 
 def save(detector: Detector, folder: Path, notes: dict[str, Any] | None = None) -> Path:
     """Each table is named after its contents and the TOML file comes last, so that an earlier detector in the
     folder stays whole until the new one is. `notes` say how it was made."""
     detector, path = jax.device_get(detector), folder / config.FILE_NAME
+    old = replaced_files(folder)
     make_folder(folder)
     tubes, timing = detector.tubes, detector.timing
     settings: dict[str, Any] = {"format_version": config.FORMAT_VERSION}
@@ -43,13 +47,22 @@ def save(detector: Detector, folder: Path, notes: dict[str, Any] | None = None) 
         else:
             settings[name] = {key: _plain(value) for key, value in part._asdict().items()}
 
-    old = OWN_FILE.findall(read_text(path)) if path.is_file() else []
     with writing(path) as temporary:
         temporary.write_text(tomli_w.dumps(settings | ({"notes": notes} if notes else {})), "utf-8")
     for name in old:
         if name not in settings.values():
             (folder / name).unlink(missing_ok=True)
     return path
+
+
+def replaced_files(folder: Path) -> list[str]:
+    """The tables of the detector that was saved there before. A file that someone wrote by hand is not replaced."""
+    if not (path := folder / config.FILE_NAME).is_file():
+        return []
+    with reading(path):
+        if "format_version" not in (settings := tomllib.loads(read_text(path))):
+            raise InputError("was not written by jaxtpc, and would be lost; choose another folder")
+    return [name for key in config.FILES if OWN_FILE.fullmatch(name := str(settings.get(key)))]
 
 
 def _tube_table(detector: Detector) -> dict[str, Any]:
@@ -76,7 +89,8 @@ def _map_fields(name: str, grid: Grid) -> Fields:
 
 
 def _name(stem: str, fields: Fields, suffix: str) -> str:
-    return f"{stem}-{hashlib.sha256(b''.join(values.tobytes() for values in fields.values())).hexdigest()[:8]}.{suffix}"
+    digest = hashlib.sha256(b"".join(values.tobytes() for values in fields.values())).hexdigest()
+    return f"{stem}-{digest[:8]}.jaxtpc.{suffix}"
 
 
 def _plain(value: Any) -> float | list[float]:

@@ -5,15 +5,20 @@ import numpy as np
 from jaxtpc.detector.tubes import MAX_THRESHOLD
 from jaxtpc.errors import InputError, unknown
 from jaxtpc.io.columns import Fields, numbers
+from jaxtpc.io.limits import check_limit
 
 REQUIRED = ("array", "x_cm", "y_cm")
 
 
 def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: float) -> tuple[Fields, int]:
     """The per-tube fields of `Tubes`, in channel order, and the number of top tubes."""
+    table = {f"{name}_cm": table[name] for name in "xy" if name in table} | table  # straxen's names
     if missing := [name for name in REQUIRED if name not in table]:
         raise InputError(f"the tube table has no column {missing[0]!r}; it needs {', '.join(REQUIRED)}")
     count = len(table["array"])
+    check_limit("tubes", count)
+    if "channel" not in table and (_column(table, "i", np.arange(count)) != np.arange(count)).any():
+        raise InputError("'i' differs from the order of the rows; call it 'channel' if it is that, or else remove it")
     channel = _column(table, "channel", np.arange(count))
     if not np.array_equal(np.sort(channel), np.arange(count)):
         raise InputError(f"'channel' must hold each of 0 to {count - 1} once")

@@ -18,8 +18,8 @@ from jaxtpc.inference.posterior import Posterior
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import Summary, observed_summary, summaries_of, usable
 from jaxtpc.inference.recipes import Recipe
+from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.files import reading
-from jaxtpc.io.tables import read_archive, write_archive
 from jaxtpc.parallel import light_key
 
 KIND = "ask-tell"

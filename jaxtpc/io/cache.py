@@ -1,8 +1,12 @@
 """What is kept so that a second run starts quickly, or goes on where the first one ended."""
 
 import hashlib
+import re
+import shutil
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -12,9 +16,9 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from jaxtpc.errors import InputError
+from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.columns import Fields
 from jaxtpc.io.files import reading
-from jaxtpc.io.tables import read_archive, write_archive
 
 
 def keep_compiled_programs() -> None:
@@ -22,17 +26,31 @@ def keep_compiled_programs() -> None:
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(_folder() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    folder, show = Path(jax.config.jax_compilation_cache_dir), warnings.showwarning  # type: ignore[attr-defined]
+
+    def remove_damaged(message: Warning | str, *rest: Any, **named: Any) -> None:
+        """JAX only warns of a damaged entry, and would never replace it."""
+        if not (
+            found := re.match(r"Error (reading|writing) persistent compilation cache entry for '(\w+)'", str(message))
+        ):
+            return show(message, *rest, **named)
+        for entry in folder.glob(f"{found[2]}-*"):
+            with suppress(OSError):
+                entry.unlink()
+
+    warnings.filterwarnings("always", "Error .* persistent compilation cache")
+    warnings.showwarning = remove_damaged
 
 
 class Store(NamedTuple):
-    """Named arrays in a `folder`, which are found again only for the same inputs."""
+    """Named arrays in a `folder`, which are found again only for the same inputs and versions."""
 
     folder: Path
     digest: str
 
     @staticmethod
     def of(folder: Path, inputs: Any) -> "Store":
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(f"{version('jaxtpc')} {jax.__version__}".encode())
         for leaf in map(np.asarray, jax.tree.leaves(inputs)):
             digest.update(str(leaf.shape).encode())
             digest.update(leaf.ravel().view(np.uint8).data)
@@ -49,8 +67,25 @@ class Store(NamedTuple):
             self.folder.mkdir(parents=True, exist_ok=True)
             write_archive(self._path(name), fields, {"kind": name})
 
+    def resumed(self, name: str, step: Callable[[], Any]) -> Any:
+        """The pytree that a JAX function gives, from the stored copy if there is one."""
+        if fields := self.get(name):
+            return jax.tree.unflatten(jax.tree.structure(jax.eval_shape(step)), jax.device_put(list(fields.values())))
+        result = step()
+        self.put(name, {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(result))})
+        return result
+
     def _path(self, name: str) -> Path:
         return self.folder / f"{self.digest}-{quote(name, safe='')}.npz"
+
+
+def checkpoints_for(output: Path) -> Path:
+    """The hidden folder in which a command keeps its progress towards `output`."""
+    return output.with_name(f".{output.name}.resume")
+
+
+def finished(output: Path) -> None:
+    shutil.rmtree(checkpoints_for(output), ignore_errors=True)
 
 
 def cached_tree(kind: str, inputs: Any, make: Callable[[], dict]) -> dict:

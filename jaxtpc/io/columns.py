@@ -1,7 +1,7 @@
 """Flat tables to named arrays and back: `area_0`, `area_1`, ... are one array of (rows, tubes)."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,8 @@ Fields = dict[str, np.ndarray]
 IDENTIFIERS = ("time", "endtime", "run", "run_id", "run_number", "event", "event_id", "event_number")
 
 _STEMS = {"area_per_channel": "area", "alive": "alive", "sum_waveform": "sum_waveform"}
-_FIELDS = {stem: field for field, stem in _STEMS.items()} | {field: field for field in _STEMS}
-_NUMBERED = re.compile(rf"({'|'.join(_FIELDS)})_(\d+)")
+_FIELDS = {stem: field for field, stem in _STEMS.items()}
+_NUMBERED = re.compile(rf"({'|'.join(_FIELDS)}|\w*area_per_channel|\w*saturated_channel)_(\d+)")
 
 
 def canonical(name: object) -> str:
@@ -27,35 +27,40 @@ def canonical(name: object) -> str:
     return re.sub(r"\s+", "_", str(name).strip().lower())
 
 
-def from_frame(frame: pd.DataFrame) -> Fields:
-    """Named arrays from a table, with numbered columns joined in numerical order.
+def fields_of(table: Any, joined: bool = True) -> Fields:
+    """The fields of a DataFrame, a mapping or a structured array, under their canonical names. If `joined`,
+    numbered columns become one array, in numerical order.
 
-    >>> from_frame(pd.DataFrame({"area_1": [2.0], "AREA_0": [1.0]}))
+    >>> fields_of(pd.DataFrame({"area_1": [2.0], "AREA_0": [1.0]}))
     {'area_per_channel': array([[1., 2.]], dtype=float32)}
     """
-    if any(frame.index.names):
-        frame = frame.reset_index(drop=set(frame.index.names) <= set(frame.columns))
-    names = [canonical(name) for name in frame.columns]
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+    if isinstance(table, pd.DataFrame) and any(table.index.names):
+        table = table.reset_index(drop=set(table.index.names) <= set(table.columns))
+    items = [(name, table[name]) for name in table.dtype.names] if isinstance(table, np.ndarray) else table.items()
+    columns = [(canonical(name), _array(column)) for name, column in items]
+    if repeated := [name for name, count in Counter(name for name, _ in columns).items() if name and count > 1]:
         raise InputError(f"column {repeated[0]!r} appears more than once; keep one")
-    fields: Fields = {}
-    numbered: dict[str, dict[int, pd.Series]] = defaultdict(dict)
-    for name, (_, column) in zip(names, frame.items(), strict=True):
-        if match := _NUMBERED.fullmatch(name):
-            numbered[match[1]][int(match[2])] = column
-        elif name:
-            fields[name] = _array(column)
-    return fields | {_FIELDS[stem]: _join(stem, columns) for stem, columns in numbered.items()}
+    fields = {name: column for name, column in columns if name}
+    for stem in dict.fromkeys(match[1] for name in fields if joined and (match := _NUMBERED.fullmatch(name))):
+        if (field := _FIELDS.get(stem, stem)) not in fields:
+            fields = with_joined(fields, stem, field)
+    return fields
 
 
-def without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """Drop rows of empty cells if a column labels every row. Without one, such a row may be an event."""
-    labelled = any(canonical(name) in (*IDENTIFIERS, "array") for name in frame.columns)
-    return frame.dropna(how="all") if labelled else frame
+def with_joined(fields: Fields, stem: str, field: str) -> Fields:
+    """With the columns `stem`_0, `stem`_1, ... as the one array `field`."""
+    pattern, fields = re.compile(rf"{re.escape(stem)}_(\d+)"), dict(fields)
+    columns = {int(match[1]): fields.pop(name) for name in list(fields) if (match := pattern.fullmatch(name))}
+    if missing := set(range(len(columns))) - set(columns):
+        raise InputError(f"column '{stem}_{min(missing)}' is missing; number them from 0 without gaps")
+    joined = np.empty((len(columns), len(columns[0])), np.float32)
+    for i, column in columns.items():
+        joined[i] = numbers(f"{stem}_{i}", column)
+    return fields | {field: joined.T}
 
 
 def to_frame(fields: Fields | pd.DataFrame) -> pd.DataFrame:
-    """A flat table from named arrays: the inverse of `from_frame`."""
+    """A flat table from named arrays: the inverse of `fields_of`."""
     columns: dict[str, object] = {}
     for name, values in fields.items():
         if values.ndim == 1:
@@ -71,8 +76,8 @@ def numbers(name: str, values: Any, dtype: type = np.float32) -> np.ndarray:
     try:
         array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
         if array.dtype == object and array.ndim == 1:  # a column of lists, in which a whole row may be missing
-            blank = next((np.full(len(row), np.nan) for row in array if np.ndim(row)), None)
-            array = array if blank is None else np.array([row if np.ndim(row) else blank for row in array])
+            blank = next((np.full(len(row), np.nan) for row in array if _is_list(row)), None)
+            array = array if blank is None else np.array([row if _is_list(row) else blank for row in array])
     except ValueError as error:
         raise InputError(f"the rows of {name!r} differ in length; give each the same number of values") from error
     if array.dtype.kind in "fiub":
@@ -86,16 +91,13 @@ def numbers(name: str, values: Any, dtype: type = np.float32) -> np.ndarray:
     return parsed.to_numpy(dtype, na_value=np.nan).reshape(array.shape)
 
 
-def _array(column: pd.Series) -> np.ndarray:
-    if column.hasnans and column.dtype.kind in "iub":  # floats would round large identifiers
+def _is_list(row: Any) -> bool:
+    return np.ndim(row) > 0 and len(row) > 0
+
+
+def _array(column: Any) -> Any:
+    if not isinstance(column, pd.Series):
+        return column
+    if column.dtype.kind in "iub" and column.hasnans:  # floats would round large identifiers
         return column.to_numpy(object, na_value=None)
     return column.to_numpy()
-
-
-def _join(stem: str, columns: dict[int, pd.Series]) -> np.ndarray:
-    if missing := set(range(max(columns))) - set(columns):
-        raise InputError(f"column '{stem}_{min(missing)}' is missing; number them from 0 without gaps")
-    joined = np.empty((len(columns), len(columns[0])), np.float32)
-    for i, column in columns.items():
-        joined[i] = numbers(f"{stem}_{i}", _array(column))
-    return joined.T

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 from zipfile import BadZipFile
 
 from charset_normalizer import from_bytes
@@ -19,11 +20,13 @@ def reading(path: Path) -> Iterator[None]:
     with concerning(path):
         if not path.is_file():
             raise InputError("no such file; check the path")
+        if not path.stat().st_size:
+            raise InputError("is empty; check that it was written whole")
         try:
             yield
         except InputError:
             raise
-        except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
+        except (OSError, ValueError, EOFError, BadZipFile, zlib.error, NotImplementedError) as error:
             raise InputError(
                 f"cannot be read as {path.suffix} ({str(error).strip()}); check that it is whole and in that format"
             ) from error
@@ -32,6 +35,13 @@ def reading(path: Path) -> Iterator[None]:
 def read_text(path: Path) -> str:
     """The text of a file, in whichever encoding it was saved."""
     return str(from_bytes(path.read_bytes()).best() or "")
+
+
+def open_text(path: Path) -> TextIO:
+    """The same as a stream, for a file of any size: its start tells the encoding."""
+    with path.open("rb") as file:
+        found = from_bytes(file.read(2**20)).best()
+    return path.open(encoding="utf_8_sig" if not found or found.encoding in ("ascii", "utf_8") else found.encoding)
 
 
 def check_writable(path: Path, others: Iterable[Path] = ()) -> None:
@@ -58,6 +68,8 @@ def writing(path: Path) -> Iterator[Path]:
     temporary = target.with_name(f".{uuid.uuid4().hex}{path.suffix.lower()}")
     try:
         yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())  # a network disk may report only now that it is full
         temporary.replace(target)
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror or error})") from error

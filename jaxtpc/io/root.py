@@ -1,16 +1,55 @@
 """ROOT trees, through uproot."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxtpc.errors import InputError, extra
+from jaxtpc.io.arrow import from_awkward
+from jaxtpc.io.columns import canonical
 from jaxtpc.io.files import reading
+from jaxtpc.io.pieces import Piece, Request
 
 ENTRIES = 2000  # at a time
 OBJECT_NUMBER = 0xFFFFFF  # the rest of a unique ID names the process that wrote it
+
+
+def root_pieces(path: Path, request: Request) -> Iterator[Piece]:
+    """From the file's one TTree or RNTuple; of several, from the one that has a landmark."""
+    with _opened(path) as file:
+        trees = {
+            name: file[name] for name in file.keys(cycle=False, filter_classname=["TTree", "TNtuple*", "*RNTuple"])
+        }
+        marked = re.compile(request.landmark_pattern, re.IGNORECASE).fullmatch
+        fitting = [name for name, tree in trees.items() if len(trees) == 1 or any(map(marked, tree.keys()))]
+        if len(fitting) != 1:
+            raise InputError(
+                f"must hold one tree with a branch {request.landmarks[0]!r}, but has {', '.join(fitting) or 'none'}"
+            )
+        tree = trees[fitting[0]]
+        names = [name for name in tree.keys(recursive=False) if request.wanted(canonical(name))] or tree.keys()[:1]
+        size = sum(getattr(tree[name], "uncompressed_bytes", 0) for name in names)
+        for span in request.spans(tree.num_entries, size):
+            arrays = {name: tree[name].array(entry_start=span.start, entry_stop=span.stop) for name in names}
+            yield Piece(from_awkward(arrays), tree.num_entries)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    uproot = extra("uproot", "root")
+    with path.open("rb") as stream:
+        try:
+            with uproot.open(stream, array_cache=None) as file:
+                if file.file.fEND > path.stat().st_size:
+                    raise EOFError("it is cut short")
+                yield file
+        except (uproot.DeserializationError, uproot.interpretation.identify.UnknownInterpretation) as error:
+            raise ValueError(str(error).strip().splitlines()[0]) from error
 
 
 def read_collections(path: Path, tree: str, wanted: Mapping[str, Sequence[str]]) -> Iterator[dict[str, pd.DataFrame]]:
@@ -19,8 +58,8 @@ def read_collections(path: Path, tree: str, wanted: Mapping[str, Sequence[str]])
     `entry` counts from the first of these entries, and `subentry` is the object's place in it. A member that is
     a `TRefArray` must come alone: it gives a row for each reference, which holds the `fUniqueID` of its target.
     """
-    uproot, awkward = extra("uproot", "root"), extra("awkward", "root")
-    with reading(path), uproot.open({path.resolve(): None}, handler=uproot.MemmapSource) as file:
+    awkward = extra("awkward", "root")
+    with reading(path), _opened(path) as file:
         if tree not in file:
             raise InputError(f"has no tree {tree!r}; it has {', '.join(file.keys(cycle=False)) or 'nothing'}")
         if missing := [name for name in wanted if name not in file[tree]]:

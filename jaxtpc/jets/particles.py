@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxtpc.errors import InputError
-from jaxtpc.io.columns import numbers
+from jaxtpc.io.columns import Fields, numbers
+from jaxtpc.io.limits import check_limit
+
+MEMBERS = {"pt": 0, "y": 1, "rapidity": 1, "eta": 1, "phi": 2, "pid": 3, "pdgid": 3, "pdg_id": 3}  # their columns
 
 
 @dataclass(init=False)
@@ -28,6 +31,32 @@ class Particles:
             raise InputError(f"packed particles have shape {self.values.shape}; it must be (particles, columns)")
         if self.counts.ndim != 1 or (self.counts < 0).any() or self.counts.sum() != len(self.values):
             raise InputError(f"the counts must be one for each event, and sum to the {len(self.values)} particles")
+        check_limit("particles in one event", self.counts.max(initial=0))
+
+    @staticmethod
+    def of(fields: Fields, prefix: str = "") -> "Particles":
+        """From the fields `particles`, and perhaps `counts` and `pid`, of this `prefix`: packed, zero-padded or
+        jagged. The columns may instead be fields of their own: `particles_pt`, `particles_y`, ..."""
+        name = f"{prefix}particles"
+        members = {key.removeprefix(f"{name}_"): fields[key] for key in fields if key.startswith(f"{name}_")}
+        if name not in fields and "pt" not in members:
+            raise InputError(f"has no field {name!r} or '{name}_pt', which the PFN needs; use the MLP")
+        order = sorted(members, key=lambda key: (MEMBERS.get(key, len(MEMBERS)), key))
+        parts = {name: fields[name]} if name in fields else {f"{name}_{key}": members[key] for key in order}
+        parts |= {key: fields[key] for key in [f"{prefix}pid"] if key in fields}
+        columns, told = zip(*(_packed(key, part, has_columns=key == name) for key, part in parts.items()), strict=True)
+        for key, values, own in zip(parts, columns, told, strict=True):
+            if len(values) != len(columns[0]) or not np.array_equal(own, told[0]):
+                raise InputError(f"{key!r} and {next(iter(parts))!r} differ in their numbers of particles")
+        counts = fields.get(f"{prefix}counts") if told[0] is None else told[0]
+        if counts is None:
+            raise InputError(f"has packed {name!r}, but no '{prefix}counts'; give each event's number of particles")
+        if next(iter(parts.values())).ndim < 2 + (name in parts):
+            return Particles(np.column_stack(columns), counts)
+        used = np.column_stack([each for key, each in zip(parts, columns, strict=True) if not key.endswith("id")]).any(
+            axis=1
+        )
+        return Particles(np.column_stack(columns)[used], used.reshape(len(counts), -1).sum(axis=1))
 
     @staticmethod
     def from_padded(padded: Any) -> "Particles":
@@ -62,3 +91,13 @@ class Particles:
         """Each particle's pT over its event's sum."""
         pt = abs(self.values[:, 0].astype(float))
         return pt / np.repeat(np.maximum(self.total(pt), np.finfo(float).tiny), self.counts)
+
+
+def _packed(name: str, part: np.ndarray, has_columns: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    """A row for each particle or slot, and each event's number of those if the array tells it."""
+    if part.dtype == object and part.ndim == 1:
+        rows = [row for row in part if len(row)]
+        return numbers(name, np.concatenate(rows) if rows else np.zeros((0, 1))), np.fromiter(map(len, part), int)
+    if part.ndim == 2 + has_columns:
+        return numbers(name, part).reshape(-1, *part.shape[2:]), np.full(len(part), part.shape[1])
+    return numbers(name, part), None

@@ -7,23 +7,22 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from jaxtpc.detector import Detector
+from jaxtpc.io.columns import Fields
 from jaxtpc.plots.events import Example, events_figure
 from jaxtpc.plots.samples import overview_figure, truth_figure
-from jaxtpc.reconstruction.events import checked_events, named_fields
+from jaxtpc.reconstruction.events import checked_events
 from jaxtpc.reconstruction.methods import POSTERIORS
 from jaxtpc.reconstruction.posteriors import event_posteriors
-from jaxtpc.reconstruction.scores import truth_of
 
 
 def report_figures(
-    events: Any, table: pd.DataFrame, detector: Detector, method: str, **settings: Any
+    fields: Fields, table: pd.DataFrame, truth: pd.DataFrame | None, detector: Detector, method: str, **settings: Any
 ) -> dict[str, Figure]:
-    """The pages for `table = reconstruct(events, detector, method, **settings)`, by name."""
-    fields = named_fields(events)
-    truth = truth_of(fields, len(table))
+    """The pages for `table = reconstruct(events, detector, method, **settings)`, by name. `fields` are those of its
+    first events, from which the examples are taken."""
     figures = {}
-    if rows := _example_rows(table):
-        in_use, checked, _ = checked_events(fields, detector)
+    in_use, checked, _ = checked_events(fields, detector)
+    if rows := _example_rows(table[: len(checked.row)]):
         area = np.where(np.asarray(in_use.tubes.alive) > 0, checked.area[np.array(rows)], np.nan)
         posteriors = (
             event_posteriors(fields, detector, method, rows=rows, **settings)

@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jaxtyping import Array, Float
 
 from jaxtpc.detector import Detector
 from jaxtpc.errors import InputError
-from jaxtpc.io.columns import canonical, from_frame, numbers
+from jaxtpc.io.columns import numbers
 from jaxtpc.io.identifiers import per_event
+from jaxtpc.reconstruction.fields import AREAS
 
-AREAS = "area_per_channel"
 STATUSES = (
     "ok",
     "no data",
@@ -24,7 +23,9 @@ STATUSES = (
     "no finite answer",
     "out of the simulator's reach",
     "outside the training range",
+    "not an S2",
 )
+S2 = 2  # strax's `type` of peak
 DRIFT_TOLERANCE = 0.05  # of the full drift: diffusion smears the times of events at either end
 
 
@@ -46,30 +47,21 @@ class Event(NamedTuple):
         return area[: detector.tubes.n_top], live[: detector.tubes.n_top]
 
 
-def named_fields(events: Any) -> Mapping[str, Any]:
-    """The fields of a mapping, a DataFrame or a structured array; any other array is the areas."""
-    if isinstance(events, pd.DataFrame):
-        return {AREAS: events.to_numpy()} if isinstance(events.columns, pd.RangeIndex) else from_frame(events)
-    if names := getattr(getattr(events, "dtype", None), "names", None):
-        return {canonical(name): events[name] for name in names}
-    if not isinstance(events, Mapping):
-        return {AREAS: events}
-    events = {canonical(name): values for name, values in events.items()}
-    if "area_0" in events:
-        return from_frame(pd.DataFrame({name: v for name, v in events.items() if np.ndim(v) == 1}))
-    return events
-
-
 def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Detector, Event, np.ndarray]:
     """The detector without the tubes that are dead throughout, the events, and their indices into `STATUSES`."""
-    area = _areas(fields, len(detector.tubes))
-    alive = numbers("alive", fields.get("alive", np.ones(area.shape[1]))) > 0
-    if alive.shape == area.shape:
-        area = np.where(alive, area, np.float32(np.nan))
-    elif alive.shape == area.shape[1:]:
-        detector = detector.with_dead(np.flatnonzero(~alive))
-    else:
-        raise InputError(f"'alive' has shape {alive.shape}; it must be {area.shape[1:]} or {area.shape}")
+    area, tubes = _areas(fields, detector), len(detector.tubes)
+    for name in fields.keys() & {"alive", "saturated_channel"}:
+        flags = np.atleast_1d(numbers(name, fields[name])) > 0
+        flags = flags[..., : area.shape[1]] if flags.shape[-1] == tubes else flags
+        left_out = ~flags if name == "alive" else flags
+        if left_out.shape == area.shape:
+            area = np.where(left_out, np.float32(np.nan), area) if left_out.any() else area
+        elif left_out.shape == area.shape[1:]:
+            detector = detector.with_dead(np.flatnonzero(left_out))
+        else:
+            raise InputError(f"{name!r} has shape {flags.shape}; it must be {area.shape[1:]} or {area.shape}")
+    if (given := area.shape[1]) < tubes:
+        area, detector = np.pad(area, [(0, 0), (0, tubes - given)]), detector.with_dead(range(given, tubes))
     depth, outside = np.zeros(len(area), np.float32), np.zeros(len(area), bool)
     if "drift_time" in fields:
         time = per_event("drift_time", numbers("drift_time", fields["drift_time"]), len(area))
@@ -82,19 +74,24 @@ def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Detec
     rows = np.arange(len(area), dtype=np.int32)
     events = Event._make([area, depth, rows])
     status = _status(area, detector)
-    return detector, events, np.where(outside & (status == 0), STATUSES.index("drift time out of range"), status)
+    status[outside & (status == 0)] = STATUSES.index("drift time out of range")
+    if (kind := np.asarray(fields.get("type", S2))).dtype.kind in "iu":
+        status[per_event("type", kind, len(area)) != S2] = STATUSES.index("not an S2")
+    return detector, events, status
 
 
-def _areas(fields: Mapping[str, Any], tubes: int) -> np.ndarray:
+def _areas(fields: Mapping[str, Any], detector: Detector) -> np.ndarray:
+    """Of all tubes, or of the top array."""
+    tubes, top = len(detector.tubes), detector.tubes.n_top
     if AREAS not in fields:
         found = ", ".join(list(fields)[:12]) or "nothing"
         raise InputError(f"field {AREAS!r} (in a flat table: area_0, area_1, ...) is missing; found {found}")
     area = numbers(AREAS, fields[AREAS])
-    area = area.reshape(0, tubes) if area.shape == (0,) else np.atleast_2d(area)
+    area = area.reshape(0, tubes) if not len(np.atleast_1d(area)) else np.atleast_2d(area)
     if area.ndim != 2:
         raise InputError(f"{AREAS!r} has shape {area.shape}; it must be (events, tubes)")
-    if area.shape[1] != tubes:
-        raise InputError(f"{AREAS!r} has {area.shape[1]} tubes, but the detector has {tubes}; check the detector")
+    if (given := area.shape[1]) not in (tubes, top):
+        raise InputError(f"{AREAS!r} has {given} tubes, but the detector has {tubes}, {top} on top; check the detector")
     return area
 
 

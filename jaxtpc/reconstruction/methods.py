@@ -1,6 +1,7 @@
 """The entrance: check the input, run a method on the events that have an answer, and build the table."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ import pandas as pd
 from jaxtpc.detector import Detector
 from jaxtpc.detector.signal import UNITS
 from jaxtpc.errors import InputError, unknown
+from jaxtpc.io.columns import Fields
 from jaxtpc.io.identifiers import beside, copied_fields
 from jaxtpc.parallel import Progress, single_precision
-from jaxtpc.reconstruction.events import STATUSES, checked_events, named_fields
+from jaxtpc.reconstruction.events import STATUSES, checked_events
+from jaxtpc.reconstruction.fields import named_fields
 from jaxtpc.reconstruction.job import Job
 
 # Each is a module and its function from a `Job` to columns, imported on use: BOLFI's libraries load slowly.
@@ -53,15 +56,16 @@ def reconstruct(
     electrons: float | None = None,
     seed: int = 0,
     keep: Iterable[str] = (),
+    field: str | None = None,
     progress: Progress | None = None,
     **options: str,
 ) -> pd.DataFrame:
     """One row per event, in order: position (cm), electrons, their uncertainties and a status.
 
     `events` is an array of areas (events, tubes) in pe, or a mapping, DataFrame or structured array with
-    `area_per_channel` and perhaps `alive` and `drift_time`. `electrons` fixes the charge. Identifiers and the
-    fields in `keep` are copied. `bolfi` and `abc` take the options `preset`, `discrepancy`, `simulator`
-    and `charge_prior`.
+    `area_per_channel` (or another `field`) and perhaps `alive` and `drift_time`. `electrons` fixes the charge.
+    Identifiers and the fields in `keep` are copied. `bolfi` and `abc` take the options `preset`, `discrepancy`,
+    `simulator` and `charge_prior`.
 
     >>> import jaxtpc
     >>> areas = jaxtpc.expected_signal(Detector.load("xenon1t"), 10.0, -20.0, 100)
@@ -70,19 +74,23 @@ def reconstruct(
     0  10.0 -20.0     ok
     1   NaN   NaN  empty
     """
-    run, fields = method_function(method, options), named_fields(events)
+    run, fields = partial(method_function(method, options), **options), named_fields(events, field)
     job, status = job_for(fields, detector, electrons, seed, progress)
     copies = copied_fields(events, fields, [keep] if isinstance(keep, str) else keep, len(status))
     if progress:
         progress(len(status) - len(job.rows))
+    columns = beside(copies, columns_of(job, status, run(job)))
+    return pd.DataFrame(columns, index=events.index if isinstance(events, pd.DataFrame) else None, copy=False)
 
-    answers = run(job, **options)
+
+def columns_of(job: Job, status: np.ndarray, answers: Fields) -> dict[str, Any]:
+    """A row for every event, from a method's `answers` for the job's rows."""
     finite = np.all([np.isfinite(answers[name]) for name in ("x", "y", "electrons")], axis=0)
     status[job.rows[~finite]] = STATUSES.index("no finite answer")
     for flag, reason in FLAGS.items():
         flagged = answers.pop(flag, slice(0))
         status[job.rows[flagged]], finite[flagged] = STATUSES.index(reason), False
-    if "drift_time" in fields:
+    if "drift_time" in job.timing:
         answers.setdefault("z", np.where(job.has_s1, 0 - np.asarray(job.events.depth), np.nan)[job.rows])
 
     columns: dict[str, Any] = {name: answers[name] for name in sorted(answers, key=_column_order)}
@@ -90,10 +98,7 @@ def reconstruct(
         for name, values in columns.items():
             columns[name] = np.full(len(status), np.nan, np.float32)
             columns[name][job.rows] = np.where(finite, values, np.nan)
-    columns["status"] = pd.Series(STATUSES).array.take(status)
-    return pd.DataFrame(
-        beside(copies, columns), index=events.index if isinstance(events, pd.DataFrame) else None, copy=False
-    )
+    return columns | {"status": pd.Series(STATUSES).array.take(status)}
 
 
 def units_of(table: pd.DataFrame) -> dict[str, str]:

@@ -12,7 +12,7 @@ from jaxtpc.errors import InputError, unknown
 from jaxtpc.inference import Posterior
 from jaxtpc.parallel import single_precision
 from jaxtpc.reconstruction import likelihood_free, npe
-from jaxtpc.reconstruction.events import named_fields
+from jaxtpc.reconstruction.fields import named_fields
 from jaxtpc.reconstruction.job import PosteriorMap
 from jaxtpc.reconstruction.likelihood import likelihood_maps
 from jaxtpc.reconstruction.methods import POSTERIORS, job_for, method_function
@@ -29,6 +29,7 @@ def event_posteriors(
     rows: Sequence[int] | None = None,
     electrons: float | None = None,
     seed: int = 0,
+    field: str | None = None,
     **options: str,
 ) -> list[Posterior]:
     """The posteriors of (x, y), in cm, behind `reconstruct`'s table, or behind these `rows` of it.
@@ -41,7 +42,7 @@ def event_posteriors(
     if method not in POSTERIORS:
         raise unknown("posterior method", method, POSTERIORS)
     method_function(method, options)
-    job, status = job_for(named_fields(events), detector, electrons, seed, None)
+    job, status = job_for(named_fields(events, field), detector, electrons, seed, None)
     wanted = np.arange(len(status)) if rows is None else np.asarray(rows, int)
     if missing := np.setdiff1d(wanted, job.rows).tolist():
         raise InputError(f"row {missing[0]} has no answer; choose rows whose status is ok")

@@ -1,5 +1,6 @@
 """The best position resolution that a detector allows."""
 
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,7 +12,9 @@ from jaxtpc.detector.optics import PerTopTube, Scalar
 from jaxtpc.detector.signal import interactions
 
 
-def resolution(detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 0.0) -> Float[Array, "..."]:
+def resolution(
+    detector: Detector | str | Path, x: Any, y: Any, electrons: Any, depth: Any = 0.0
+) -> Float[Array, "..."]:
     """The Cramér-Rao bound on √(var x + var y), in cm, for `electrons` made at `x`, `y` and `depth`, which broadcast.
 
     No unbiased estimate from the top pattern does better. The charge counts as unknown, and the losses, the charge
@@ -20,6 +23,7 @@ def resolution(detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 
     >>> round(float(resolution(Detector.load("xenon1t"), 0.0, 0.0, 25)), 1)
     0.6
     """
+    detector = Detector.load(detector)
     return _bounds(detector, *interactions(detector, x, y, electrons, depth))
 
 
@@ -34,6 +38,6 @@ def _bounds(detector: Detector, *interaction: Array) -> Array:
 
         slopes, variance = jax.jacfwd(moments, has_aux=True)(jnp.stack([x, y, 0 * x]))
         information = jnp.matmul(slopes.T, slopes / (variance[:, None] + 1e-12), precision="highest")
-        return jnp.sqrt(jnp.linalg.inv(information).diagonal()[:2].sum())
+        return jnp.where(electrons > 0, jnp.sqrt(jnp.linalg.inv(information).diagonal()[:2].sum()), jnp.inf)
 
     return jnp.vectorize(bound)(*jnp.broadcast_arrays(*interaction))

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+TRUTH = "x", "y", "electrons"
 OUTER = 0.626  # of the radius: the "R > 30 cm" of arXiv:1810.09930 in XENON1T
 
 
 def truth_of(events: Mapping[str, Any], count: int) -> pd.DataFrame | None:
     """The true `x`, `y` and, if present, `electrons`; None unless the events hold a true position."""
-    found = {name: np.asarray(events[name]) for name in ("x", "y", "electrons") if name in events}
+    found = {name: np.asarray(events[name]) for name in TRUTH if name in events}
     truth = {name: values for name, values in found.items() if values.shape == (count,) and values.dtype.kind in "fiu"}
     return pd.DataFrame(truth) if {"x", "y"} <= truth.keys() else None
 

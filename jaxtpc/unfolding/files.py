@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxtpc.errors import InputError, concerning, unknown
 from jaxtpc.io.columns import canonical
-from jaxtpc.io.identifiers import copied_fields
+from jaxtpc.io.identifiers import copied_fields, stacked
 from jaxtpc.io.tables import SUFFIXES
 from jaxtpc.unfolding.layout import Choice, File
 from jaxtpc.unfolding.samples import Events, Sample, pooled, sample_of, weights_of
@@ -188,9 +188,4 @@ def _copies(files: list[File], processes: list[Process], keep: Sequence[str]) ->
     for (path, fields, _), (sim, _) in zip(files, processes, strict=True):
         with concerning(path):
             copies.append(pd.DataFrame(copied_fields(fields, fields, keep, len(sim)), range(len(sim))))
-    # Where the files differ in their identifiers, floats would round the large ones.
-    alike = all(copy.dtypes.equals(copies[0].dtypes) for copy in copies)
-    table = pd.concat([copy if alike else copy.astype(object) for copy in copies], ignore_index=True)
-    mixed = [name for name in table if pd.api.types.infer_dtype(table[name]).startswith("mixed")]
-    table = table.astype(dict.fromkeys(mixed, "string"))
-    return table.rename(columns=lambda name: f"input_{name}" if name.startswith("weight_") else name)
+    return stacked(copies).rename(columns=lambda name: f"input_{name}" if name.startswith("weight_") else name)

@@ -34,15 +34,14 @@ class File(NamedTuple):
     def read(path: Path, observed: Sequence[str] | None = None) -> "File":
         """`observed` holds the features that such a file must have."""
         landmarks = ["sim_*", "gen_*"] if observed is None else [p + name for p in ("sim_", "") for name in observed]
-        fields = {canonical(name): values for name, values in read_table(path, landmarks).items()}
+        fields = read_table(path, landmarks)
         for prefix, level in {"gen_": "gen", "sim_": "sim", "": "sim"}.items():
-            if {
-                prefix + name for name in ("particles", "jet", "z")
-            } <= fields.keys() and f"{prefix}observables" not in fields:
+            has_jets = _has_particles(fields, prefix) and {f"{prefix}jet", f"{prefix}z"} <= fields.keys()
+            if has_jets and f"{prefix}observables" not in fields:
                 with concerning(path):
                     jet, z = fields[f"{prefix}jet"], fields[f"{prefix}z"]
                     passes = passes_of(fields.get(f"passes_{level}"), len(jet), f"passes_{level}")
-                    table = observables_where(passes, _particles(fields, prefix), jet, z, massless=level == "sim")
+                    table = observables_where(passes, Particles.of(fields, prefix), jet, z, massless=level == "sim")
                 fields |= {f"{prefix}observables": table, "observable_names": np.array(OBSERVABLES)}
         return File(path, fields, observed is not None)
 
@@ -50,16 +49,17 @@ class File(NamedTuple):
         """Those of one level, by name."""
         own = {name.removeprefix(prefix): values for name, values in self.fields.items() if name.startswith(prefix)}
         if "observables" in own and "observable_names" in self.fields:
-            names, table = [canonical(name) for name in self.fields["observable_names"].astype(str)], own["observables"]
+            listed = np.atleast_2d(self.fields["observable_names"])[0]  # a table repeats them in every row
+            names, table = [canonical(name) for name in listed.astype(str)], own["observables"]
             if table.shape[1:] != (len(names),):
                 raise InputError(
                     f"'{prefix}observables' has shape {table.shape}, but there are {len(names)} 'observable_names'"
                 )
             return dict(zip(names, table.T, strict=True))
-        layout = ("particles", "counts", "pid") if "particles" in own else ()
+        layout = ("particles", "counts", "pid") if _has_particles(own, "") else ()
         columns: Fields = {}
         for name, values in own.items():
-            if name not in layout and name.split("_")[0] != "weight":
+            if name.split("_")[0] not in (*layout, "weight"):
                 several = values.ndim == 2
                 columns |= {f"{name}_{i}": column for i, column in enumerate(values.T)} if several else {name: values}
         return columns
@@ -79,8 +79,8 @@ class File(NamedTuple):
                 raise InputError(f"has no column '{level}_{missing[0]}'; add it, or leave it out with --features")
             values: Any = dict(found[name] for name in names)
             if choice.with_particles:
-                prefix = next((prefix for prefix in prefixes if f"{prefix}particles" in self.fields), prefixes[0])
-                values = _particles(self.fields, prefix), values
+                prefix = next((prefix for prefix in prefixes if _has_particles(self.fields, prefix)), prefixes[0])
+                values = Particles.of(self.fields, prefix), values
             optional = tuple(name for name in names if name in choice.optional)
             flags = self.fields.get(flag := f"passes_{level}")
             passes = None if flags is None else passes_of(flags, flags.size, flag)
@@ -108,17 +108,5 @@ class File(NamedTuple):
             return values[0] / weights.sum()
 
 
-def _particles(fields: Fields, prefix: str) -> Particles:
-    name = f"{prefix}particles"
-    if name not in fields:
-        raise InputError(f"has no field {name!r}, which the PFN needs; use the MLP")
-    values = numbers(name, fields[name])
-    if (ids := fields.get(f"{prefix}pid")) is not None:
-        if ids.shape != values.shape[:-1]:
-            raise InputError(f"'{prefix}pid' has shape {ids.shape}; it must be {values.shape[:-1]}, like the particles")
-        values = np.concatenate([values, np.where(values.any(axis=-1), ids, 0)[..., None]], axis=-1, dtype=np.float32)
-    if values.ndim == 3:
-        return Particles.from_padded(values)
-    if f"{prefix}counts" not in fields:
-        raise InputError(f"has packed {name!r}, but no '{prefix}counts'; give each event's number of particles")
-    return Particles(values, fields[f"{prefix}counts"])
+def _has_particles(fields: Fields, prefix: str) -> bool:
+    return f"{prefix}particles" in fields or f"{prefix}particles_pt" in fields

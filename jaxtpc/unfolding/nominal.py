@@ -1,11 +1,14 @@
 """The nominal unfolding: iterate until the detector level agrees with the data, and gather the result."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError
+from jaxtpc.io.cache import Store
 from jaxtpc.parallel import Progress
 from jaxtpc.unfolding import iteration
 from jaxtpc.unfolding.agreement import agreement
@@ -19,7 +22,7 @@ from jaxtpc.unfolding.support import unsupported_regions
 LEAST_LOSS = 0.1  # a classifier that does better than this (chance is 0.69) finds next to no overlap
 
 
-def nominal(key: Array, problem: Problem, iterations: int | None, progress: Progress) -> Unfolding:
+def nominal(key: Array, problem: Problem, iterations: int | None, store: Store | None, progress: Progress) -> Unfolding:
     (start, rates), ranks = problem.start(key, problem.weights), problem.ranks
     weights, state = on_device(start), iteration.init(key, problem.networks)
     tests, variables = [agreement(ranks, start.observed, start.sim)], [state.particle.variables]
@@ -31,7 +34,8 @@ def nominal(key: Array, problem: Problem, iterations: int | None, progress: Prog
 
     while not (stopped := reason_to_stop(tests, iterations)):
         paces.append(1.0 if problem.gen.preset == "paper" else pace(tests))
-        state, record = iteration.step(key, problem.networks, weights, state, paces[-1])
+        step = partial(iteration.step, key, problem.networks, weights, state, paces[-1])
+        state, record = store.resumed(f"iteration_{len(paces)}", step) if store else step()
         _check(record.detector_losses, state.log_push)
         pushes.append(factor(state.log_push))
         records.append(jax.device_get(record))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -10,7 +11,9 @@ import jax
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError, concerning
+from jaxtpc.io.files import make_folder
 from jaxtpc.parallel import Bars, single_precision
+from jaxtpc.unfolding.checkpoints import store_for
 from jaxtpc.unfolding.nominal import nominal
 from jaxtpc.unfolding.problem import Problem
 from jaxtpc.unfolding.replicas import Replicas, with_replicas
@@ -93,7 +96,11 @@ def unfold(
     check_variations(study)
     key = jax.random.key(key) if isinstance(key, Integral) else key
     key = jax.random.wrap_key_data(jax.random.key_data(key)[:2])
-    problem = Problem.of(key, study, model, preset)
-    result = nominal(key, problem, iterations, bars("iterations", iterations))
+    problem, replicas = Problem.of(key, study, model, preset), replicas or Replicas()
+    if replicas.checkpoints:
+        make_folder(Path(replicas.checkpoints))
+    result = nominal(
+        key, problem, iterations, store_for(replicas.checkpoints, key, problem), bars("iterations", iterations)
+    )
     result = replace(result, settings=result.settings | {"key": jax.random.key_data(key).tolist()})
-    return with_replicas(key, problem, result, replicas or Replicas(), model, bars)
+    return with_replicas(key, problem, result, replicas, model, bars)

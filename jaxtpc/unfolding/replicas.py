@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,16 +12,14 @@ from jaxtyping import Array
 
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.io.cache import Store
-from jaxtpc.io.files import make_folder
 from jaxtpc.nn.batches import joined
 from jaxtpc.parallel import Bars, runs_at_once, side_by_side
 from jaxtpc.unfolding import iteration
+from jaxtpc.unfolding.checkpoints import store_for
 from jaxtpc.unfolding.classifier import matching_factor
 from jaxtpc.unfolding.iteration import Weights
 from jaxtpc.unfolding.problem import Problem, on_device, random_of
 from jaxtpc.unfolding.result import Unfolding
-from jaxtpc.unfolding.samples import Sample
-from jaxtpc.unfolding.study import Study
 
 
 @dataclass(frozen=True)
@@ -30,8 +27,9 @@ class Replicas:
     """How many further unfoldings to run, each from networks of its own.
 
     `bootstrap` resamples the data and the simulation together; with `bootstrap_mc`, which resamples the simulation,
-    only the data. `ensemble` averages the result over so many seeds. Each finished one is kept in the folder
-    `checkpoints`, and a run with the same input and settings takes it from there.
+    only the data. `ensemble` averages the result over so many seeds. Each finished one, and each
+    iteration of the result itself, is kept in the folder `checkpoints`, and a run with the same input and settings
+    takes it from there.
     """
 
     bootstrap: int = 0
@@ -66,22 +64,11 @@ def with_replicas(
     count = len(runs) + len(seeds) * (1 + len(study.variations)) - 1
     if not count:
         return result
-    if wanted.checkpoints:
-        make_folder(Path(wanted.checkpoints))
     progress = bars("replicas", count)
 
     def finished(problem: Problem, runs: list[_Run]) -> dict[str, np.ndarray]:
-        made_from = (
-            _arrays_of(problem.study),
-            jax.random.key_data(key),
-            paces,
-            version("jaxtpc"),
-            repr(problem.gen.network),
-            problem.gen.preset,
-        )
-        store = Store.of(Path(wanted.checkpoints), made_from) if wanted.checkpoints else None
         found = {}
-        for name, weights in _unfolded(problem, runs, paces, store):
+        for name, weights in _unfolded(problem, runs, paces, store_for(wanted.checkpoints, key, problem, paces)):
             found[name] = weights
             progress(1)
         return {run.name: found[run.name] for run in runs}
@@ -144,20 +131,10 @@ def _resampled(problem: Problem, run: _Run) -> Weights:
 def _carried_over(key: Array, other: Problem, found: np.ndarray, problem: Problem, nominal: np.ndarray) -> np.ndarray:
     """Weights for the nominal events that give them the distribution `found` on another simulation's events."""
     level, theirs = problem.gen, other.gen.sample
-    if all(map(partial(np.array_equal, equal_nan=True), _values_of(level.sample), _values_of(theirs))):
+    if all(map(partial(np.array_equal, equal_nan=True), level.sample.arrays, theirs.arrays)):
         return found
     inputs = joined(level.encoding(level.sample), level.encoding(theirs))
     classifier = level.classifier(inputs, [level.sample, theirs], random_of(key))
     target, source = np.concatenate([0 * nominal, found]), np.concatenate([nominal, 0 * found])
     factor = matching_factor(key, classifier, *((w / nominal.sum()).astype(np.float32) for w in (target, source)))
     return nominal * np.asarray(factor)[: len(nominal)]
-
-
-def _values_of(sample: Sample) -> list[np.ndarray]:
-    return [sample.features, *([] if sample.particles is None else [sample.particles.values, sample.particles.counts])]
-
-
-def _arrays_of(study: Study) -> list[Any]:
-    samples = study.observed(), *study.simulated()
-    arrays = [[*_values_of(sample), sample.weights, sample.passes, repr(sample.optional)] for sample in samples]
-    return [arrays, study.process_of_each(), len(study.data), repr(sorted(study.angles))]

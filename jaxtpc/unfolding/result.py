@@ -10,8 +10,8 @@ import pandas as pd
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from jaxtpc.errors import InputError
+from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.files import reading
-from jaxtpc.io.tables import read_archive, write_archive
 from jaxtpc.unfolding.histograms import Histogram, effective_events, histogram
 from jaxtpc.unfolding.iteration import Weights
 from jaxtpc.unfolding.reweighter import Reweighter

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.errors import InputError
+from jaxtpc.io.arrow import from_awkward
 from jaxtpc.io.columns import numbers
 from jaxtpc.jets import Particles
 
@@ -52,6 +53,11 @@ class Sample:
     def layout(self) -> tuple[str, ...] | int:
         """The `names` for `sample_of` that make another sample match this one."""
         return self.names if self.named else len(self.names)
+
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        """All that a network reads."""
+        return [self.features, *([] if self.particles is None else [self.particles.values, self.particles.counts])]
 
     def column(self, name: str) -> np.ndarray:
         return self.features[:, self.names.index(name)]
@@ -194,14 +200,30 @@ def _check_finite(name: str, column: np.ndarray, read: np.ndarray, remedy: str =
         raise InputError(f"column {name!r} is {column[row]} in row {row}; remove that event or fill it in{remedy}")
 
 
+def _is_awkward(given: Any) -> bool:
+    return type(given).__module__.startswith("awkward")
+
+
+def _is_particles(given: Any) -> bool:
+    if _is_awkward(given):
+        return given.ndim > (1 if given.fields else 2)
+    return isinstance(given, Particles) or (
+        len(given) > 0 and np.ndim(given[0]) == 2 if isinstance(given, list) else np.ndim(given) == 3
+    )
+
+
 def _parts(given: Any) -> tuple[Particles | None, Any]:
+    if _is_awkward(given):
+        if _is_particles(given):
+            return Particles.of(from_awkward({"particles": given})), {}
+        return _parts({name: np.asarray(given[name]) for name in given.fields} or np.asarray(given))
     if isinstance(given, pd.DataFrame | Mapping):
         return None, {str(name): column for name, column in given.items()}
     if getattr(getattr(given, "dtype", None), "names", None):
         return None, {name: given[name] for name in given.dtype.names}
     if isinstance(given, list) and given and all(np.ndim(jet) == 2 for jet in given) and len(set(map(len, given))) > 1:
         return Particles(np.concatenate(given), [len(jet) for jet in given]), {}
-    if isinstance(given, tuple) and len(given) == 2 and (isinstance(given[0], Particles) or np.ndim(given[0]) == 3):
+    if isinstance(given, tuple) and len(given) == 2 and _is_particles(given[0]):
         return _parts(given[0])[0], _parts(given[1])[1]
     if isinstance(given, Particles):
         return given, {}

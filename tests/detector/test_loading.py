@@ -3,6 +3,7 @@ import json
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxtpc import Detector, InputError
@@ -40,6 +41,21 @@ def test_every_layout_of_a_map_gives_the_same_values(lab_file, content):
     detector = with_map(lab_file, "light_yield", content, "map.json.gz")
     points = np.array([[1.3, -2.1], [2.8, 2.8]])
     np.testing.assert_allclose(jax.vmap(detector.photons)(*points.T), 30 * plane(points), rtol=2e-3)
+
+
+def test_a_rotated_map_is_looked_up_as_straxen_does(lab):
+    """It turns a position by 30° first."""
+    detector = lab.with_maps(light_yield={"coordinate_system": GRID, "map": plane(POINTS), "rotated": True})
+    points = np.array([1.3 - 2.1j, 2.8 + 2.8j])
+    turned = points * np.exp(1j * np.pi / 6)
+    expected = 30 * plane(np.column_stack([turned.real, turned.imag]))
+    np.testing.assert_allclose(jax.vmap(detector.photons)(points.real, points.imag), expected, rtol=5e-3)
+
+
+def test_straxens_table_of_tubes_is_read(lab, lab_file):
+    table = lab_file.with_name("tubes.csv")
+    pd.read_csv(table).rename(columns={"x_cm": "x", "y_cm": "y"}).assign(i=range(7)).to_csv(table)
+    np.testing.assert_array_equal(Detector.load(lab_file).tubes.position, lab.tubes.position)
 
 
 def test_a_tabulated_pattern_matches_its_formula(lab, lab_file):

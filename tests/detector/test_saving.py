@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jaxtpc import Detector, InputError, expected_signal
+from jaxtpc.detector.saving import save
 
 
 @pytest.mark.parametrize("name", ["xenon1t", "pax_detector"])
@@ -29,6 +30,16 @@ def test_a_failed_save_leaves_the_earlier_detector_and_a_good_one_replaces_it(xe
     assert Detector.load(path).tubes.alive.all()
     xenon1t.with_dead([1]).save(tmp_path)
     assert not Detector.load(path).tubes.alive[1] and len(list(tmp_path.glob("*.csv"))) == 2
+
+
+def test_no_file_of_the_users_is_lost(xenon1t, lab_file, tmp_path):
+    (events := tmp_path / "krypton-20240115.npz").touch()
+    for _ in range(2):
+        save(xenon1t, tmp_path, {"events": [events.name]})
+    assert events.exists()
+    (tmp_path / "detector.toml").write_text(lab_file.read_text())
+    with pytest.raises(InputError, match="not written by jaxtpc"):
+        xenon1t.save(tmp_path)
 
 
 def test_a_later_format_is_refused(xenon1t, tmp_path):

@@ -16,7 +16,7 @@ AREAS = np.array([[1.5, 2.0, 30.25], [-0.5, np.nan, 4.0]], np.float32)
 CLEAN = "time,area_0,area_1,area_2\n1700000000000000001,1.5,2,30.25\n1700000000000000003,-0.5,,4\n"
 
 
-@pytest.mark.parametrize("suffix", [".npz", ".parquet", ".csv"])
+@pytest.mark.parametrize("suffix", [".npz", ".parquet", ".h5", ".csv", ".tsv"])
 @pytest.mark.parametrize("rows", [0, 1, 50])
 def test_what_is_written_is_read_back(tmp_path, suffix, rows):
     random = np.random.default_rng(rows)
@@ -42,6 +42,8 @@ def test_what_is_written_is_read_back(tmp_path, suffix, rows):
         CLEAN.replace(",", "\t").encode(),
         CLEAN.replace(",", ", ").encode(),
         CLEAN.upper().encode(),
+        CLEAN.replace("-", "−").encode(),
+        (CLEAN + ",,,\nTotal,1,2,34.25\n,,,\n").encode(),
         ("# columns: time, area_0, area_1, ... in pe\n" + CLEAN).encode(),
         ("Run 7, März\n\n" + CLEAN.replace("25\n", "25\n\n,,,\n")).encode("cp1252"),
         b",area_2,area_1,time,area_0\n0,30.25,2,1700000000000000001,1.5\n1,4,,1700000000000000003,-0.5\n",
@@ -57,7 +59,8 @@ def test_a_csv_as_users_save_it_reads_like_a_clean_one(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "no header line"),
+        ("", "is empty"),
+        ("1,2\n3,4\n", "no header line"),
         ("area_0,area_1,area_2\n1,2,3\n4,5", "cut short"),
         ("area_0,area_2\n1,2\n", "'area_1' is missing"),
         ("area_0,area_1,area_1\n1,2,3\n", "more than once"),
@@ -90,7 +93,7 @@ def test_a_parquet_list_column_is_an_array(tmp_path):
     np.testing.assert_array_equal(areas, [[np.nan] * 3, *AREAS])
 
 
-@pytest.mark.parametrize("suffix", [".npz", ".parquet"])
+@pytest.mark.parametrize("suffix", [".npz", ".parquet", ".h5"])
 def test_a_truncated_or_newer_file_is_refused(tmp_path, suffix):
     path = tmp_path / f"t{suffix}"
     write_table(path, {"area_per_channel": AREAS}, {"format_version": 2})
@@ -112,7 +115,8 @@ class Touch:
 def test_nothing_is_unpickled(tmp_path):
     np.savez(tmp_path / "inside.npz", area_per_channel=np.array([Touch(tmp_path / "ran")]))
     (tmp_path / "whole.npz").write_bytes(pickle.dumps(Touch(tmp_path / "ran")))
-    for name in ("inside.npz", "whole.npz"):
+    np.save(tmp_path / "inside.npy", np.array([Touch(tmp_path / "ran")]))
+    for name in ("inside.npz", "whole.npz", "inside.npy"):
         with pytest.raises(InputError):
             read_table(tmp_path / name)
     assert not (tmp_path / "ran").exists()

@@ -23,7 +23,9 @@ def test_bad_tubes_bad_events_and_a_rough_map_leave_intervals_that_cover(xenon1t
     areas = gain * uniform_source(0, true, 700, (400, 400))["area_per_channel"]
     areas[:50] += areas[-50:]
     areas[:, 90], areas[60], areas[61, 4] = random.exponential(30, 700), 0, np.inf
-    found = calibrate(areas, geometry_alone(xenon1t), electrons=400)
+    areas[:350, [40, 150]] = 0
+    found = calibrate([areas[:350], areas[350:]], geometry_alone(xenon1t), electrons=400)
+    assert "tubes 40, 150 work" in found.undetermined[0]
     assert found.found_dead == [3, 90, 200]
     assert np.log(found.tubes.factor / np.where(gain > 0, gain, 1))[36:127].std() < 0.03
     assert 0.025 < found.detector.tubes.model_error < 0.05

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxtpc import InputError, reconstruct
+from jaxtpc import Detector, InputError, reconstruct, simulate
 from jaxtpc.detector.sources import uniform_source
 from jaxtpc.reconstruction import METHODS
 from jaxtpc.reconstruction.likelihood import _fits_and_answers
@@ -44,6 +44,50 @@ def test_bolfi_infers_the_charge_like_the_likelihood(xenon1t, electrons, depth, 
     for name in ("x", "y", "electrons"):
         assert (abs(bolfi[name] - exact[name]) / exact[f"{name}_sd"]).median() < 0.2
         assert (bolfi[f"{name}_sd"] / exact[f"{name}_sd"]).median() == pytest.approx(1, abs=tolerance)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_hard_events_get_a_right_answer_or_a_status(xenon1t, method):
+    """On the axis; at the wall, on either side of ±π; under a dead tube, a saturated one and a dead sector; with
+    1e7 pe; with one pe; and with light only at the bottom."""
+    x, y = np.array(
+        [[0, 0], [-47.9, 0], [-47, -1e-3], [-47, 1e-3], [0, 0], [0, 0], [40, 0], [10, 20], [0, 0], [0, 0]]
+    ).T
+    electrons = np.array([200] * 7 + [4e5, 1, 200])
+    areas = np.array(simulate(jax.random.key(0), xenon1t, x, y, electrons)["area_per_channel"])
+    alive, saturated = np.ones((10, 248), bool), np.zeros((10, 248), "i1")
+    alive[4, 126], saturated[5, 126], areas[4:6, 126] = False, 1, [0, 1e4]
+    alive[6] = np.hypot(*(np.asarray(xenon1t.tubes.position) - [40, 0]).T) > 14
+    areas[8], areas[9, :127] = np.arange(248) == 60, 0
+    table = reconstruct({"area_per_channel": areas, "alive": alive, "saturated_channel": saturated}, xenon1t, method)
+    good = table.status == "ok"
+    assert good[:7].all() and table.status[9] == "no light in the top array"
+    assert np.isfinite(table[good].drop(columns="status")).all(axis=None) and table.x[~good].isna().all()
+    assert (np.hypot(table.x, table.y)[good] <= 47.9001).all()
+    if "x_sd" not in table:
+        assert (np.hypot(table.x - x, table.y - y)[:6] < {"nn": 2}.get(method, 16)).all()
+        return
+    assert (np.maximum(abs(table.x - x) / table.x_sd, abs(table.y - y) / table.y_sd)[:8].dropna() < 4).all()
+    assert table.x_sd[6] > 1.5 * table.x_sd[0] and not table.x_sd[8] < 3
+
+
+def test_a_tube_of_next_to_no_gain_is_dead(lab_file):
+    table = pd.read_csv(lab_file.with_name("tubes.csv")).assign(gain=[1e-22, *[2e6] * 6], qe=[*[0.3] * 6, 1e-22])
+    table.to_csv(lab_file.with_name("tubes.csv"))
+    assert Detector.load(lab_file).tubes.alive.tolist() == [0, 1, 1, 1, 1, 1, 0]
+
+
+def test_the_top_array_alone_gives_the_position(xenon1t, events):
+    whole, top = (reconstruct(events["area_per_channel"][:, :tubes]) for tubes in (248, 127))
+    assert (abs(top.x - whole.x) < 0.05 * whole.x_sd).all() and (top.electrons_sd > whole.electrons_sd).mean() > 0.8
+
+
+@pytest.mark.parametrize("method", ["likelihood", "tpf", "npe"])
+def test_the_order_of_the_events_changes_nothing(xenon1t, method):
+    areas = uniform_source(0, xenon1t, 5000, (1, 100))["area_per_channel"]
+    order = np.random.default_rng(0).permutation(5000)[:700]
+    shuffled, plain = reconstruct(areas[order], xenon1t, method), reconstruct(areas, xenon1t, method)
+    pd.testing.assert_frame_equal(shuffled, plain.iloc[order].reset_index(drop=True), atol=1e-4)
 
 
 def test_a_nan_tube_is_left_out_like_a_dead_one(xenon1t, events):

@@ -53,6 +53,10 @@ def test_depth_comes_from_the_pulse_where_there_is_no_drift_time(xenon1t, covera
     coarse = reconstruct(events | {"sum_waveform": merged, "dt": np.full(1000, 40)}, xenon1t, "npe")
     assert (abs(coarse.z - table.z) / table.z_sd).median() < 0.15
 
+    noise = np.random.default_rng(0).normal(0, 0.3, (1000, 1032))
+    noisy = reconstruct(events | {"sum_waveform": events["sum_waveform"] + noise}, xenon1t, "npe")
+    assert abs(((noisy.z - table.z) / table.z_sd).median()) < 0.1
+
     events["sum_waveform"][0], events["sum_waveform"][1, 500:] = 0, 0
     broken = reconstruct(events, xenon1t, "npe")
     assert np.isnan(broken.z[0]) and broken.status[:2].tolist() == ["ok", "outside the training range"]

@@ -1,6 +1,6 @@
 """`calibrate`: check the events, find the dead tubes, run the fit, and say what it could not determine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,22 +9,19 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxtpc.detector import Detector, expected_signal
-from jaxtpc.errors import InputError, concerning
+from jaxtpc.detector import Detector
+from jaxtpc.errors import InputError
 from jaxtpc.parallel import Progress, single_precision
 from jaxtpc.reconstruction.calibration import rounds
 from jaxtpc.reconstruction.calibration.correction import tabulated
 from jaxtpc.reconstruction.calibration.marginal import Fitted
 from jaxtpc.reconstruction.calibration.result import Calibration, event_table, tube_table
+from jaxtpc.reconstruction.calibration.selection import selected
 from jaxtpc.reconstruction.calibration.yield_map import line_of, with_yield_map
-from jaxtpc.reconstruction.events import Event, named_fields
-from jaxtpc.reconstruction.methods import job_for
-from jaxtpc.reconstruction.pattern_fit import sunflower
+from jaxtpc.reconstruction.events import Event
+from jaxtpc.reconstruction.pattern_fit import FEW_TUBES
 
-DIMMEST = 50.0  # pe in the top array; a dimmer event has no single peak to sum over
-FEWEST_EVENTS, MOST_EVENTS = 100, 20_000
 FEWEST_ROUNDS, MOST_ROUNDS, CONVERGED = 8, 60, 0.5
-DEAD_BELOW = 0.03  # of the area expected
 ERRATIC = 8.0  # times the usual squared residual
 HIDDEN = 1.07  # the fit absorbs part of a map's error: from none to 13%, in maps that are smooth over 1 to 20 cm
 LOOSE = 0.05
@@ -40,22 +37,23 @@ def calibrate(
     fixed energy makes, sets the absolute light yield. Of more than 20,000 events, `seed` chooses that many.
     """
     several = isinstance(events, list | tuple) and len(events) > 0 and np.ndim(events[0]) != 1
-    samples = {f"sample {i}": sample for i, sample in enumerate(events)} if several else {"events": events}
+    samples = {f"sample {i}": [sample] for i, sample in enumerate(events)} if several else {"events": [events]}
     return calibrate_samples(samples, detector, electrons, seed)
 
 
 @single_precision
 def calibrate_samples(
-    samples: Mapping[str, Any],
+    samples: Mapping[str, Iterable[Any]],
     detector: Detector | str | Path,
     electrons: float | None,
     seed: int,
+    field: str | None = None,
     progress: Progress | None = None,
 ) -> Calibration:
-    """`calibrate` for samples with names, which its errors give."""
+    """`calibrate` for samples with names, which its errors give. Each comes in pieces."""
     start = Detector.load(detector)
-    events, source = _usable_events(samples, start, electrons, seed)
-    state = _first_state(start, events)
+    selection = selected(samples, start, electrons, seed, field)
+    events, source, state = selection.events, selection.source, rounds.init(selection.detector, selection.log_factors)
     before = rounds.assess(
         rounds.init(start, np.zeros(len(start.tubes))).detector(float(start.tubes.model_error) ** 2), events
     )
@@ -73,45 +71,9 @@ def calibrate_samples(
         *(photons(each, after.answer["x"], after.answer["y"]) for each in (fitted, calibrated))
     )
     tubes = tube_table(state, before, after)
-    notes = list(_undetermined(state, tubes, after, events, line.any(), electrons))
+    notes = [*selection.notes, *_undetermined(state, tubes, after, events, line.any(), electrons)]
+    start = start.with_dead(np.flatnonzero(selection.masked))
     return Calibration(jax.device_put(calibrated), start, tubes, event_table(before, source), table, notes)
-
-
-def _usable_events(
-    samples: Mapping[str, Any], detector: Detector, electrons: float | None, seed: int
-) -> tuple[Event, np.ndarray]:
-    """The events that are bright enough, with NaN for the tubes that their sample lacks, and each one's sample."""
-    parts = []
-    for name, sample in samples.items():
-        with concerning(name):
-            job, _ = job_for(named_fields(sample), detector, electrons, seed, None)
-        tubes, rows = job.detector.tubes, job.rows
-        area = np.where(np.asarray(tubes.alive) > 0, job.events.area[rows], np.nan)
-        bright = np.nansum((area / np.asarray(tubes.area_scale))[:, : tubes.n_top], axis=1) >= DIMMEST
-        parts.append((area[bright], job.events.depth[rows][bright], np.full(bright.sum(), name)))
-    area, depth, source = map(np.concatenate, zip(*parts, strict=True))
-    if len(area) < FEWEST_EVENTS:
-        raise InputError(
-            f"{', '.join(samples)}: only {len(area)} events have {DIMMEST:g} pe or more in the top array; "
-            f"calibration needs {FEWEST_EVENTS}, and about 2,000 for a good map"
-        )
-    rows = np.sort(np.random.default_rng(seed).permutation(len(area))[:MOST_EVENTS])
-    return Event._make([area[rows], depth[rows], rows.astype(np.int32)]), source[rows]
-
-
-def _first_state(start: Detector, events: Event) -> rounds.State:
-    """A uniform source gives each tube a known share of all the light, roughly. Tubes far off it are dead, or start
-    from a factor."""
-    x, y = (float(start.radius) * unit for unit in sunflower(2048))
-    expected = np.asarray(expected_signal(start, x, y, 1e4)).mean(axis=0)
-    ratio = np.nan_to_num(pd.DataFrame(events.area).mean().to_numpy()) / np.maximum(expected, 1e-20)
-    for array in np.split(ratio, [start.tubes.n_top]):
-        array /= np.quantile(array[array > 0], 0.75) if (array > 0).any() else 1
-    start = start.with_dead(np.flatnonzero(ratio < DEAD_BELOW))
-    if np.sum(start.tubes.alive[: start.tubes.n_top]) < 3:
-        raise InputError("fewer than three top tubes see light; check the events, and the order of the channels")
-    log = np.log(np.where(ratio < DEAD_BELOW, 1, ratio))
-    return rounds.init(start, log - np.clip(log, -1, 0.7))
 
 
 def _converged(state: rounds.State, events: Event, progress: Progress | None) -> rounds.State:
@@ -158,6 +120,8 @@ def _undetermined(
         yield f"Why {left_out:.0%} of the events fit no single S2. They were left out."
     if _unevenness(after, float(state.start.radius)) > UNEVEN:
         yield "The map near the wall, for certain: it rests on a uniform source, and the positions found are uneven."
+    elif state.start.tubes.n_top <= FEW_TUBES:
+        yield "Whether the source reaches the wall. With few tubes the map's scale rests on that, so cut no events."
     if loose := tubes.index[tubes.factor_sd > LOOSE * tubes.factor].tolist():
         yield f"The factors of {len(loose)} tubes to better than {LOOSE:.0%}: {', '.join(map(str, loose[:20]))}" + (
             ", ..." if len(loose) > 20 else "."
@@ -169,6 +133,8 @@ def _undetermined(
         yield "The light yield map, which needs a source of fixed energy. It is unchanged."
     if electrons is None:
         yield "The absolute charge, which needs the source's number of electrons. A typical tube is taken as right."
+    elif not events.depth.any() and state.start.survival(state.start.drift_length) < 0.99:
+        yield "The absolute charge, unless the source is at the surface: with no drift time, losses dim its light."
     yield "The distortion and the electron lifetime, which are unchanged." + (
         "" if events.depth.any() else " With no drift time, the events were taken to be at the surface."
     )

@@ -37,6 +37,7 @@ class State(NamedTuple):
     spread: np.ndarray
     covariance: np.ndarray
     unsure: float = 0.0  # the square of the model error that stands for that covariance
+    most_error: float = 0.03  # while the map is far off, only the bright tubes can be trusted with the position
     pace: float = 1.0
     last_step: np.ndarray | float = 0.0
     distance: float = np.inf  # of the last step, in standard errors
@@ -86,7 +87,7 @@ def well_fitted(fitted: Fitted) -> np.ndarray:
 
 
 def step(state: State, events: Event) -> State:
-    detector = jax.device_put(state.detector(max(state.noise.excess, LEAST_SPREAD**2)))
+    detector = jax.device_put(state.detector(np.clip(state.noise.excess, LEAST_SPREAD**2, state.most_error**2)))
     fitted = assess(detector, events)
     good, top = well_fitted(fitted), detector.tubes.n_top
     fitted = jax.tree.map(lambda field: field[good], fitted)
@@ -112,6 +113,7 @@ def step(state: State, events: Event) -> State:
         spread=np.clip(spread, np.maximum(state.spread / 2, LEAST_SPREAD), np.minimum(1.6 * state.spread, 3)),
         covariance=covariance,
         unsure=np.sum(covariance * sums.leverage) / good.sum(),
+        most_error=min(1.15 * state.most_error, MOST_ERROR),
         pace=pace,
         last_step=change,
         distance=max(pace, 0.25) * (change @ curvature @ change) ** 0.5,

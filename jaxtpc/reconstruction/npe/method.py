@@ -53,12 +53,14 @@ class _Same:
 def npe(job: Job) -> Fields:
     """Posterior means, standard deviations and 95% intervals; with `sum_waveform`, those of z too."""
     model, pulses, from_pulse = _prepared(job)
-    if not from_pulse.any():
+    if "sum_waveform" not in job.timing:
         return _at_known_depth(job, model)
     depth = np.where(job.has_s1, 0 - np.asarray(job.events.depth), np.nan)[job.rows]
     columns = interval("z", depth, 0 * depth, depth.copy(), depth.copy())
-    if not from_pulse.all():
+    if not (from_pulse.any() and from_pulse.all()):
         _fill(columns, ~from_pulse, _at_known_depth(job._replace(rows=job.rows[~from_pulse]), model))
+    if not from_pulse.any():
+        return columns  # type: ignore[return-value]
     with_pulses = job._replace(events=(job.events, pulses), rows=job.rows[from_pulse])
     return _fill(columns, from_pulse, _run(with_pulses, model, _with_pulse, SMALL_CHUNK))
 
@@ -104,7 +106,10 @@ def _pulses(job: Job) -> tuple[np.ndarray, np.ndarray] | None:
     waveform, count = np.atleast_2d(numbers("sum_waveform", job.timing["sum_waveform"])), len(job.events.row)
     if waveform.ndim != 2 or len(waveform) != count:
         raise InputError(f"'sum_waveform' has shape {waveform.shape}; it must be ({count}, samples)")
-    return waveform, per_event("dt", numbers("dt", job.timing.get("dt", DT)), count)
+    dt = per_event("dt", numbers("dt", job.timing.get("dt", DT)), count)
+    if len(job.rows) > 1 and not (dt >= 0.5).any():
+        raise InputError(f"'dt' is {dt[job.rows[0]]:g}; give the width of a sample in ns")
+    return waveform, dt
 
 
 def _at_known_depth(job: Job, model: Model) -> Fields:
@@ -137,7 +142,9 @@ def _depth(model: Model, summary: Summary, event: Event, waveform: Array, dt: Sc
     x, y, *_ = summary.normal.within(model.detector.radius, summary.normal[:2])
     depth = pulse.depth_of(model.detector, model.pulses, pulse.features_of(model.detector, waveform, dt, x, y))
     area = (event.seen_by(model.detector)[0] * model.detector.tubes.area_scale).sum()
-    return depth._replace(untrained=depth.untrained | pulse.is_cut_off(model.detector, waveform, area))
+    return depth._replace(
+        untrained=depth.untrained | pulse.misses_area(model.detector, waveform, area, summary.live_share)
+    )
 
 
 @for_each_event

@@ -57,7 +57,8 @@ class Depth(NamedTuple):
 
 def features_of(detector: Detector, waveform: Array, dt: Scalar, x_s2: Scalar, y_s2: Scalar) -> Array:
     """The area, and the times between its quantiles, which do not depend on the window or much on the sampling."""
-    reached = jnp.cumsum(jnp.concatenate([jnp.zeros(1), jnp.maximum(jnp.nan_to_num(waveform), 0)]))
+    reached = jnp.cumsum(jnp.concatenate([jnp.zeros(1), jnp.nan_to_num(waveform)]))
+    reached = (jax.lax.cummax(reached) + jax.lax.cummin(reached, reverse=True)) / 2  # baseline noise averages out
     edges = jnp.arange(len(reached), dtype=reached.dtype)
     early, middle, late = jnp.interp(reached[-1] * jnp.array([0.25, 0.5, 0.75]), reached, edges)
     reach = WINDOW * jnp.maximum(late - early, 250 / dt)
@@ -70,9 +71,10 @@ def features_of(detector: Detector, waveform: Array, dt: Scalar, x_s2: Scalar, y
     return jnp.concatenate([jnp.log(sizes), jnp.diff(times) / width, jnp.stack([u, v, u**2 + v**2])])
 
 
-def is_cut_off(detector: Detector, waveform: Array, area: Scalar) -> Array:
-    """Whether the waveform lacks more of the tubes' `area` than a few late strays explain."""
-    return jnp.nansum(waveform) < 0.94 * area - 3.5 * _area_per_electron(detector)
+def misses_area(detector: Detector, waveform: Array, area: Scalar, live_share: Scalar) -> Array:
+    """Whether it lacks more of the live tubes' `area` than a few late strays explain, or holds far too much."""
+    total, slack = jnp.nansum(waveform), 3.5 * _area_per_electron(detector)
+    return (total < 0.94 * area - slack) | (total > 1.5 * area / live_share + slack)
 
 
 def depth_of(detector: Detector, weights: dict, features: Array) -> Depth:

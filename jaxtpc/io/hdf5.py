@@ -1,0 +1,76 @@
+"""HDF5 files: a dataset for each field, records, or a DataFrame in pandas's fixed format."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from posixpath import commonpath
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from jaxtpc.errors import InputError
+from jaxtpc.io.arrays import without_objects
+from jaxtpc.io.columns import Fields
+from jaxtpc.io.files import writing
+from jaxtpc.io.pieces import Piece, Request, array_pieces
+from jaxtpc.io.stamp import METADATA_KEY, stamped, unstamped
+
+
+class _Column:
+    """A dataset as NumPy arrays, with text as text."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self._dataset, self.shape, self.dtype = dataset, dataset.shape, dataset.dtype
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        if h5py.check_string_dtype(self.dtype):
+            return np.asarray(self._dataset.asstr("utf-8")[rows], object)
+        return np.asarray(self._dataset[rows])
+
+
+class _Block:
+    """The columns that pandas stores in one dataset, as records."""
+
+    def __init__(self, values: h5py.Dataset, names: list[str]) -> None:
+        self._values, self.shape = values, values.shape[:1]
+        self.dtype = np.dtype([(name, values.dtype) for name in names])
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self._values[rows].view(self.dtype)[:, 0]
+
+
+def hdf5_pieces(path: Path, request: Request) -> Iterator[Piece]:
+    with h5py.File(path, "r") as file:
+        unstamped(file.attrs.get(METADATA_KEY, "{}"))
+        yield from array_pieces(_arrays(file, request.landmarks[0]), request)
+
+
+def write_hdf5(path: Path, fields: Fields | pd.DataFrame, metadata: Mapping[str, Any]) -> None:
+    with writing(path) as temporary, temporary.open("w+b") as stream, h5py.File(stream, "w", track_order=True) as file:
+        file.attrs[METADATA_KEY] = stamped(metadata)
+        for name, given in fields.items():
+            values, link = without_objects(given), name.replace("/", "∕")  # a slash would make a group
+            if values.dtype.kind in "UmM":
+                file.create_dataset(link, data=values.astype(str).astype(object), dtype=h5py.string_dtype())
+            else:
+                file.create_dataset(link, data=values)
+            if unit := metadata.get("units", {}).get(name):
+                file[link].attrs["units"] = unit
+
+
+def _arrays(file: h5py.File, plain: str) -> dict[str, Any]:
+    """The dataset /gen/pt is the field `gen_pt`; groups that hold all datasets are not part of the names."""
+    datasets: dict[str, h5py.Dataset] = {}
+    file.visititems(lambda name, item: datasets.update({name: item}) if isinstance(item, h5py.Dataset) else None)
+    if any(dataset.parent.attrs.get("pandas_type") == b"frame_table" for dataset in datasets.values()):
+        raise InputError("keeps its column names in a pickle, which is never loaded; save it with format='fixed'")
+    if blocks := [name.removesuffix("_items") for name in datasets if name.endswith("_items") and "block" in name]:
+        if len({PurePosixPath(name).parent for name in blocks}) > 1:
+            raise InputError("holds several DataFrames; save the one that is wanted by itself")
+        pairs = ((datasets[f"{name}_values"], datasets[f"{name}_items"][...].astype(str)) for name in blocks)
+        return {values.name: _Block(values, names.tolist()) for values, names in pairs if values.dtype != object}
+    shared = commonpath([str(PurePosixPath(name).parent) for name in datasets] or [""])
+    names = ["_".join(PurePosixPath(name).relative_to(shared).parts) for name in datasets]
+    names = [plain] if len(names) == 1 and len(next(iter(datasets.values())).shape or ()) == 2 else names
+    return {name: _Column(item) for name, item in zip(names, datasets.values(), strict=True) if item.shape is not None}

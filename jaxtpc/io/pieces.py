@@ -1,0 +1,59 @@
+"""A table in pieces of so many rows, which is how every format is read."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from jaxtpc.io.columns import Fields, canonical, fields_of
+from jaxtpc.io.limits import check_size
+
+
+class Request(NamedTuple):
+    """A table is known by a column among the `landmarks`, in which `*` stands for any name; the first also names a
+    plain array. Only columns whose canonical name is `wanted` need be read, `rows` at a time or all at once."""
+
+    landmarks: Sequence[str]
+    wanted: Callable[[str], Any] = lambda name: True
+    rows: int | None = None
+
+    @property
+    def landmark_pattern(self) -> str:
+        return "|".join(re.escape(name).replace("_", "[_ ]").replace(r"\*", r"\w+") for name in self.landmarks)
+
+    def spans(self, count: int, size: float) -> list[slice]:
+        """The rows of each piece, of a table of `size` bytes. An empty table is one piece."""
+        rows = min(self.rows or count, count) or 1
+        check_size(size * rows / max(count, 1))
+        return [slice(start, min(start + rows, count)) for start in range(0, max(count, 1), rows)]
+
+
+class Piece(NamedTuple):
+    """`total` is the whole table's number of rows, if the format tells it."""
+
+    fields: Fields
+    total: int | None
+
+
+def array_pieces(arrays: Mapping[str, Any], request: Request) -> Iterator[Piece]:
+    """From arrays that are read when they are sliced. The largest sets the number of rows; an array of another
+    length, or a single row of the tubes, belongs whole to every piece."""
+    arrays = {name: array for name, array in arrays.items() if array.dtype.names or request.wanted(canonical(name))}
+    sizes = {name: prod(array.shape) * array.dtype.itemsize for name, array in arrays.items()}
+    by_row = {name: array.shape for name, array in arrays.items() if _runs_over_rows(canonical(name), array)}
+    count = by_row[max(by_row, key=lambda name: (sizes[name], len(by_row[name])))][0] if by_row else 0
+    sliced = [name for name, shape in by_row.items() if shape[0] == count]
+    check_size(sum(size for name, size in sizes.items() if name not in sliced))
+    spans = request.spans(count, sum(sizes[name] for name in sliced))
+    whole = {name: array[...] for name, array in arrays.items() if name not in sliced}
+    for span in spans if sliced else spans[:1]:
+        fields: Fields = {}
+        for name, array in arrays.items():
+            values = array[span] if name in sliced else whole[name]
+            fields |= fields_of(values if values.dtype.names else {name: values}, joined=False)
+        yield Piece(fields_of(fields), count)
+
+
+def _runs_over_rows(name: str, array: Any) -> bool:
+    of_tubes = name.endswith(("alive", "per_channel", "saturated_channel")) and not array.dtype.names
+    return len(array.shape) > of_tubes

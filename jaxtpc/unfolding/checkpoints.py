@@ -1,0 +1,22 @@
+"""Where an unfolding keeps its progress, so that only a run of the same input and settings finds it."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+from jaxtyping import Array
+
+from jaxtpc.io.cache import Store
+from jaxtpc.unfolding.problem import Problem
+
+
+def store_for(folder: str | Path | None, key: Array, problem: Problem, *settings: Any) -> Store | None:
+    if not folder:
+        return None
+    study = problem.study
+    samples = [
+        [*each.arrays, each.weights, each.passes, repr(each.optional)]
+        for each in (study.observed(), *study.simulated())
+    ]
+    described = repr((len(study.data), sorted(study.angles), problem.gen.network, problem.gen.preset, settings))
+    return Store.of(Path(folder), (samples, study.process_of_each(), jax.random.key_data(key), described))

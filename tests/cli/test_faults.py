@@ -1,0 +1,97 @@
+import os
+import resource
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxtpc import InputError, reconstruct
+from jaxtpc.detector.sources import uniform_source
+from jaxtpc.io.tables import read_table, write_table
+from jaxtpc.reconstruction import likelihood, stream
+from jaxtpc.unfolding import nominal
+
+
+class Counted:
+    """Stands in for a function, and is interrupted at its call number `last`."""
+
+    def __init__(self, monkeypatch, module, name, last=None):
+        self.function, self.calls, self.last = getattr(module, name), 0, last
+        monkeypatch.setattr(module, name, self)
+
+    def __call__(self, *arguments, **keywords):
+        self.calls += 1
+        if self.calls == self.last:
+            raise KeyboardInterrupt
+        return self.function(*arguments, **keywords)
+
+
+@pytest.mark.parametrize(("change", "calls"), [("", 3), ("--dead 7", 5), ("events", 5), ("checkpoint", 4)])
+def test_a_reconstruction_resumes_unless_something_changed(run, tmp_path, xenon1t, monkeypatch, change, calls):
+    areas = uniform_source(0, xenon1t, 45)["area_per_channel"]
+    areas[12] = 0
+    np.save("events.npy", areas)
+    (tmp_path / "o.parquet").write_text("earlier")
+    monkeypatch.setattr(stream, "ROWS", 10)
+    method = Counted(monkeypatch, likelihood, "likelihood", last=3)
+    assert run("reconstruct events.npy -o o.parquet")[0] != 0
+    assert (tmp_path / "o.parquet").read_text() == "earlier"
+
+    if change == "events":
+        before = os.stat("events.npy")  # noqa: PTH116
+        np.save("events.npy", areas := 2 * areas)
+        os.utime("events.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+    if change == "checkpoint":
+        next(tmp_path.glob(".o.parquet.resume/*")).write_bytes(b"PK")
+    assert run(f"reconstruct events.npy -o o.parquet {change if change.startswith('-') else ''}")[0] == 0
+    assert method.calls - 3 == calls and not list(tmp_path.glob(".*"))
+    expected = reconstruct(areas, xenon1t.with_dead([7] if "dead" in change else []))
+    pd.testing.assert_frame_equal(pd.read_parquet("o.parquet"), expected, check_exact=True)
+
+
+def test_an_unfolding_resumes_to_the_same_weights(run, tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    gen = random.normal(0, 1, 5000)
+    np.savez("mc.npz", gen_x=gen, sim_x=gen + random.normal(0, 0.5, 5000))
+    np.savez("data.npz", x=random.normal(0.5, 1.1, 5000))
+    line = "unfold --data data.npz --mc mc.npz --iterations 3 -o "
+    assert run(line + "whole.h5")[0] == 0
+    Counted(monkeypatch, nominal, "_check", last=2)
+    assert run(line + "broken.h5")[0] != 0
+    stored = Counted(monkeypatch, stream.Store, "_path")
+    monkeypatch.setattr(stream.Store, "_path", lambda self, name: stored(self, name))
+    assert run(line + "broken.h5")[0] == 0
+    assert stored.calls == 4  # three look-ups, and one iteration to store
+    np.testing.assert_array_equal(*(read_table(tmp_path / f"{name}.h5")["weight"] for name in ("whole", "broken")))
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".parquet", ".h5", ".csv"])
+def test_a_full_disk_leaves_the_earlier_output(tmp_path, suffix):
+    (path := tmp_path / f"o{suffix}").write_text("earlier")
+    old = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(InputError, match="cannot be written"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, old[1]))
+        try:
+            write_table(path, {"x": np.random.default_rng(0).random(300_000)}, {})
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, old)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_damaged_compiled_program_is_replaced_quietly(tmp_path):
+    script = """
+import jax, pathlib, sys
+from jaxtpc.io.cache import keep_compiled_programs
+keep_compiled_programs()
+double = jax.jit(lambda x: 2 * x)
+double(1.0)
+[entry] = pathlib.Path(sys.argv[1]).glob("*lambda*-cache")
+entry.write_bytes(entry.read_bytes()[:20])
+jax.clear_caches()
+print(double(1.0), entry.stat().st_size > 20)
+"""
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], env=environment, capture_output=True, text=True)
+    assert done.stdout == "2.0 True\n" and "Error" not in done.stderr
