@@ -99,11 +99,12 @@ def _without_footer(block: list[str], header: str, separator: str) -> list[str]:
 
 def _parsed(header: str, block: list[str], separator: str) -> pd.DataFrame:
     body = (header.rstrip("\n") + "\n" + "".join(block)).replace("−", "-").replace("\xa0", " ")
-    decimal = "," if separator != "," and re.search(r"\d,\d", body) else "."
     layout: dict[str, Any] = {"sep": separator, "skipinitialspace": True}
     # Read apart from the rest, since pandas would rename a repeated column and hide it.
     names = pd.read_csv(StringIO(header), header=None, nrows=1, dtype=str, na_filter=False, **layout).iloc[0]
-    frame = pd.read_csv(StringIO(body), decimal=decimal, dtype_backend="numpy_nullable", low_memory=False, **layout)
+    frame = pd.read_csv(
+        StringIO(body), decimal=_decimal(body, separator), dtype_backend="numpy_nullable", low_memory=False, **layout
+    )
     if not isinstance(frame.index, pd.RangeIndex):
         raise InputError("its rows hold more values than the header has names; name every column")
     if re.search(rf'(?m)(?:^|[{separator}])[ "]*0\d', body):  # an identifier such as strax's run "007123" is text
@@ -112,6 +113,20 @@ def _parsed(header: str, block: list[str], separator: str) -> pd.DataFrame:
             if column.str.match(r"0\d").any():
                 frame[name] = column
     return frame.set_axis(names, axis=1)
+
+
+def _decimal(body: str, separator: str) -> str:
+    if separator == "," or "," not in body:
+        return "."
+    comma, point = (
+        re.search(rf'(?m)(?:^|[{separator}])[ "]*([-+]?{number}(?:[eE][-+]?\d+)?)[ "]*(?:$|[{separator}])', body)
+        for number in (r"\d*,\d+", r"[\d,]*(?:\.\d|\d \d{3},)[\d,]*")
+    )
+    if comma and point:
+        raise InputError(
+            f"has numbers such as {comma[1]!r} and {point[1]!r}; use one decimal mark, and none for thousands"
+        )
+    return "," if comma else "."
 
 
 def _without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:

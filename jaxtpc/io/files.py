@@ -13,6 +13,9 @@ from charset_normalizer import from_bytes
 
 from jaxtpc.errors import InputError, concerning
 
+# Among all code pages, a short table with one minus sign is guessed wrong. Our names and numbers read right in these.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
@@ -32,16 +35,16 @@ def reading(path: Path) -> Iterator[None]:
             ) from error
 
 
-def read_text(path: Path) -> str:
-    """The text of a file, in whichever encoding it was saved."""
-    return str(from_bytes(path.read_bytes()).best() or "")
-
-
 def open_text(path: Path) -> TextIO:
-    """The same as a stream, for a file of any size: its start tells the encoding."""
+    """A file of any size as text, in the first of the `ENCODINGS` that suits its start."""
     with path.open("rb") as file:
-        found = from_bytes(file.read(2**20)).best()
-    return path.open(encoding="utf_8_sig" if not found or found.encoding in ("ascii", "utf_8") else found.encoding)
+        suited = [match.encoding for match in from_bytes(file.read(2**20), cp_isolation=ENCODINGS)]
+    return path.open(encoding=min(suited, key=ENCODINGS.index, default=ENCODINGS[0]))
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read().removeprefix("\ufeff")
 
 
 def check_writable(path: Path, others: Iterable[Path] = ()) -> None:

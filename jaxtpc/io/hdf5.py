@@ -69,7 +69,10 @@ def _arrays(file: h5py.File, plain: str) -> dict[str, Any]:
         if len({PurePosixPath(name).parent for name in blocks}) > 1:
             raise InputError("holds several DataFrames; save the one that is wanted by itself")
         pairs = ((datasets[f"{name}_values"], datasets[f"{name}_items"][...].astype(str)) for name in blocks)
-        return {values.name: _Block(values, names.tolist()) for values, names in pairs if values.dtype != object}
+        index = datasets.get(str(PurePosixPath(blocks[0]).with_name("axis1")))
+        name = b"N." if index is None else index.attrs["name"]  # "N." is the pickle of None
+        columns = {values.name: _Block(values, names.tolist()) for values, names in pairs if values.dtype != object}
+        return columns | ({} if name == b"N." else {name.decode(): _Column(index)})
     shared = commonpath([str(PurePosixPath(name).parent) for name in datasets] or [""])
     names = ["_".join(PurePosixPath(name).relative_to(shared).parts) for name in datasets]
     names = [plain] if len(names) == 1 and len(next(iter(datasets.values())).shape or ()) == 2 else names

@@ -62,6 +62,7 @@ def test_a_csv_as_users_save_it_reads_like_a_clean_one(tmp_path, content):
         ("", "is empty"),
         ("1,2\n3,4\n", "no header line"),
         ("area_0,area_1,area_2\n1,2,3\n4,5", "cut short"),
+        ("area_0;area_1\n1,5;1.500\n", "'1,5' and '1.500'"),
         ("area_0,area_2\n1,2\n", "'area_1' is missing"),
         ("area_0,area_1,area_1\n1,2,3\n", "more than once"),
         ("area_0,area_1\n1,2\n3,four\n", "'area_1' holds 'four' in row 1"),
@@ -72,6 +73,11 @@ def test_a_bad_csv_is_refused_with_its_cause(tmp_path, content, cause):
     (tmp_path / "t.csv").write_text(content)
     with pytest.raises(InputError, match=rf"t\.csv: .*{cause}"):
         read_table(tmp_path / "t.csv")
+
+
+def test_one_minus_sign_does_not_change_the_encoding(tmp_path):
+    (tmp_path / "t.csv").write_text("array,x_cm,y_cm\ntop,0,0\n" + "top,−1.5,−2.598\n" * 3, "utf-8")
+    assert read_table(tmp_path / "t.csv", ["x_cm"])["x_cm"].tolist() == [0, -1.5, -1.5, -1.5]
 
 
 def test_an_event_of_empty_cells_keeps_its_row(tmp_path):
