@@ -62,7 +62,11 @@ def from_arrow(table: pa.Table) -> Fields:
 def from_awkward(members: Mapping[str, Any]) -> Fields:
     """`from_arrow` for Awkward arrays."""
     awkward = extra("awkward", "root")
-    return from_arrow(pa.table({key: awkward.to_arrow(each, extensionarray=False) for key, each in members.items()}))
+    return from_arrow(
+        pa.table(
+            {key: awkward.to_arrow(awkward.to_packed(each), extensionarray=False) for key, each in members.items()}
+        )
+    )
 
 
 def _range_index(schema: pa.Schema, span: slice) -> Fields:

@@ -27,9 +27,9 @@ def canonical(name: object) -> str:
     return re.sub(r"\s+", "_", str(name).strip().lower())
 
 
-def fields_of(table: Any, joined: bool = True) -> Fields:
-    """The fields of a DataFrame, a mapping or a structured array, under their canonical names. If `joined`,
-    numbered columns become one array, in numerical order.
+def fields_of(table: Any) -> Fields:
+    """The fields of a DataFrame, a mapping or a structured array, under their canonical names.
+    Numbered columns become one array, in numerical order.
 
     >>> fields_of(pd.DataFrame({"area_1": [2.0], "AREA_0": [1.0]}))
     {'area_per_channel': array([[1., 2.]], dtype=float32)}
@@ -41,7 +41,7 @@ def fields_of(table: Any, joined: bool = True) -> Fields:
     if repeated := [name for name, count in Counter(name for name, _ in columns).items() if name and count > 1]:
         raise InputError(f"column {repeated[0]!r} appears more than once; keep one")
     fields = {name: column for name, column in columns if name}
-    for stem in dict.fromkeys(match[1] for name in fields if joined and (match := _NUMBERED.fullmatch(name))):
+    for stem in dict.fromkeys(match[1] for name in fields if (match := _NUMBERED.fullmatch(name))):
         if (field := _FIELDS.get(stem, stem)) not in fields:
             fields = with_joined(fields, stem, field)
     return fields
@@ -69,6 +69,10 @@ def to_frame(fields: Fields | pd.DataFrame) -> pd.DataFrame:
             flat = values.reshape(len(values), np.prod(values.shape[1:]))
             columns |= {f"{_STEMS.get(name, name)}_{i}": column for i, column in enumerate(flat.T)}
     return pd.DataFrame(columns, copy=False)
+
+
+def is_awkward(given: Any) -> bool:
+    return type(given).__module__.startswith("awkward")
 
 
 def numbers(name: str, values: Any, dtype: type = np.float32) -> np.ndarray:

@@ -22,7 +22,7 @@ def reading(path: Path) -> Iterator[None]:
     """Report whatever goes wrong while `path` is read as an `InputError` that names it."""
     with concerning(path):
         if not path.is_file():
-            raise InputError("no such file; check the path")
+            raise InputError("is a folder; give one file" if path.is_dir() else "no such file; check the path")
         if not path.stat().st_size:
             raise InputError("is empty; check that it was written whole")
         try:
@@ -39,7 +39,7 @@ def open_text(path: Path) -> TextIO:
     """A file of any size as text, in the first of the `ENCODINGS` that suits its start."""
     with path.open("rb") as file:
         suited = [match.encoding for match in from_bytes(file.read(2**20), cp_isolation=ENCODINGS)]
-    return path.open(encoding=min(suited, key=ENCODINGS.index, default=ENCODINGS[0]))
+    return path.open(encoding=min(suited, key=ENCODINGS.index, default=ENCODINGS[0]), errors="replace")
 
 
 def read_text(path: Path) -> str:

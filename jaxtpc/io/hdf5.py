@@ -1,5 +1,6 @@
 """HDF5 files: a dataset for each field, records, or a DataFrame in pandas's fixed format."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from posixpath import commonpath
@@ -43,7 +44,7 @@ class _Block:
 def hdf5_pieces(path: Path, request: Request) -> Iterator[Piece]:
     with h5py.File(path, "r") as file:
         unstamped(file.attrs.get(METADATA_KEY, "{}"))
-        yield from array_pieces(_arrays(file, request.landmarks[0]), request)
+        yield from array_pieces(_arrays(file, request), request)
 
 
 def write_hdf5(path: Path, fields: Fields | pd.DataFrame, metadata: Mapping[str, Any]) -> None:
@@ -59,8 +60,8 @@ def write_hdf5(path: Path, fields: Fields | pd.DataFrame, metadata: Mapping[str,
                 file[link].attrs["units"] = unit
 
 
-def _arrays(file: h5py.File, plain: str) -> dict[str, Any]:
-    """The dataset /gen/pt is the field `gen_pt`; groups that hold all datasets are not part of the names."""
+def _arrays(file: h5py.File, request: Request) -> dict[str, Any]:
+    """The dataset /gen/pt is the field `gen_pt`; the groups around the datasets with landmarks are no part of names."""
     datasets: dict[str, h5py.Dataset] = {}
     file.visititems(lambda name, item: datasets.update({name: item}) if isinstance(item, h5py.Dataset) else None)
     if any(dataset.parent.attrs.get("pandas_type") == b"frame_table" for dataset in datasets.values()):
@@ -73,7 +74,13 @@ def _arrays(file: h5py.File, plain: str) -> dict[str, Any]:
         name = b"N." if index is None else index.attrs["name"]  # "N." is the pickle of None
         columns = {values.name: _Block(values, names.tolist()) for values, names in pairs if values.dtype != object}
         return columns | ({} if name == b"N." else {name.decode(): _Column(index)})
-    shared = commonpath([str(PurePosixPath(name).parent) for name in datasets] or [""])
-    names = ["_".join(PurePosixPath(name).relative_to(shared).parts) for name in datasets]
-    names = [plain] if len(names) == 1 and len(next(iter(datasets.values())).shape or ()) == 2 else names
+    paths, marked = list(map(PurePosixPath, datasets)), re.compile(request.landmark_pattern, re.IGNORECASE).fullmatch
+    shared = commonpath(
+        [path.parent for path in paths if marked(path.name)] or [path.parent for path in paths] or [PurePosixPath()]
+    )
+    names = ["_".join((path.relative_to(shared) if path.is_relative_to(shared) else path).parts) for path in paths]
+    if len(names) == 1 and len(datasets[str(paths[0])].shape or ()) == 2:
+        names = [request.landmarks[0]]
+    if len(set(names)) < len(names):
+        raise InputError(f"has two datasets that are both read as {max(names, key=names.count)!r}; rename one")
     return {name: _Column(item) for name, item in zip(names, datasets.values(), strict=True) if item.shape is not None}

@@ -29,15 +29,17 @@ def beside(copies: Mapping[str, Any], results: dict[str, Any]) -> dict[str, Any]
 
 
 def stacked(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """End to end. Columns that differ in type become objects or text, since floats would round large identifiers."""
-    names = dict.fromkeys(name for table in tables for name in table)
-    unlike = [name for name in names if len({str(table.dtypes.get(name)) for table in tables}) > 1]
-    whole = pd.concat(
-        [table.astype({name: object for name in unlike if name in table}) for table in tables], ignore_index=True
-    )
-    return whole.astype(
-        {name: "string" for name in unlike if pd.api.types.infer_dtype(whole[name]).startswith("mixed")}
-    )
+    """End to end. A column whose type differs among them takes one that loses nothing: text, if need be."""
+    columns = {}
+    for name in dict.fromkeys(name for table in tables for name in table):
+        parts = [table.get(name, pd.Series(None, table.index, object)) for table in tables]
+        if len({part.dtype for part in parts}) > 1:
+            whole = pd.concat([part.astype(object) for part in parts], ignore_index=True)
+            kind = pd.api.types.infer_dtype(whole.dropna())
+            exact = kind in ("floating", "mixed-integer-float") or (kind == "integer" and not whole.hasnans)
+            parts = [pd.to_numeric(whole) if exact else whole.astype("string") if kind.startswith("mixed") else whole]
+        columns[name] = pd.concat(parts, ignore_index=True)
+    return pd.DataFrame(columns, range(sum(map(len, tables))), copy=False)
 
 
 def per_event(name: str, values: np.ndarray, count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A table in pieces of so many rows, which is how every format is read."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
@@ -19,7 +20,8 @@ class Request(NamedTuple):
 
     @property
     def landmark_pattern(self) -> str:
-        return "|".join(re.escape(name).replace("_", "[_ ]").replace(r"\*", r"\w+") for name in self.landmarks)
+        names = (re.sub("_0$", "_0+", re.escape(name)) for name in self.landmarks)
+        return "|".join(name.replace("_", "[_ ]").replace(r"\*", r"\w+") for name in names)
 
     def spans(self, count: int, size: float) -> list[slice]:
         """The rows of each piece, of a table of `size` bytes. An empty table is one piece."""
@@ -46,11 +48,14 @@ def array_pieces(arrays: Mapping[str, Any], request: Request) -> Iterator[Piece]
     check_size(sum(size for name, size in sizes.items() if name not in sliced))
     spans = request.spans(count, sum(sizes[name] for name in sliced))
     whole = {name: array[...] for name, array in arrays.items() if name not in sliced}
+    members = Counter(member for name, array in arrays.items() for member in array.dtype.names or [name])
     for span in spans if sliced else spans[:1]:
         fields: Fields = {}
         for name, array in arrays.items():
-            values = array[span] if name in sliced else whole[name]
-            fields |= fields_of(values if values.dtype.names else {name: values}, joined=False)
+            values, own = array[span] if name in sliced else whole[name], array.dtype.names or ()
+            # Records that share a member, as /gen and /sim may, or that are no part of the table, keep their names.
+            prefix = f"{name}_" if name not in sliced or any(members[member] > 1 for member in own) else ""
+            fields |= {prefix + member: values[member] for member in own} or {name: values}
         yield Piece(fields_of(fields), count)
 
 

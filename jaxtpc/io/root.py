@@ -48,8 +48,12 @@ def _opened(path: Path) -> Iterator[Any]:
                 if file.file.fEND > path.stat().st_size:
                     raise EOFError("it is cut short")
                 yield file
-        except (uproot.DeserializationError, uproot.interpretation.identify.UnknownInterpretation) as error:
-            raise ValueError(str(error).strip().splitlines()[0]) from error
+        except (
+            uproot.DeserializationError,
+            uproot.interpretation.identify.UnknownInterpretation,
+            AssertionError,
+        ) as error:
+            raise ValueError(str(error).strip().partition("\n")[0]) from error
 
 
 def read_collections(path: Path, tree: str, wanted: Mapping[str, Sequence[str]]) -> Iterator[dict[str, pd.DataFrame]]:

@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxtpc.errors import InputError
 from jaxtpc.io.columns import Fields, numbers
+from jaxtpc.io.identifiers import per_event
 from jaxtpc.io.limits import check_limit
 
-MEMBERS = {"pt": 0, "y": 1, "rapidity": 1, "eta": 1, "phi": 2, "pid": 3, "pdgid": 3, "pdg_id": 3}  # their columns
+MEMBERS = ("pt",), ("y", "dy", "rapidity", "eta", "deta"), ("phi", "dphi"), ("pid", "pdgid", "pdg_id")  # by column
 
 
 @dataclass(init=False)
@@ -38,11 +39,12 @@ class Particles:
         """From the fields `particles`, and perhaps `counts` and `pid`, of this `prefix`: packed, zero-padded or
         jagged. The columns may instead be fields of their own: `particles_pt`, `particles_y`, ..."""
         name = f"{prefix}particles"
-        members = {key.removeprefix(f"{name}_"): fields[key] for key in fields if key.startswith(f"{name}_")}
-        if name not in fields and "pt" not in members:
+        found = [next((f"{name}_{each}" for each in names if f"{name}_{each}" in fields), "") for names in MEMBERS]
+        if name not in fields and not found[0]:
             raise InputError(f"has no field {name!r} or '{name}_pt', which the PFN needs; use the MLP")
-        order = sorted(members, key=lambda key: (MEMBERS.get(key, len(MEMBERS)), key))
-        parts = {name: fields[name]} if name in fields else {f"{name}_{key}": members[key] for key in order}
+        if name not in fields and any(found[(gap := [*found, ""].index("")) :]):
+            raise InputError(f"has no '{name}_{MEMBERS[gap][0]}', which the later columns of the particles need")
+        parts = {key: fields[key] for key in ([name] if name in fields else filter(None, found))}
         parts |= {key: fields[key] for key in [f"{prefix}pid"] if key in fields}
         columns, told = zip(*(_packed(key, part, has_columns=key == name) for key, part in parts.items()), strict=True)
         for key, values, own in zip(parts, columns, told, strict=True):
@@ -53,10 +55,13 @@ class Particles:
             raise InputError(f"has packed {name!r}, but no '{prefix}counts'; give each event's number of particles")
         if next(iter(parts.values())).ndim < 2 + (name in parts):
             return Particles(np.column_stack(columns), counts)
-        used = np.column_stack([each for key, each in zip(parts, columns, strict=True) if not key.endswith("id")]).any(
-            axis=1
-        )
-        return Particles(np.column_stack(columns)[used], used.reshape(len(counts), -1).sum(axis=1))
+        values, slots = np.column_stack(columns), counts.max(initial=0)
+        used = values[:, : values.shape[1] - list(parts)[-1].endswith("id")].any(axis=1).reshape(len(counts), slots)
+        if f"{prefix}counts" in fields:  # then the padding may be anything
+            used = (
+                np.arange(slots) < per_event("counts", numbers("counts", fields[f"{prefix}counts"]), len(used))[:, None]
+            )
+        return Particles(values[used.ravel()], used.sum(axis=1))
 
     @staticmethod
     def from_padded(padded: Any) -> "Particles":
@@ -68,8 +73,7 @@ class Particles:
         padded = numbers("particles", padded)
         if padded.ndim != 3:
             raise InputError(f"padded particles have shape {padded.shape}; it must be (events, slots, columns)")
-        used = (padded != 0).any(axis=2)
-        return Particles(padded[used], used.sum(axis=1))
+        return Particles.of({"particles": padded})
 
     def __len__(self) -> int:
         return len(self.counts)

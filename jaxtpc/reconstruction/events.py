@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Float
 
 from jaxtpc.detector import Detector
@@ -47,7 +48,9 @@ class Event(NamedTuple):
         return area[: detector.tubes.n_top], live[: detector.tubes.n_top]
 
 
-def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Detector, Event, np.ndarray]:
+def checked_events(
+    fields: Mapping[str, Any], detector: Detector, first_row: int = 0
+) -> tuple[Detector, Event, np.ndarray]:
     """The detector without the tubes that are dead throughout, the events, and their indices into `STATUSES`."""
     area, tubes = _areas(fields, detector), len(detector.tubes)
     for name in fields.keys() & {"alive", "saturated_channel"}:
@@ -66,17 +69,20 @@ def checked_events(fields: Mapping[str, Any], detector: Detector) -> tuple[Detec
     if "drift_time" in fields:
         time = per_event("drift_time", numbers("drift_time", fields["drift_time"]), len(area))
         length, full = np.float32(detector.drift_length), float(detector.drift_time(detector.drift_length))
-        if 0 < (longest := np.nanmax(time, initial=0)) < min(full / 500, float(detector.drift_offset)):
+        if not first_row and 0 < (longest := np.nanmax(time, initial=0)) < min(
+            full / 500, float(detector.drift_offset)
+        ):
             raise InputError(f"'drift_time' reaches only {longest:g}, and the full drift takes {full:g}; give it in ns")
         depth = (time - np.float32(detector.drift_offset)) * np.float32(detector.drift_velocity)
         outside = abs(depth / length - 0.5) > 0.5 + DRIFT_TOLERANCE
         depth = np.clip(np.nan_to_num(depth), 0, length)
-    rows = np.arange(len(area), dtype=np.int32)
+    rows = np.arange(first_row, first_row + len(area), dtype=np.int32)
     events = Event._make([area, depth, rows])
     status = _status(area, detector)
     status[outside & (status == 0)] = STATUSES.index("drift time out of range")
-    if (kind := np.asarray(fields.get("type", S2))).dtype.kind in "iu":
-        status[per_event("type", kind, len(area)) != S2] = STATUSES.index("not an S2")
+    if "type" in fields:
+        kind = pd.to_numeric(per_event("type", np.asarray(fields["type"]), len(area)), errors="coerce")
+        status[(kind != S2) & ~np.isnan(kind)] = STATUSES.index("not an S2")
     return detector, events, status
 
 
@@ -88,6 +94,7 @@ def _areas(fields: Mapping[str, Any], detector: Detector) -> np.ndarray:
         raise InputError(f"field {AREAS!r} (in a flat table: area_0, area_1, ...) is missing; found {found}")
     area = numbers(AREAS, fields[AREAS])
     area = area.reshape(0, tubes) if not len(np.atleast_1d(area)) else np.atleast_2d(area)
+    area = np.full((len(area), tubes), np.nan, np.float32) if area.shape[1:] == (0,) else area  # lists, all missing
     if area.ndim != 2:
         raise InputError(f"{AREAS!r} has shape {area.shape}; it must be (events, tubes)")
     if (given := area.shape[1]) not in (tubes, top):

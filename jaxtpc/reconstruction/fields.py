@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.errors import unknown
-from jaxtpc.io.columns import IDENTIFIERS, Fields, canonical, fields_of, with_joined
+from jaxtpc.io.arrow import from_awkward
+from jaxtpc.io.columns import IDENTIFIERS, Fields, canonical, fields_of, is_awkward, with_joined
 from jaxtpc.io.pieces import Request
 from jaxtpc.io.tables import EVENT_LANDMARKS
 
@@ -25,6 +26,8 @@ def named_fields(events: Any, field: str | None = None) -> Fields:
     >>> list(named_fields({"S2_area_per_channel": [[1.0]], "s2_dt": [10]}))
     ['s2_area_per_channel', 's2_dt', 'area_per_channel', 'dt']
     """
+    if is_awkward(events):
+        events = from_awkward({name: events[name] for name in events.fields} or {AREAS: events})
     is_plain_frame = isinstance(events, pd.DataFrame) and isinstance(events.columns, pd.RangeIndex)
     if is_plain_frame or not (
         isinstance(events, Mapping | pd.DataFrame) or getattr(getattr(events, "dtype", None), "names", None)
@@ -32,6 +35,7 @@ def named_fields(events: Any, field: str | None = None) -> Fields:
         return {AREAS: events.to_numpy() if is_plain_frame else events}
     fields = fields_of(events)
     name = canonical(field) if field else AREAS if AREAS in fields else f"s2_{AREAS}"
+    name = AREAS if name == "area" and np.ndim(fields.get(name, 0)) < 2 else name  # the stem of the flat columns
     if name not in fields and f"{name}_0" in fields:
         fields = with_joined(fields, name, name)
     if name not in fields:
@@ -49,7 +53,7 @@ def named_fields(events: Any, field: str | None = None) -> Fields:
 
 def request_for(field: str | None, others: Collection[str], with_pulses: bool, rows: int | None) -> Request:
     """For what `named_fields` and the methods read, and the `others`; a waveform may be most of a file."""
-    chosen = [canonical(field)] if field else []
+    chosen = [canonical(field)] if field and canonical(field) != AREAS else []
     areas = [re.escape(name) for name in chosen] or ["area", f"(s2_)?{AREAS}"]
     names = [*areas, "alive", "type", r"\w*(drift_time|saturated_channel)", *IDENTIFIERS, *map(re.escape, others)]
     names += [r"sum_waveform|((alt_)?s2_)?(data|dt)"] * with_pulses

@@ -31,6 +31,8 @@ METHODS = {
     "centroid": ("baselines", "centroid"),
     "max-pmt": ("baselines", "max_pmt"),
 }
+SLOW = {"bolfi": 128, "abc": 32}  # events in a few seconds
+READ_PULSES = ("npe",)
 POSTERIORS = ("likelihood", "bolfi", "abc", "npe")
 _SHARED = {
     "preset": ("default", "paper"),
@@ -120,12 +122,17 @@ def method_function(method: str, options: dict[str, str]) -> Callable[..., Any]:
 
 
 def job_for(
-    fields: Any, detector: Detector | str | Path, electrons: float | None, seed: int, progress: Progress | None
+    fields: Any,
+    detector: Detector | str | Path,
+    electrons: float | None,
+    seed: int,
+    progress: Progress | None,
+    first_row: int = 0,
 ) -> tuple[Job, np.ndarray]:
     """The checked input, and each event's index into `STATUSES`."""
     if electrons is not None and (np.ndim(electrons) or not 0 < electrons < np.inf):
         raise InputError(f"electrons must be one positive number, or be left out; got {electrons}")
-    loaded, events, status = checked_events(fields, jax.device_put(Detector.load(detector)))
+    loaded, events, status = checked_events(fields, jax.device_put(Detector.load(detector)), first_row)
     charge = None if electrons is None else float(electrons)
     timing = {name: fields[name] for name in ("drift_time", "sum_waveform", "dt") if name in fields}
     return Job(loaded, events, np.flatnonzero(status == 0), charge, seed, progress, timing), status

@@ -1,25 +1,27 @@
 """A file of events, a piece at a time: memory holds one piece and the results, and a broken run resumes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import pandas as pd
 
 from jaxtpc.detector import Detector
-from jaxtpc.errors import concerning
+from jaxtpc.errors import InputError, concerning
 from jaxtpc.io.cache import Store
 from jaxtpc.io.columns import Fields, canonical
 from jaxtpc.io.identifiers import beside, copied_fields, stacked
+from jaxtpc.io.pieces import Request
 from jaxtpc.io.tables import read_pieces
 from jaxtpc.parallel import Bars, single_precision
 from jaxtpc.reconstruction.fields import named_fields, request_for
-from jaxtpc.reconstruction.methods import columns_of, job_for, method_function
+from jaxtpc.reconstruction.job import Job
+from jaxtpc.reconstruction.methods import READ_PULSES, SLOW, columns_of, job_for, method_function
 from jaxtpc.reconstruction.scores import TRUTH, truth_of
 
-ROWS = 2**16
-SLOW = {"bolfi": 128, "abc": 32}  # rows in a piece, and so between checkpoints
+ROWS = 2**16  # in a piece, and so between checkpoints
 
 
 class Reconstructed(NamedTuple):
@@ -28,6 +30,15 @@ class Reconstructed(NamedTuple):
     table: pd.DataFrame
     truth: pd.DataFrame | None
     first_events: Fields
+
+
+class _Checked(NamedTuple):
+    fields: Fields
+    job: Job
+    status: np.ndarray
+    copies: dict[str, Any]
+    first: int
+    total: int | None
 
 
 @single_precision
@@ -45,46 +56,63 @@ def reconstruct_file(
     **options: str,
 ) -> Reconstructed:
     """The table that `reconstruct` would give for all of the file's events."""
-    run, count = method_function(method, options), None
-    request = request_for(field, [*TRUTH, *map(canonical, keep)], method == "npe", SLOW.get(method, ROWS))
-    if method in SLOW:  # a fault at the end of the file must not wait for hours
-        with concerning(path):
-            count = sum(
-                len(job_for(named_fields(piece.fields, field), detector, electrons, seed, None)[1])
-                for piece in read_pieces(path, request._replace(rows=ROWS))
-            )
-    tables, truths, first, progress, store = [], [], 0, None, None
-    for given, total in read_pieces(path, request):
-        progress = progress or bars(method, count or total)
-        with concerning(f"{path}, counting from row {first}" if first else path):
-            fields = named_fields(given, field)
-            job, status = job_for(fields, detector, electrons, seed, progress)
-            copies = copied_fields(fields, fields, keep, len(status))
-            if not first:
-                first_events = fields
-            if not first and len(status) != total:
-                about = path.stat()  # any write changes the last of these, even one that restores the others
-                settings = (
-                    method,
-                    electrons,
-                    seed,
-                    field,
-                    options,
-                    about.st_ino,
-                    about.st_size,
-                    about.st_mtime_ns,
-                    about.st_ctime_ns,
+    run, given = method_function(method, options), (detector, electrons, seed, keep, field)
+    request = request_for(field, [*TRUTH, *map(canonical, keep)], method in READ_PULSES, ROWS)
+    # For a slow method, a fault at the end of the file must not wait for hours.
+    count = sum(len(piece.status) for piece in _checked(path, request, *given)) if method in SLOW else None
+    tables: list[pd.DataFrame] = []
+    truths, store = [], None
+    for fields, job, status, copies, first, total in _checked(
+        path, request._replace(rows=SLOW.get(method, ROWS)), *given
+    ):
+        if not tables:
+            first_events, progress = fields, bars(method, count or total)
+            if len(status) != (count or total):
+                store = Store.of(
+                    checkpoints, (detector, repr((method, electrons, seed, field, options, _identity(path))))
                 )
-                store = Store.of(checkpoints, (detector, repr(settings), jax.default_backend()))
-            if store and (answers := store.get(f"rows_{first}")):
-                progress(len(job.rows))
-            else:
-                answers = run(job._replace(events=job.events._replace(row=job.events.row + first)), **options)
-                if store:
-                    store.put(f"rows_{first}", answers)
+        if store and (answers := store.get(f"rows_{first}")):
+            progress(len(job.rows))
+        else:
+            with concerning(path):
+                answers = run(job._replace(progress=progress), **options)
+            if store:
+                store.put(f"rows_{first}", answers)
         progress(len(status) - len(job.rows))
         tables.append(pd.DataFrame(beside(copies, columns_of(job, status, answers)), copy=False))
         truths.append(truth_of(fields, len(status)))
-        first += len(status)
     truth = None if any(each is None for each in truths) else pd.concat(truths, ignore_index=True)
     return Reconstructed(stacked(tables), truth, first_events)
+
+
+def _checked(
+    path: Path,
+    request: Request,
+    detector: Detector,
+    electrons: float | None,
+    seed: int,
+    keep: Sequence[str],
+    field: str | None,
+) -> Iterator[_Checked]:
+    first, unread = 0, dict[str, bool]()
+
+    def wanted(name: str) -> bool:
+        return request.wanted(name) or unread.setdefault(name, False)
+
+    for given, total in read_pieces(path, request._replace(wanted=wanted)):
+        try:
+            fields = named_fields(given, field)
+            job, status = job_for(fields, detector, electrons, seed, None, first)
+            copies = copied_fields(fields, fields, keep, len(status))
+        except InputError as error:
+            where = f"{path}, counting from row {first}" if first else path
+            others = f". Unread fields: {', '.join(list(unread)[:12])}" if unread and not first else ""
+            raise InputError(f"{where}: {error}{others}") from None
+        yield _Checked(fields, job, status, copies, first, total)
+        first += len(status)
+
+
+def _identity(path: Path) -> tuple[int | str, ...]:
+    """Of the file and the device. Any write changes the file's `ctime`, even one that restores its size and date."""
+    about = path.stat()
+    return about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns, jax.default_backend()

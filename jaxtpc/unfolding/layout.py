@@ -33,7 +33,11 @@ class File(NamedTuple):
     @staticmethod
     def read(path: Path, observed: Sequence[str] | None = None) -> "File":
         """`observed` holds the features that such a file must have."""
-        landmarks = ["sim_*", "gen_*"] if observed is None else [p + name for p in ("sim_", "") for name in observed]
+        landmarks = (
+            ["sim_*", "gen_*"]
+            if observed is None
+            else [p + name for p in ("sim_", "") for name in observed or ["particles", "particles_pt"]]
+        )
         fields = read_table(path, landmarks)
         for prefix, level in {"gen_": "gen", "sim_": "sim", "": "sim"}.items():
             has_jets = _has_particles(fields, prefix) and {f"{prefix}jet", f"{prefix}z"} <= fields.keys()

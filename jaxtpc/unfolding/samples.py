@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxtpc.errors import InputError
 from jaxtpc.io.arrow import from_awkward
-from jaxtpc.io.columns import numbers
+from jaxtpc.io.columns import is_awkward, numbers
 from jaxtpc.jets import Particles
 
 NEVER_FEATURES = "weight", "gen_weight", "sim_weight", "passes_gen", "passes_sim"
@@ -200,23 +200,21 @@ def _check_finite(name: str, column: np.ndarray, read: np.ndarray, remedy: str =
         raise InputError(f"column {name!r} is {column[row]} in row {row}; remove that event or fill it in{remedy}")
 
 
-def _is_awkward(given: Any) -> bool:
-    return type(given).__module__.startswith("awkward")
-
-
 def _is_particles(given: Any) -> bool:
-    if _is_awkward(given):
-        return given.ndim > (1 if given.fields else 2)
+    if is_awkward(given):
+        return "particles" not in given.fields and given.ndim > (1 if given.fields else 2)
     return isinstance(given, Particles) or (
         len(given) > 0 and np.ndim(given[0]) == 2 if isinstance(given, list) else np.ndim(given) == 3
     )
 
 
 def _parts(given: Any) -> tuple[Particles | None, Any]:
-    if _is_awkward(given):
+    if is_awkward(given):
         if _is_particles(given):
             return Particles.of(from_awkward({"particles": given})), {}
-        return _parts({name: np.asarray(given[name]) for name in given.fields} or np.asarray(given))
+        table = {name: given[name].to_numpy() for name in given.fields if name != "particles"}
+        particles = _parts(given["particles"])[0] if "particles" in given.fields else None
+        return particles, table if given.fields else np.ma.filled(given.to_numpy().astype(float), np.nan)
     if isinstance(given, pd.DataFrame | Mapping):
         return None, {str(name): column for name, column in given.items()}
     if getattr(getattr(given, "dtype", None), "names", None):

@@ -2,6 +2,7 @@ import os
 import resource
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -95,3 +96,14 @@ print(double(1.0), entry.stat().st_size > 20)
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script, tmp_path], env=environment, capture_output=True, text=True)
     assert done.stdout == "2.0 True\n" and "Error" not in done.stderr
+
+
+def test_runs_that_share_a_cache_never_see_half_a_file(tmp_path):
+    store = stream.Store.of(tmp_path, "same inputs")
+
+    def run(value):
+        store.put("network", {"weights": np.full(200_000, value)})
+        return np.ptp(store.get("network")["weights"])
+
+    with ThreadPoolExecutor(4) as pool:
+        assert not any(pool.map(run, range(40)))

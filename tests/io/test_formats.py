@@ -2,6 +2,8 @@
 
 import gzip
 import zipfile
+from dataclasses import replace
+from pathlib import Path
 
 import awkward as ak
 import h5py
@@ -14,6 +16,7 @@ from jaxtpc import Detector, InputError
 from jaxtpc.io import limits
 from jaxtpc.io.tables import read_pieces, read_table
 from jaxtpc.jets import Particles
+from jaxtpc.reconstruction import stream
 from jaxtpc.reconstruction.fields import named_fields, request_for
 from jaxtpc.unfolding.files import Sources, read_study
 from jaxtpc.unfolding.samples import sample_of
@@ -46,7 +49,7 @@ WRITERS = {
     "records.npy": lambda path: np.save(path, RECORDS),
     "flat.parquet": lambda path: FLAT.set_index("time").to_parquet(path, row_group_size=7),
     "lists.parquet": lambda path: pd.DataFrame({"s2_area_per_channel": list(AREAS), "time": TIME}).to_parquet(path),
-    "group.h5": lambda path: hdf5(path, {"run/area_per_channel": AREAS, "run/time": TIME}),
+    "group.h5": lambda path: hdf5(path, {"run/area_per_channel": AREAS, "run/time": TIME, "meta/gain": AREAS[0]}),
     "records.hdf5": lambda path: hdf5(
         path, {"events": RECORDS.astype([(n, RECORDS.dtype[n]) for n in RECORDS.dtype.names])}
     ),
@@ -84,6 +87,38 @@ def test_a_plain_array_is_the_areas(tmp_path, suffix):
     np.testing.assert_array_equal(read_table(tmp_path / f"a{suffix}")["area_per_channel"], AREAS)
 
 
+def test_a_frame_that_pandas_wrote_to_hdf5():
+    fields = read_table(Path(__file__).with_name("pandas_fixed.h5"))
+    assert fields["area_per_channel"].tolist() == [[1.5, 3], [2.5, 4]] and fields["time"].tolist() == [2**62, 2**62 + 7]
+
+
+def test_records_that_share_a_member_keep_their_names(tmp_path):
+    gen, sim = (np.array([(value,)] * 3, [("x", "f4")]) for value in (1, 2))
+    hdf5(tmp_path / "mc.h5", {"gen": gen, "sim": sim})
+    assert {name: values[0] for name, values in read_table(tmp_path / "mc.h5").items()} == {"gen_x": 1, "sim_x": 2}
+
+
+@pytest.mark.parametrize("tail", ["0,,1.5,900", "1,2,,900"])
+def test_the_size_of_the_pieces_changes_nothing(tmp_path, monkeypatch, lab, tail):
+    """Although a late piece may have other types, and no long drift."""
+    areas, lab = (
+        ",".join(["50"] * 7),
+        replace(lab, drift_length=100 * lab.drift_length, drift_offset=lab.drift_offset + 1700),
+    )
+    rows = [f"event,type,energy,drift_time,{','.join(f'area_{i}' for i in range(7))}", *[f"7,1,3,3e5,{areas}"] * 4]
+    (tmp_path / "e.csv").write_text("\n".join([*rows, f"{tail},{areas}"]))
+    settings = {"electrons": None, "seed": 0, "keep": ["energy"], "field": None, "bars": lambda *_: lambda _: None}
+    tables = []
+    for size in (100, 4):
+        monkeypatch.setattr(stream, "ROWS", size)
+        found = stream.reconstruct_file(
+            tmp_path / "e.csv", lab, "centroid", checkpoints=tmp_path / f"{size}", **settings
+        )
+        tables.append(found.table)
+    pd.testing.assert_frame_equal(*tables)
+    assert tables[0].status.tolist() == ["not an S2"] * 4 + ["ok"]
+
+
 def test_another_peak_brings_its_own_pulse_and_drift_time():
     events = {"alt_s2_area_per_channel": AREAS, "alt_s2_data": 2 * AREAS, "s2_data": AREAS, "drift_time": TIME}
     fields = named_fields(events, "alt_s2_area_per_channel")
@@ -95,7 +130,9 @@ def test_another_peak_brings_its_own_pulse_and_drift_time():
 COUNTS = np.array([3, 0, 1, 5] * 6)
 VALUES = np.random.default_rng(0).uniform(1, 2, (COUNTS.sum(), 3)).astype("f4")
 JAGGED = ak.unflatten(VALUES, COUNTS)
-MEMBERS = ak.zip({"phi": JAGGED[..., 2], "pt": JAGGED[..., 0], "y": JAGGED[..., 1]})
+MEMBERS = ak.zip(
+    {name: ak.unflatten(VALUES[:, i], COUNTS) for name, i in {"phi": 2, "eta": 0, "pt": 0, "y": 1}.items()}
+)
 PADDED = np.array([np.pad(jet.to_numpy(), [(0, 5 - len(jet)), (0, 0)]) for jet in JAGGED])
 
 
@@ -108,8 +145,9 @@ JETS = {
         path, {k.replace("_", "/"): v for k, v in levels(particles=VALUES, counts=COUNTS).items()}
     ),
     "padded.npz": lambda path: np.savez(path, **levels(particles=PADDED)),
+    "filled.npz": lambda path: np.savez(path, **levels(particles=np.where(PADDED, PADDED, -999), counts=COUNTS)),
     "lists.parquet": lambda path: ak.to_parquet(ak.Array(levels(particles=JAGGED)), path),
-    "records.parquet": lambda path: ak.to_parquet(ak.Array(levels(particles=MEMBERS)), path),
+    "records.parquet": lambda path: ak.to_parquet(ak.to_packed(ak.Array(levels(particles=MEMBERS))), path),
     "branches.root": lambda path: root(path, levels(particles=MEMBERS)),
     "rntuple.root": lambda path: root(path, levels(particles=MEMBERS), "mkrntuple"),
 }
@@ -123,7 +161,9 @@ def test_particles_are_the_same_in_every_layout(tmp_path, name):
     np.testing.assert_array_equal(study.data.particles.values, VALUES)
 
 
-@pytest.mark.parametrize("given", [JAGGED, MEMBERS, (MEMBERS, ak.Array({"m": COUNTS}))])
+@pytest.mark.parametrize(
+    "given", [JAGGED, MEMBERS, (MEMBERS, ak.Array({"m": COUNTS})), ak.Array({"particles": MEMBERS, "m": COUNTS})]
+)
 def test_awkward_arrays_are_particle_sets(given):
     np.testing.assert_array_equal(sample_of(given).particles.values, VALUES)
 

@@ -50,9 +50,7 @@ def refitted(noise: Noise, fitted: Fitted, log_factor: np.ndarray) -> Noise:
     miss = np.minimum((area - mean) ** 2, 25 * total) - free * variance
     effects = free * np.stack([variance, variance * factor, mean**2])
     dim = (old * mean**2 < DIM_ENOUGH * variance) & (old < ROUGH**2)
-    # The model error is judged by the tubes that fix the position. Dimmer ones count for more than their precision
-    # earns: right under a tube its gain hides part of the error, and in the brightest events all tubes count alike.
-    steepness *= np.sqrt(total) / mean
+    # The model error is judged by the tubes that fix the position.
     steepness /= np.average(steepness, weights=(mean**2 / total) ** 2) if used.any() else 1
     weights = np.stack([dim * variance, dim * variance * factor, steepness * mean**2]) / (2 * total**2)
     pull = (np.array([0, 1, 0]) - [noise.level, noise.share, 0]) / PRIOR_SD**2

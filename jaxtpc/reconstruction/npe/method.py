@@ -177,7 +177,7 @@ def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tupl
         found.mean - best.mean[None],
         jnp.stack([False, depth.low <= 0, depth.high > 0.999 * detector.drift_length]),
     )
-    reach = jnp.where(cut[:, None], best.reach[None] + abs(moved), jnp.hypot(best.reach[None], moved))
+    reach = jnp.where(cut[:, None], found.reach + abs(moved), jnp.hypot(found.reach, moved))
     down, up = (jnp.where(side * moved >= 0, reach, 0).max(axis=0) for side in (-1, 1))
     shift = (found.mean[2] - found.mean[1]) / (2 * Z_95)
     widened = best._replace(variance=best.variance + shift**2, xy=best.xy + shift[0] * shift[1])

@@ -1,0 +1,37 @@
+"""What each format version stored must open in every later release. Never rewrite these files."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+from jaxtpc import AskTell, Detector, Unfolding, expected_signal
+from jaxtpc.io.tables import read_table
+
+FIRST = Path(__file__).parent / "stored" / "1"
+
+
+def test_a_detector():
+    mean = expected_signal(Detector.load(FIRST / "detector"), 1.0, 2.0, 100, 5.0)
+    np.testing.assert_allclose(mean, [438.83, 207.45, 1002.46, 306.13, 150.78, 70.72, 0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("suffix", ["npz", "parquet", "h5"])
+def test_a_table(suffix):
+    fields = read_table(FIRST / f"result.{suffix}")
+    assert (fields["time"].tolist(), fields["status"].tolist()) == ([2**62, 2**62 + 1], ["ok", "empty"])
+    np.testing.assert_array_equal(fields["x"], [1.5, np.nan])
+
+
+def test_an_unfolding_with_its_networks():
+    result = Unfolding.load(FIRST / "unfolding.npz")
+    np.testing.assert_allclose(result.weights[:2], [0.959734, 0.886158], rtol=1e-5)
+    np.testing.assert_allclose(result.replicas["weight_0"][:2], [0.61525, 0], rtol=1e-5)
+    np.testing.assert_allclose(result.reweight([-1.0, 1.0]), [0.69386, 1.28470], rtol=1e-4)
+
+
+def test_a_search():
+    search = AskTell(jax.random.key(0), dist.Uniform(-1, 1), [0.5], max_simulations=100).resume(FIRST / "search.npz")
+    assert search.remaining == 97
