@@ -1,13 +1,18 @@
 """The tests spend most of their time compiling, so they compile cheaply."""
 
+import gc
 import os
 
 import jax
 import pytest
 
 os.environ["OMP_NUM_THREADS"] = "1"  # for the workers, which would otherwise spin on each other's core
+flags = ["backend_optimization_level=1", "llvm_disable_expensive_passes=true", "cpu_parallel_codegen_split_count=1"]
 if jax.__version_info__ < (0, 11):  # later versions lack the flag
-    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+    flags.append("cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join(f"--xla_{flag}" for flag in flags)
+jax.config.update("jax_include_full_tracebacks_in_locations", False)
+gc.set_threshold(200_000, 50, 100)  # tracing makes millions of objects that stay
 
 
 @pytest.fixture(autouse=True)
