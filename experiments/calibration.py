@@ -6,7 +6,6 @@ python -m experiments.calibration [DATA]     # DATA holds the dev_*.npz files; w
 import argparse
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -28,7 +27,7 @@ def geometry_alone(detector: jaxtpc.Detector, height: float = 7.0) -> jaxtpc.Det
     """With each tube's solid angle for a light map."""
     old = detector.pattern
     plain = {"width": height, "power": 1.5, "direct": 1, "diffuse": 0, "mirror": 0}
-    return replace(detector, pattern=old._replace(**{key: 0 * getattr(old, key) + plain[key] for key in plain}))
+    return detector.with_pattern(old._replace(**{key: 0 * getattr(old, key) + plain[key] for key in plain}))
 
 
 def roughened(detector: jaxtpc.Detector, error: float, length: float, nodes: int = 200) -> jaxtpc.Detector:
@@ -38,7 +37,7 @@ def roughened(detector: jaxtpc.Detector, error: float, length: float, nodes: int
     values = jax.jit(jax.vmap(jax.vmap(detector.glow, (None, 0)), (0, None)))(axis, axis)
     field = np.random.default_rng(0).normal(size=values.shape)
     field = gaussian_filter(field, length / (axis[1] - axis[0]), mode="wrap", axes=(0, 1))
-    return replace(detector, pattern=Grid(values * (1 + error * field / field.std()), axis[[0, 0]], axis[[-1, -1]]))
+    return detector.with_pattern(Grid(values * (1 + error * field / field.std()), axis[[0, 0]], axis[[-1, -1]]))
 
 
 def on_pax(data: Path) -> Iterator[list[str]]:

@@ -13,8 +13,8 @@ EVENTS = 200
 ELECTRONS = 25
 METHODS = "likelihood", "bolfi", "tpf", "centroid", "max-pmt"  # each further one would add to the compiling
 # Events, and their range of electrons. The data have a line that the simulation lacks.
-SIMULATION, CONTINUUM, LINE = (40_000, (10, 100)), (17_000, (10, 100)), (3_000, (48, 52))
-DEPTH = 0.0, 90.0
+SIMULATION, CONTINUUM, LINE = (40_000, (10, 100)), (17_000, (10, 100)), (3_000, (46, 54))
+DEPTH = 0.0, 30.0
 
 
 def demo(

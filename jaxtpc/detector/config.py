@@ -173,17 +173,20 @@ def _build(settings: dict[str, Any]) -> Detector:
 
     files = {key.removesuffix("_map"): settings.get(key) for key in MAPS}
     timing = Timing(_gas(settings, Paraboloid(**formula("gas_gap"))), **_numbers(settings, TIMING))
+    unset: dict[str, Any] = {"pattern": None, "stray_shape": None}
     detector = Detector(
         tubes=tubes,
         timing=timing,
         digitiser=_digitiser(settings, timing, constants),
-        pattern=None if files["pattern"] else PatternFormula(**formula("pattern", mirror_radius=radius)),  # type: ignore[arg-type]
+        **unset,  # `with_pattern` sets them
         light_yield=Paraboloid(**formula("light_yield")),
         distortion=DistortionFormula(**formula("distortion")),
         **constants,
     )
     if isinstance(detector.light_yield, Paraboloid) and detector.light_yield.bounds()[0] <= 0:
         raise InputError("[light_yield] must stay positive: 'centre' is too small for its slopes and curvature")
+    if not files["pattern"]:
+        detector = detector.with_pattern(PatternFormula(**formula("pattern", mirror_radius=radius)))
     return jax.device_put(maps.with_maps(detector, **files)).with_dead(settings.get("dead", []))
 
 

@@ -23,7 +23,8 @@ def with_maps(detector: Detector, **sources: Any) -> Detector:
             is_file = isinstance(source, str | Path)
             content = read_map(Path(source)) if is_file else source
             with concerning(source if is_file else name):
-                detector = replace(detector, **{name: makers[name](detector, content)})  # type: ignore[arg-type]
+                grid: Any = makers[name](detector, content)
+            detector = detector.with_pattern(grid) if name == "pattern" else replace(detector, **{name: grid})
     return detector
 
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from jaxtpc.detector.digitiser import Digitiser
 from jaxtpc.detector.drift import DistortionFormula
 from jaxtpc.detector.grid import Grid
-from jaxtpc.detector.optics import Paraboloid, Pattern, PerTopTube, Scalar, radius_of
+from jaxtpc.detector.optics import Paraboloid, Pattern, PerTopTube, Scalar, radius_of, sunflower
 from jaxtpc.detector.timing import Timing
 from jaxtpc.detector.tubes import Tubes
 from jaxtpc.errors import InputError
@@ -47,6 +47,7 @@ class Detector:
     top_fraction: Scalar
     yield_error: Scalar
     stray_electrons: Scalar
+    stray_shape: PerTopTube  # `mean_glow`, on a scale that does not depend on the pattern's
     electron_lifetime: Scalar
     drift_velocity: Scalar
     drift_offset: Scalar
@@ -99,13 +100,18 @@ class Detector:
             return self.pattern(x, y)
         return self.pattern(self.tubes.position[: self.tubes.n_top], x, y)
 
-    def even_glow(self) -> Scalar:
-        """About the mean of `glow` over the disc, for every tube: what a stray electron gives on average."""
-        return self.glow(0 * self.radius, 0 * self.radius).mean()
+    def mean_glow(self) -> PerTopTube:
+        """The mean of `glow` over the disc: what a stray electron gives on average."""
+        return self.stray_shape * self.glow(0 * self.radius, 0 * self.radius).mean()
+
+    def with_pattern(self, pattern: Pattern | Grid) -> "Detector":
+        """With another light pattern, and the `stray_shape` that follows from it."""
+        changed = replace(self, pattern=pattern, stray_shape=np.ones(self.tubes.n_top, "f"))  # type: ignore[arg-type]
+        return replace(changed, stray_shape=_stray_shape(changed))
 
     def top_light(self, x_s2: Scalar, y_s2: Scalar) -> PerTopTube:
         """Light that each top tube, dead or alive, would detect from an S2 here and its strays, on any scale."""
-        stray = self.stray_electrons * self.even_glow()
+        stray = self.stray_electrons * self.mean_glow()
         return self.tubes.efficiency[: self.tubes.n_top] * (self.glow(x_s2, y_s2) + stray)
 
     def shares(self, x_s2: Scalar, y_s2: Scalar) -> Float[Array, " tubes"]:
@@ -178,3 +184,9 @@ class Detector:
         start: tuple[Array, ...] = (0 * wall, wall, -r_s2, jnp.maximum(excess(wall), 0))
         r = jax.lax.scan(narrow, start, jnp.arange(BISECTIONS + SECANTS) < BISECTIONS)[1][-1]
         return r * cos, r * sin
+
+
+@jax.jit
+def _stray_shape(detector: Detector) -> PerTopTube:
+    x, y = sunflower(32 * max(detector.tubes.n_top, 32))
+    return jax.vmap(detector.glow)(detector.radius * x, detector.radius * y).mean(axis=0) / detector.mean_glow()

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 Scalar = Float[Array, ""]
@@ -71,3 +72,10 @@ class Paraboloid(NamedTuple):
 def radius_of(x: Array, y: Array) -> Array:
     """√(x² + y²), with a finite gradient on the axis."""
     return jnp.sqrt(x**2 + y**2 + 1e-12)
+
+
+def sunflower(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly spread points on the unit disc."""
+    index = np.arange(count)
+    points = np.sqrt((index + 0.5) / count) * np.exp(1j * np.pi * (3 - 5**0.5) * index)
+    return points.real.astype(np.float32), points.imag.astype(np.float32)

@@ -94,10 +94,10 @@ def emit(uniform: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Sc
 
 
 def _stray_glow(uniform: Float[Array, "2 strays"], detector: Detector, strays: Scalar) -> Float[Array, " top"]:
-    """Each stray glows anywhere on the disc. Many of them become a few lumps on an even glow, of the same variance."""
+    """Each stray glows anywhere on the disc. Many become a few lumps on their mean glow, of the same variance."""
     lumps = (np.arange(PLACED_STRAYS) < strays) * jnp.sqrt(jnp.maximum(strays / PLACED_STRAYS, 1))
     placed = jax.vmap(detector.glow)(*detector.point_on_disc(*uniform))
-    rest = (strays - lumps.sum()) * detector.even_glow()
+    rest = (strays - lumps.sum()) * detector.mean_glow()
     return sum((lump * glow for lump, glow in zip(lumps, placed, strict=True)), rest)
 
 

@@ -34,7 +34,7 @@ def events_figure(detector: Detector, examples: Sequence[Example]) -> Figure:
     """A column per event: the whole array above, and a close-up of the answer below."""
     figure = Figure(figsize=(max(4.2 * len(examples), 7), 8.2), layout="constrained")
     for (whole, close), example in zip(figure.subplots(2, len(examples), squeeze=False).T, examples, strict=True):
-        tubes = draw_tubes(whole, detector, np.maximum(example.area, 0), "YlOrBr", PowerNorm(0.5, vmin=0))
+        tubes = draw_tubes(whole, detector, example.area)
         figure.colorbar(tubes, ax=whole, label="area (pe)", shrink=0.7)
         whole.set_title(f"row {example.row}: {np.nansum(example.area):,.0f} pe")
         for axes in (whole, close):
@@ -59,8 +59,11 @@ def draw_wall(axes: Axes, detector: Detector) -> Circle:
     return wall
 
 
-def draw_tubes(axes: Axes, detector: Detector, values: np.ndarray, colours: str, norm: Normalize) -> PatchCollection:
-    """The top array, with NaN in grey."""
+def draw_tubes(
+    axes: Axes, detector: Detector, values: np.ndarray, colours: str = "YlOrBr", norm: Normalize | None = None
+) -> PatchCollection:
+    """The top array, with NaN in grey. By default the values are areas."""
+    values, norm = (values, norm) if norm else (np.maximum(values, 0), PowerNorm(0.5, vmin=0))
     position = np.asarray(detector.tubes.position)[: detector.tubes.n_top]
     size = 0.47 * np.median(KDTree(position).query(position, k=2)[0][:, 1])
     circles = [Circle(tuple(centre), size) for centre in position]

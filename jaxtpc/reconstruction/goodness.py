@@ -28,18 +28,31 @@ def p_value(detector: Detector, pattern: TopPattern, fit: LocalFit, light: Light
 
     statistic = (weight * (pattern.area - mean) ** 2).sum()
     per_stray = lump * (weight * free * pattern.trust**2).mean()
-    expected = (weight * variance * free).sum() + strays * per_stray
+    expected = (weight * variance * free).sum()
     spread = (weight**2 * free * (2 * variance**2 + fourth / first * mean * free * pattern.trust)).sum()
     skew = weight * third / first * mean * free * pattern.trust
     pull_x, pull_y = (skew * fit.slope_x).sum() * first / second, (skew * fit.slope_y).sum() * first / second
     spread -= skew.sum() ** 2 / variance.sum() + fit.normal.variance_along(pull_x, pull_y)
-    spread += strays * per_stray * (LUMPY * per_stray + 4 * (weight * variance * free).mean())
 
-    # A power of it is near normal: the cube root if all tubes count alike, the logarithm if a few dominate.
-    width = jnp.maximum(spread / expected**2, 1e-6)
-    power = jnp.clip(2 / (width * free.sum()), 0.01, 0.99) / 3
-    width = jnp.log1p((1 - 3 * power) * width) / (1 - 3 * power)
-    return norm.sf((jnp.expm1(power * jnp.log(statistic / expected)) / power + (1 - power) * width / 2) / width**0.5)
+    def tail(expected: Scalar, spread: Scalar) -> Scalar:
+        """A power of it is near normal: the cube root if all tubes count alike, the logarithm if a few dominate."""
+        width = jnp.maximum(spread / expected**2, 1e-6)
+        power = jnp.clip(2 / (width * free.sum()), 0.01, 0.99) / 3
+        width = jnp.log1p((1 - 3 * power) * width) / (1 - 3 * power)
+        score = jnp.expm1(power * jnp.log(statistic / expected)) / power + (1 - power) * width / 2
+        return norm.sf(score / width**0.5)
+
+    none = jnp.exp(-strays)  # events with no stray electron, and those with some
+    added = per_stray * strays / jnp.maximum(-jnp.expm1(-strays), 1e-9)
+    wider = added * (LUMPY * per_stray - none * added + 4 * expected / len(mean))
+    return none * tail(expected, spread) + (1 - none) * tail(expected + added, spread + wider)
+
+
+def stray_widening(detector: Detector, pattern: TopPattern, fit: LocalFit, light: Light) -> Scalar:
+    """The factor by which stray electrons widen the variance of the position: large if dead tubes hide the S2."""
+    leverage = jnp.where(fit.share > 0, pattern.trust**2 * fit.normal.variance_along(fit.slope_x, fit.slope_y), 0)
+    strays = stray_light(detector, light)[1]
+    return 1 + strays * (_stray_area(detector) / detector.tubes.dispersion) ** 2 * leverage.mean() / 2
 
 
 def freedom(detector: Detector, pattern: TopPattern, fit: LocalFit) -> PerTopTube:
@@ -52,6 +65,11 @@ def freedom(detector: Detector, pattern: TopPattern, fit: LocalFit) -> PerTopTub
 def stray_light(detector: Detector, light: Light) -> tuple[Scalar, Scalar]:
     """The sum of the squared areas (pe²) that one stray electron leaves in the top array, and their mean number."""
     shares = detector.top_light(0 * detector.radius, 0 * detector.radius)
-    area = detector.photons_per_electron * detector.top_fraction * detector.tubes.photon_moments()[0]
-    lump = jnp.where(detector.stray_electrons > 0, area**2 * (shares**2).sum() / shares.sum() ** 2, 0)
+    lump = jnp.where(
+        detector.stray_electrons > 0, _stray_area(detector) ** 2 * (shares**2).sum() / shares.sum() ** 2, 0
+    )
     return lump, detector.stray_electrons * light.photons / detector.photons_per_electron
+
+
+def _stray_area(detector: Detector) -> Scalar:
+    return detector.photons_per_electron * detector.top_fraction * detector.tubes.photon_moments()[0]

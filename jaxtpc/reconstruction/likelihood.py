@@ -22,7 +22,7 @@ from jaxtpc.io.columns import Fields
 from jaxtpc.reconstruction.charge import drift_variance, light_at, live_share
 from jaxtpc.reconstruction.ellipse import Ellipse
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.goodness import p_value
+from jaxtpc.reconstruction.goodness import p_value, stray_widening
 from jaxtpc.reconstruction.job import Answer, Job, PosteriorMap, for_each_event, interval
 from jaxtpc.reconstruction.pattern_fit import TopPattern, local_fit, search
 from jaxtpc.reconstruction.quadrature import REACH, nodes_between, posterior_map, summarise
@@ -41,6 +41,7 @@ class Fit(NamedTuple):
     photons: Scalar  # on live tubes
     relative_variance: Scalar
     normal: Ellipse
+    widening: Scalar  # by stray electrons, which the normal includes
     p_value: Scalar
     broad: Array
 
@@ -71,13 +72,17 @@ def _fit(detector: Detector, event: Event) -> Fit:
     pattern = TopPattern.of(detector, area, light.response)
     local = local_fit(detector, pattern, x_s2, y_s2)
     broad = local.normal.xx + local.normal.yy > (NORMAL_BELOW * 2 * detector.radius / scan_nodes(detector)) ** 2
-    goodness = p_value(detector, pattern, local, light)
+    goodness, widening = p_value(detector, pattern, local, light), stray_widening(detector, pattern, local, light)
+    seen = live_share(detector, event, x_s2, y_s2)
+    # Strays glow elsewhere, so they are seen in full even where dead tubes hide the S2.
+    strays = detector.stray_electrons * detector.photons_per_electron / light.photons * (1 / seen**2 - 1)
     return Fit(
         x_s2,
         y_s2,
-        light.photons * live_share(detector, event, x_s2, y_s2),
-        light.relative_variance,
-        local.normal,
+        light.photons * seen,
+        light.relative_variance + strays,
+        Ellipse(*local.normal[:2], *(widening * each for each in local.normal[2:])),
+        widening,
         goodness,
         broad | rivalled,
     )
@@ -92,7 +97,10 @@ def _normal_map(detector: Detector, event: Event, fit: Fit) -> PosteriorMap:
 def _broad_map(detector: Detector, event: Event, fit: Fit) -> PosteriorMap:
     area, _ = event.seen_on_top(detector)
     response = light_at(detector, event, fit.x_s2, fit.y_s2).response
-    return whole_disc_map(detector, TopPattern.of(detector, area, response), event.depth, fit.normal.least_variance)
+    pattern = TopPattern.of(detector, area, response)
+    return whole_disc_map(
+        detector, pattern._replace(area=pattern.area / fit.widening), event.depth, fit.normal.least_variance
+    )
 
 
 def _answer(

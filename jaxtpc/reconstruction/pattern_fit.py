@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxtpc.detector import Detector
-from jaxtpc.detector.optics import PerTopTube, Scalar, radius_of
+from jaxtpc.detector.optics import PerTopTube, Scalar, radius_of, sunflower
 from jaxtpc.reconstruction.ellipse import Ellipse
 
 FEW_TUBES, STARTS = 32, 32
@@ -123,10 +123,3 @@ def _climb(detector: Detector, pattern: TopPattern, x: Scalar, y: Scalar, settle
 def first_maximum(values: Array) -> Array:
     """Several times faster on a CPU than `jnp.argmax`."""
     return ((values == values.max()) * np.arange(len(values), dtype=np.float32)).max().astype(int)
-
-
-def sunflower(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Evenly spread points on the unit disc."""
-    index = np.arange(count)
-    points = np.sqrt((index + 0.5) / count) * np.exp(1j * np.pi * (3 - 5**0.5) * index)
-    return points.real.astype(np.float32), points.imag.astype(np.float32)

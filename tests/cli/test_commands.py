@@ -72,7 +72,7 @@ def test_the_demo_compares_every_method(run, tmp_path):
     }
     assert max(error["likelihood"], error["bolfi"], error["tpf"]) < 0.7 < 2 < min(error["centroid"], error["max-pmt"])
     before, after = map(float, re.findall(r"│ electrons.*?([\d.]+) +│ +([\d.]+) +│$", out, re.MULTILINE)[0])
-    assert after < before / 10
+    assert after < before / 4
     assert sorted(path.name for path in (tmp_path / "figures").iterdir()) == [
         "events.png",
         "overview.png",

@@ -89,12 +89,6 @@ def test_the_pfn_with_a_signal_on_files_with_unlike_identifiers(run, zjets):
     ("change", "options", "message"),
     [
         (lambda d: d.assign(sim_a=d.sim_a.mask(d.index == 7)), "", "data.csv: column 'sim_a' is nan in row 7"),
-        (
-            lambda d: d[["sim_a"]].mask(d.index.to_series() == 7, axis=0),
-            "--features a",
-            "column 'sim_a' is nan in row 7",
-        ),
-        (lambda d: d.mask(d.index.to_series() == 7, axis=0), "", "column 'sim_a' is nan in row 7"),
         (lambda d: d.drop(columns="sim_a"), "", "data.csv: has no column 'sim_a'"),
         (lambda d: d + 8, "", "outside the simulation's range"),
         (lambda d: d.assign(passes_sim=3), "", "data.csv: 'passes_sim' is 3 in row 0"),

@@ -53,7 +53,7 @@ def test_other_files_are_refused_with_the_cause(zjets, tmp_path):
     causes = {
         "cut": "cannot be read",
         "text": "cannot be read",
-        "empty": "cannot be read",
+        "empty": "is empty",
         "other": "has no tree",
         "bare": "no branch",
     }

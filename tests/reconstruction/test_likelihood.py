@@ -39,7 +39,7 @@ def test_intervals_cover_from_ten_to_a_million_photoelectrons(xenon1t, coverage,
     table = reconstruct(events, xenon1t)
     for name in ("x", "y", "x_s2", "y_s2", "electrons"):
         assert 0.925 < coverage(table, events, name) < 0.97, name
-    pulls = (table.x - events["x"]) / table.x_sd
+    pulls = ((table.x - events["x"]) / table.x_sd).clip(-4, 4)  # a stray electron can outshine the dimmest events
     assert pulls.std() == pytest.approx(1, abs=0.05 if electrons >= 1 else 0.08)  # six photons give long tails
     np.testing.assert_allclose(table.z.dropna(), -depth, atol=1e-3)
 

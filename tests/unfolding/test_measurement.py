@@ -68,7 +68,7 @@ def test_replicas_compile_nothing_and_resume_only_from_the_same_run(tmp_path, mo
 
     runs.clear()
     omnifold(KEY, **given, replicas=Replicas(2, 1, 1, tmp_path))
-    sorted(tmp_path.iterdir())[0].write_bytes(b"cut short")
+    next(tmp_path.glob("*weight_0.npz")).write_bytes(b"cut short")
     resumed = omnifold(KEY, **given, replicas=Replicas(3, 2, 2, tmp_path))
     assert len(runs) == 3 + 4 and iteration.step._cache_size() == compiled
     np.testing.assert_equal(resumed.columns, whole.columns)

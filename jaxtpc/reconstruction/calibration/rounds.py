@@ -62,10 +62,9 @@ class State(NamedTuple):
         return replace(
             self.start,
             tubes=tubes,
-            pattern=CorrectedPattern(self.start, coefficients),  # type: ignore[arg-type]
             top_fraction=jnp.float32(self.top_fraction),
             photons_per_electron=self.start.photons_per_electron * np.exp(-noise.level, dtype="f"),
-        )
+        ).with_pattern(CorrectedPattern(self.start, jnp.asarray(coefficients)))
 
 
 def init(start: Detector, log_factors: np.ndarray) -> State:

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.detector import Detector, expected_signal
+from jaxtpc.detector.optics import sunflower
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.fields import named_fields
 from jaxtpc.reconstruction.methods import job_for
-from jaxtpc.reconstruction.pattern_fit import sunflower
 
 DIMMEST = 50.0  # pe in the top array; a dimmer event has no single peak to sum over
 FEWEST_EVENTS, MOST_EVENTS = 100, 20_000
