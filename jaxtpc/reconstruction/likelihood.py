@@ -29,7 +29,7 @@ from jaxtpc.reconstruction.quadrature import REACH, nodes_between, posterior_map
 from jaxtpc.reconstruction.whole_disc import scan_nodes, whole_disc_map
 
 CHUNK = 1024
-NODES = 16
+NODES = 12
 NORMAL_BELOW = 0.6  # √(var x + var y), in steps of the whole disc's scan, under which the likelihood is taken as normal
 
 
