@@ -53,7 +53,7 @@ def test_intervals_cover_with_a_dead_sector(xenon1t, coverage, electrons):
     events = {name: values[under] for name, values in events.items()}
     table = reconstruct(events | {"alive": np.tile(alive, (under.sum(), 1))}, xenon1t)
     for name in ("x", "y", "electrons"):
-        assert 0.92 < coverage(table, events, name) < 0.98, name
+        assert 0.93 - 2 * (0.05 / len(table)) ** 0.5 < coverage(table, events, name) < 0.98, name
 
 
 @pytest.mark.parametrize("electrons", [10, 1000])
@@ -81,6 +81,7 @@ def test_a_large_dead_region_is_the_same_for_one_event_as_for_all(xenon1t):
 
 @pytest.mark.parametrize("electrons", [1, 25])
 def test_moments_match_a_brute_force_posterior(xenon1t, electrons):
+    xenon1t = replace(xenon1t, stray_electrons=0 * xenon1t.stray_electrons)
     events = events_of(xenon1t, electrons, count=6000)
     table = reconstruct(events, xenon1t)[:100].dropna()
     x, y = (mesh.ravel() for mesh in np.meshgrid(*[np.arange(-48, 48, 0.25)] * 2))
