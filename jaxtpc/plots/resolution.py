@@ -36,7 +36,7 @@ def draw_map(axes: Axes, detector: Detector, function: Callable[[Any, Any], Any]
     radius = float(detector.radius)
     axis = np.linspace(-radius, radius, NODES)
     point = (axis[None] + 1j * axis[:, None]).ravel()
-    point *= np.minimum(radius / abs(point), 1)
+    point *= np.minimum(0.99 * radius / abs(point), 1)
     values = np.reshape(function(point.real, point.imag), (NODES, NODES))
     low, high = np.nanquantile(values[np.hypot(axis[None], axis[:, None]) < radius], [0, 0.99])
     image = axes.pcolormesh(axis, axis, values, vmin=low, vmax=high, rasterized=True)

@@ -23,7 +23,7 @@ from jaxtpc.reconstruction.pattern_fit import FEW_TUBES
 
 FEWEST_ROUNDS, MOST_ROUNDS, CONVERGED = 8, 60, 0.5
 ERRATIC = 8.0  # times the usual squared residual
-HIDDEN = 1.07  # the fit absorbs part of a map's error: from none to 13%, in maps that are smooth over 1 to 20 cm
+HIDDEN = 1.03  # the fit absorbs part of a map's error: from none to 10%, in maps that are smooth over 1 to 20 cm
 LOOSE = 0.05
 UNEVEN = 5.0  # standard deviations
 
