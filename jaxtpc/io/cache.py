@@ -67,10 +67,10 @@ class Store(NamedTuple):
             self.folder.mkdir(parents=True, exist_ok=True)
             write_archive(self._path(name), fields, {"kind": name})
 
-    def resumed(self, name: str, step: Callable[[], Any]) -> Any:
-        """The pytree that a JAX function gives, from the stored copy if there is one."""
+    def resumed(self, name: str, step: Callable[[], Any], like: Any) -> Any:
+        """The pytree that `step` gives, with the structure of `like`; from the stored copy if there is one."""
         if fields := self.get(name):
-            return jax.tree.unflatten(jax.tree.structure(jax.eval_shape(step)), jax.device_put(list(fields.values())))
+            return jax.tree.unflatten(jax.tree.structure(like), jax.device_put(list(fields.values())))
         result = step()
         self.put(name, {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(result))})
         return result

@@ -35,7 +35,8 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Store |
     while not (stopped := reason_to_stop(tests, iterations)):
         paces.append(1.0 if problem.gen.preset == "paper" else pace(tests))
         step = partial(iteration.step, key, problem.networks, weights, state, paces[-1])
-        state, record = store.resumed(f"iteration_{len(paces)}", step) if store else step()
+        like = state, iteration.Record._make(iteration.Record._fields)
+        state, record = store.resumed(f"iteration_{len(paces)}", step, like) if store else step()
         _check(record.detector_losses, state.log_push)
         pushes.append(factor(state.log_push))
         records.append(jax.device_get(record))
