@@ -34,6 +34,11 @@ class Job(NamedTuple):
         """For every event, whether its depth is known from a drift time."""
         return ~pd.isna(np.broadcast_to(self.timing.get("drift_time", np.nan), self.events.row.shape))
 
+    @property
+    def drift_z(self) -> np.ndarray:
+        """For each of the `rows`, the z that its drift time gives; NaN where it has none."""
+        return np.where(self.has_s1, 0 - np.asarray(self.events.depth), np.nan)[self.rows]
+
     def run(self, program: Callable[[Detector, float | None, Any], Any], chunk: int) -> Any:
         """The results of a program made by `for_each_event`, on the host."""
         return map_events(

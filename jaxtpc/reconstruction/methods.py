@@ -93,7 +93,7 @@ def columns_of(job: Job, status: np.ndarray, answers: Fields) -> dict[str, Any]:
         flagged = answers.pop(flag, slice(0))
         status[job.rows[flagged]], finite[flagged] = STATUSES.index(reason), False
     if "drift_time" in job.timing:
-        answers.setdefault("z", np.where(job.has_s1, 0 - np.asarray(job.events.depth), np.nan)[job.rows])
+        answers.setdefault("z", job.drift_z)
 
     columns: dict[str, Any] = {name: answers[name] for name in sorted(answers, key=_column_order)}
     if status.any():

@@ -55,8 +55,8 @@ def npe(job: Job) -> Fields:
     model, pulses, from_pulse = _prepared(job)
     if "sum_waveform" not in job.timing:
         return _at_known_depth(job, model)
-    depth = np.where(job.has_s1, 0 - np.asarray(job.events.depth), np.nan)[job.rows]
-    columns = interval("z", depth, 0 * depth, depth.copy(), depth.copy())
+    z = job.drift_z
+    columns = interval("z", z, 0 * z, z.copy(), z.copy())
     if not (from_pulse.any() and from_pulse.all()):
         _fill(columns, ~from_pulse, _at_known_depth(job._replace(rows=job.rows[~from_pulse]), model))
     if not from_pulse.any():

@@ -61,7 +61,7 @@ def quick_summary(detector: Detector, table: Table, event: Event) -> tuple[Summa
     pull = jnp.maximum(area, 0) ** 3
     x, y = ((pull * axis).sum() / pull.sum() for axis in detector.tubes.position[: len(area)].T)
     summary = _summary(detector, table, event, x, y, QUICK_STEPS)
-    spacing = 2 * detector.radius / (_side(table) - 1)
+    spacing = _spacing(detector, _side(table))
     unsettled = (summary.last_step > spacing) | (summary.misfit > POOR_MATCH)
     unsettled |= summary.normal.xx + summary.normal.yy > 4 * spacing**2
     return summary, unsettled | (summary.live_share < WELL_SEEN) | (detector.tubes.n_top <= FEW_TUBES)
@@ -127,6 +127,10 @@ def _side(table: Table) -> int:
     return round(table.shape[1] ** 0.5)
 
 
+def _spacing(detector: Detector, count: int) -> Scalar:
+    return 2 * detector.radius / (count - 1)
+
+
 def _node(detector: Detector, count: int, index: Array | np.ndarray) -> tuple[Array, Array, Scalar]:
-    spacing = 2 * detector.radius / (count - 1)
+    spacing = _spacing(detector, count)
     return spacing * (index // count) - detector.radius, spacing * (index % count) - detector.radius, spacing
