@@ -29,8 +29,8 @@ def cache_shared_between_workers(tmp_path_factory, worker_id):
 
 @pytest.fixture(autouse=True)
 def leave_the_users_cache_alone(monkeypatch, cache_shared_between_workers):
-    monkeypatch.setattr("jaxtpc.io.cache._folder", lambda: cache_shared_between_workers)
-    monkeypatch.setattr("jaxtpc.io.cache.keep_compiled_programs", lambda: None)
+    monkeypatch.setattr("jaxtpc.io.cache.cache_folder", lambda: cache_shared_between_workers)
+    monkeypatch.setattr("jaxtpc.io.programs.keep_programs", lambda: None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,6 +38,20 @@ def train_npe_briefly():
     from jaxtpc.reconstruction.npe import areas, pulse
 
     areas.EVENTS, pulse.EVENTS, pulse.MOST_ELECTRONS = 2**18, 2**13, 80.0
+
+
+@pytest.fixture
+def traces():
+    """The names of the programs that JAX has lowered or compiled since the list was last cleared."""
+    names = []
+
+    def note(event, _, fun_name="", **about):
+        if event.endswith(("jaxpr_to_mlir_module_duration", "backend_compile_duration")):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(note)
 
 
 def shared(name):

@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Commands import JAX only when they run, so `--help` is instant."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -12,6 +13,8 @@ from jaxtpc.cli.simulate import simulate
 from jaxtpc.cli.unfold import unfold
 from jaxtpc.errors import InputError
 
+DISTRIBUTED = "simulate", "reconstruct", "unfold"
+
 app = typer.Typer(
     help="Infer what happened in a particle detector from what it saw.",
     no_args_is_help=True,
@@ -21,6 +24,21 @@ app = typer.Typer(
 )
 for command in (demo, simulate, reconstruct, calibrate, unfold, convert):
     app.command()(command)
+
+
+@app.callback()
+def _before_any(
+    context: typer.Context,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Share one command among the processes of srun or mpirun.")
+    ] = False,
+) -> None:
+    if distributed:
+        if context.invoked_subcommand not in DISTRIBUTED:
+            raise InputError(f"--distributed is for {', '.join(DISTRIBUTED)}; run this command in one process")
+        from jaxtpc.parallel.cluster import join
+
+        join()
 
 
 def main(arguments: list[str] | None = None) -> None:

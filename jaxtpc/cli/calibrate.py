@@ -26,8 +26,8 @@ def calibrate(
     from jaxtpc.detector import Detector
     from jaxtpc.detector.config import FILE_NAME, files_of
     from jaxtpc.detector.saving import replaced_files, save
-    from jaxtpc.io.cache import keep_compiled_programs
     from jaxtpc.io.files import check_writable, make_folder
+    from jaxtpc.io.programs import keep_programs
     from jaxtpc.io.tables import read_pieces, write_table
     from jaxtpc.plots.calibration import report_figures
     from jaxtpc.plots.saving import save_pdf
@@ -35,7 +35,7 @@ def calibrate(
     from jaxtpc.reconstruction.fields import request_for
     from jaxtpc.reconstruction.stream import ROWS
 
-    keep_compiled_programs()
+    keep_programs()
     start = Detector.load(detector).with_dead(channels(dead))
     request = request_for(field, [], with_pulses=False, rows=ROWS)
     samples = {str(path): (piece.fields for piece in read_pieces(path, request)) for path in events}

@@ -28,8 +28,8 @@ def demo(
 
     from jaxtpc.detector import Detector
     from jaxtpc.detector.sources import uniform_source
-    from jaxtpc.io.cache import keep_compiled_programs
     from jaxtpc.io.files import make_folder
+    from jaxtpc.io.programs import keep_programs
     from jaxtpc.plots.reconstruction import report_figures
     from jaxtpc.plots.samples import truth_figure
     from jaxtpc.plots.saving import save_png
@@ -41,7 +41,7 @@ def demo(
     from jaxtpc.unfolding.study import Process, Study, joined, process_of
 
     make_folder(output)
-    keep_compiled_programs()
+    keep_programs()
     detector = Detector.load("xenon1t")
     print(f"Simulating {EVENTS} events of {ELECTRONS} electrons in XENON1T. A first run is mostly compiling.")
     events = uniform_source(seed, detector, EVENTS, (ELECTRONS, ELECTRONS))

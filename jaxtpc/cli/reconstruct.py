@@ -34,8 +34,10 @@ def reconstruct(
     """Find each event's position and charge, with their uncertainties."""
     from jaxtpc.detector import Detector
     from jaxtpc.detector.config import files_of
-    from jaxtpc.io.cache import checkpoints_for, finished, keep_compiled_programs
+    from jaxtpc.io.cache import checkpoints_for, finished
+    from jaxtpc.io.programs import keep_programs
     from jaxtpc.io.tables import write_table
+    from jaxtpc.parallel.cluster import leads
     from jaxtpc.reconstruction.methods import method_function, units_of
     from jaxtpc.reconstruction.scores import headline
     from jaxtpc.reconstruction.stream import reconstruct_file
@@ -44,13 +46,15 @@ def reconstruct(
     options = {name: value for name, value in given.items() if value}
     method_function(method, options)
     check_outputs([events, *files_of(detector)], output, report)
-    keep_compiled_programs()
+    keep_programs()
     tpc = Detector.load(detector).with_dead(channels(dead))
 
     settings: dict[str, Any] = {"electrons": electrons, "seed": seed, **options}
     with progress_bars() as bars:
         reading: dict[str, Any] = {"keep": items(*keep or []), "field": field, "checkpoints": checkpoints_for(output)}
         table, truth, first_events = reconstruct_file(events, tpc, method, bars=bars, **reading, **settings)
+    if not leads():
+        return
     made_from = {"events": str(events), "field": field, "detector": detector, "method": method, "dead": channels(dead)}
     write_table(output, table, {"settings": made_from | settings, "units": units_of(table)})
     finished(output)

@@ -22,16 +22,19 @@ def simulate(
     from jaxtpc.detector.config import files_of
     from jaxtpc.detector.signal import UNITS
     from jaxtpc.detector.sources import uniform_source
-    from jaxtpc.io.cache import keep_compiled_programs
+    from jaxtpc.io.programs import keep_programs
     from jaxtpc.io.tables import write_table
+    from jaxtpc.parallel.cluster import leads
 
     ranges = number_range("--electrons", electrons), number_range("--depth", depth)
     check_outputs(files_of(detector), output)
-    keep_compiled_programs()
+    keep_programs()
     tpc = Detector.load(detector)
     simulator = "waveforms" if waveforms else "areas"
     with progress_bars() as bar:
         events = uniform_source(seed, tpc, count, *ranges, bar("simulate", count), simulator)
+    if not leads():
+        return
     settings = {"electrons": electrons, "depth": depth, "detector": detector, "simulator": simulator, "seed": seed}
     write_table(output, events, {"settings": settings, "units": UNITS})
     print(f"Wrote {count:,} events to {output}")

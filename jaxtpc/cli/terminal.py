@@ -38,8 +38,10 @@ def progress_bars() -> Iterator[Callable[[str, int | None], Callable[[int], None
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+    from jaxtpc.parallel.cluster import leads
+
     columns = *Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as bars:
+    with Progress(*columns, console=Console(stderr=True), refresh_per_second=2, disable=not leads()) as bars:
 
         def add(name: str, total: int | None) -> Callable[[int], None]:
             task = bars.add_task(name, total=total)

@@ -43,9 +43,11 @@ def unfold(
     """Weight the simulated events so that their particle level is the unfolded data."""
     import jax
 
-    from jaxtpc.io.cache import checkpoints_for, finished, keep_compiled_programs
+    from jaxtpc.io.cache import checkpoints_for, finished
     from jaxtpc.io.identifiers import beside
+    from jaxtpc.io.programs import keep_programs
     from jaxtpc.io.tables import write_table
+    from jaxtpc.parallel.cluster import leads
     from jaxtpc.unfolding.files import Sources, read_study
     from jaxtpc.unfolding.omnifold import unfold
     from jaxtpc.unfolding.presets import network_for
@@ -55,7 +57,7 @@ def unfold(
     network_for(model, preset)
     sources = Sources(data, mc, signal or [], background or [], named("--variation", variation or []), luminosity)
     check_outputs(sources.paths, output, report)
-    keep_compiled_programs()
+    keep_programs()
     study, copies = read_study(
         sources, items(features), model == "pfn", items(optional), items(angles), items(*keep or [])
     )
@@ -65,6 +67,8 @@ def unfold(
             jax.random.key(seed), study, iterations=iterations, model=model, preset=preset, replicas=replicas, bars=bars
         )
 
+    if not leads():
+        return
     names = {"sim": study.mc.sim.names, "gen": study.mc.gen.names, "optional": items(optional), "angles": study.angles}
     settings = sources.described() | result.settings | {"model": model, "seed": seed, "features": names}
     rates, regions = result.rates.to_dict("index"), result.unsupported.to_dict("records")

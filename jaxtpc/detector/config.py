@@ -1,6 +1,7 @@
 """A detector from a built-in name or a TOML file: its keys, their defaults and their limits."""
 
 import tomllib
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,9 +114,17 @@ KEYS = [
 
 def load(source: str | Path) -> Detector:
     """The detector of this built-in name, TOML file or saved folder."""
+    if str(source) in BUILT_IN:
+        return _built_in(str(source))
     settings = _settings(source)
     with concerning(source):
         return _build(settings)
+
+
+@cache
+def _built_in(name: str) -> Detector:
+    with jax.core.eval_context():  # the first call may come from inside `jit`
+        return _build(BUILT_IN[name]())
 
 
 def files_of(source: str | Path) -> list[Path]:

@@ -17,6 +17,7 @@ from jaxtpc.detector.optics import Paraboloid, Pattern, PerTopTube, Scalar, radi
 from jaxtpc.detector.timing import Timing
 from jaxtpc.detector.tubes import Tubes
 from jaxtpc.errors import InputError
+from jaxtpc.io.programs import Program
 
 SURFACE_WIDTH = 220.0  # ns, the standard deviation in time of an S2 that has not diffused
 BISECTIONS, SECANTS = 7, 3  # to invert the distortion: down to one cell of its table, then within that cell
@@ -186,7 +187,7 @@ class Detector:
         return r * cos, r * sin
 
 
-@jax.jit
+@Program
 def _stray_shape(detector: Detector) -> PerTopTube:
     x, y = sunflower(32 * max(detector.tubes.n_top, 32))
     return jax.vmap(detector.glow)(detector.radius * x, detector.radius * y).mean(axis=0) / detector.mean_glow()

@@ -1,7 +1,5 @@
 """From an interaction to the area in each tube: its mean, and random events around it."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtpc.detector.counts import binomial, normal, photoelectrons
+from jaxtpc.detector.interactions import Interaction, interactions, over_interactions, simulate_all
 from jaxtpc.detector.model import Detector
 from jaxtpc.detector.optics import Scalar
-from jaxtpc.errors import InputError
-from jaxtpc.parallel import batch_size
+from jaxtpc.parallel.events import Chunk
 
 UNITS = {
     **dict.fromkeys(["x", "y", "z", "x_s2", "y_s2"], "cm"),
@@ -22,12 +20,9 @@ UNITS = {
     "sum_waveform": "pe per sample",
     **dict.fromkeys(["drift_time", "dt"], "ns"),
 }
-BATCH = 256  # events at a time, so that the intermediate arrays stay in the cache
+CHUNK = Chunk(128, 8)
 PLACED_STRAYS = 4
 EMISSION_DRAWS = 3 + 2 * PLACED_STRAYS
-
-Simulator = Callable[..., dict[str, Array]]
-"""One event's fields, from a key, the detector, x, y, electrons and depth."""
 
 
 class Emission(NamedTuple):
@@ -49,7 +44,7 @@ def expected_signal(detector: Detector, x: Any, y: Any, electrons: Any, depth: A
     >>> round(float(expected_signal(Detector.load("xenon1t"), 0.0, 0.0, 1000).sum()), -2)
     29400.0
     """
-    return _expected_signals(detector, *interactions(detector, x, y, electrons, depth))
+    return over_interactions(expected_areas, (detector,), CHUNK, interactions(detector, x, y, electrons, depth))
 
 
 def simulate(key: Array, detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 0.0) -> dict[str, Array]:
@@ -61,7 +56,7 @@ def simulate(key: Array, detector: Detector, x: Any, y: Any, electrons: Any, dep
     >>> events["area_per_channel"].shape
     (2, 248)
     """
-    return simulate_all(simulate_one, batch_size(BATCH), key, detector, *interactions(detector, x, y, electrons, depth))
+    return simulate_all(simulate_one, CHUNK, key, detector, x, y, electrons, depth)
 
 
 def simulate_one(
@@ -101,49 +96,9 @@ def _stray_glow(uniform: Float[Array, "2 strays"], detector: Detector, strays: S
     return sum((lump * glow for lump, glow in zip(lumps, placed, strict=True)), rest)
 
 
-@jax.jit
-def _expected_signals(detector: Detector, *interaction: Any) -> Array:
-    def one(x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar) -> Array:
-        photons = electrons * detector.photons_from_depth(x, y, depth)
-        photons *= detector.shares(*detector.to_s2(x, y, depth))
-        return detector.tubes.area_scale * detector.tubes_at(depth).area_moments(photons)[0]
-
-    return jnp.vectorize(one, signature="(),(),(),()->(tubes)")(*jnp.broadcast_arrays(*interaction))
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def simulate_all(
-    simulator: Simulator, batch: int, key: Array, detector: Detector, *interaction: Any
-) -> dict[str, Array]:
-    """A one-event simulator over interactions of any shape, `batch` at a time."""
-    fields = jnp.broadcast_arrays(*interaction)
-    shape, size = fields[0].shape, fields[0].size
-
-    def one(row: Array) -> dict[str, Array]:
-        return simulator(jax.random.fold_in(key, row), detector, *(field.ravel()[row] for field in fields))
-
-    # Whole batches only: a shorter last one would be compiled apart.
-    batch = max(1, min(size, batch))
-    events = jax.lax.map(one, jnp.arange(size + -size % batch), batch_size=batch)
-    return {name: values[:size].reshape(shape + values.shape[1:]) for name, values in events.items()}
-
-
-def interactions(detector: Detector, *fields: Any) -> list[Any]:
-    """The fields as float arrays, checked unless they are being traced."""
-    if not isinstance(detector, Detector):
-        raise InputError(f"the detector is a {type(detector).__name__}; make one with Detector.load")
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((detector, fields))):
-        return [jnp.asarray(field, float) for field in fields]
-    try:
-        x, y, electrons, depth = np.broadcast_arrays(*(np.asarray(field, float) for field in fields))
-    except ValueError as error:
-        raise InputError(f"x, y, electrons and depth must be numbers whose shapes broadcast ({error})") from error
-    radius, length = float(detector.radius), float(detector.drift_length)
-    for good, rule in [
-        (np.hypot(x, y) <= radius * (1 + 1e-6), f"x and y must lie within the radius, {radius:g} cm"),
-        ((electrons >= 0) & np.isfinite(electrons), "electrons must be finite and not negative"),
-        ((depth >= 0) & (depth <= length * (1 + 1e-6)), f"depth must be from 0 to {length:g} cm"),
-    ]:
-        if not good.all():
-            raise InputError(f"{rule}; event {np.argmin(good)} breaks that")
-    return [x, y, electrons, depth]
+def expected_areas(detector: Detector, event: Interaction) -> Float[Array, " tubes"]:
+    """`expected_signal` for a single interaction, unchecked."""
+    x, y, electrons, depth, _ = event
+    photons = electrons * detector.photons_from_depth(x, y, depth)
+    photons *= detector.shares(*detector.to_s2(x, y, depth))
+    return detector.tubes.area_scale * detector.tubes_at(depth).area_moments(photons)[0]

@@ -1,19 +1,21 @@
 """Interactions spread through a detector, as from a calibration source."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
+from jaxtpc.detector import signal, waveform
+from jaxtpc.detector.interactions import Simulator
 from jaxtpc.detector.model import Detector
-from jaxtpc.detector.signal import Simulator, simulate_one
+from jaxtpc.detector.signal import simulate_one
 from jaxtpc.detector.waveform import waveform_event
 from jaxtpc.errors import InputError
-from jaxtpc.parallel import Progress, map_events
+from jaxtpc.parallel import Progress, cluster
+from jaxtpc.parallel.events import map_events
 
 SIMULATORS: dict[str, Simulator] = {"areas": simulate_one, "waveforms": waveform_event}
-CHUNK = {"areas": 512, "waveforms": 32}
+CHUNKS = {"areas": signal.CHUNK, "waveforms": waveform.CHUNK}
 
 
 def uniform_source(
@@ -35,23 +37,19 @@ def uniform_source(
         raise InputError(f"electrons must be whole numbers from 1 to {2**24 - 1}, the lower first; got {electrons}")
     if not 0 <= depth[0] <= depth[1] <= float(detector.drift_length) * (1 + 1e-6):
         raise InputError(f"depth must be from 0 to {detector.drift_length:g} cm, the lower first; got {depth}")
-    key, ranges, rows = jax.random.key(seed), np.array([electrons, depth], np.float32), np.arange(count)
-    return map_events(
-        partial(_draw, SIMULATORS[simulator], key, detector, ranges), rows, rows, CHUNK[simulator], progress
-    )
+    key, ranges = jax.random.key(seed), np.array([electrons, depth], np.float32)
+    shared, rows = (Partial(SIMULATORS[simulator]), key, detector, ranges), np.arange(count)
+    cluster.check_same((seed, detector, count, ranges, simulator))
+    own = cluster.own_share(rows)
+    return cluster.end_to_end(lambda: map_events(_draw, shared, rows, own, CHUNKS[simulator], progress))
 
 
-@partial(jax.jit, static_argnums=0)
 def _draw(
-    simulator: Simulator, key: jax.Array, detector: Detector, ranges: jax.Array, rows: jax.Array
+    simulator: Simulator, key: jax.Array, detector: Detector, ranges: jax.Array, row: jax.Array
 ) -> dict[str, jax.Array]:
     (fewest, most), (top, bottom) = ranges
-
-    def one(row: jax.Array) -> dict[str, jax.Array]:
-        where, signal = jax.random.split(jax.random.fold_in(key, row))
-        area, turn, charge, down = jax.random.uniform(where, (4,))
-        x, y = detector.point_on_disc(area, turn)
-        electrons = fewest + jnp.floor(charge * (most - fewest + 1))
-        return simulator(signal, detector, x, y, electrons, top + down * (bottom - top))
-
-    return jax.vmap(one)(rows)
+    where_key, signal_key = jax.random.split(jax.random.fold_in(key, row))
+    area, turn, charge, down = jax.random.uniform(where_key, (4,))
+    x, y = detector.point_on_disc(area, turn)
+    electrons = fewest + jnp.floor(charge * (most - fewest + 1))
+    return simulator(signal_key, detector, x, y, electrons, top + down * (bottom - top))

@@ -11,16 +11,18 @@ from jaxtyping import Array, Float
 
 from jaxtpc.detector.counts import binomial, normal, photoelectrons
 from jaxtpc.detector.digitiser import DT, PHASES, Traces
+from jaxtpc.detector.interactions import Interaction, interactions, over_interactions, simulate_all
 from jaxtpc.detector.model import Detector
 from jaxtpc.detector.optics import Scalar
-from jaxtpc.detector.signal import EMISSION_DRAWS, Emission, emit, expected_signal, interactions, simulate_all
+from jaxtpc.detector.signal import EMISSION_DRAWS, Emission, emit, expected_areas
 from jaxtpc.detector.timing import Delay
-from jaxtpc.parallel import batch_size, in_turn_on_cpu, light_key
+from jaxtpc.parallel.devices import in_turn_on_cpu, light_key
+from jaxtpc.parallel.events import Chunk
 
 LAG = 500.0  # ns from the drift time to the middle of the window
 BLOCK = 256  # photons at a time
 MOST_PULSES = 2**17  # more photons than this arrive in bunches, so that no event takes long
-BATCH = 16
+CHUNK = Chunk(1, 16)
 
 
 def expected_waveform(
@@ -32,8 +34,7 @@ def expected_waveform(
     >>> mean.shape, round(float(mean.sum()), -2)
     ((248, 1032), 29400.0)
     """
-    x, y, electrons, depth = interactions(detector, x, y, electrons, depth)
-    return expected_signal(detector, x, y, electrons, depth)[..., None] * _shapes(detector, x, y, depth)[..., None, :]
+    return over_interactions(_expected_waveform, (detector,), CHUNK, interactions(detector, x, y, electrons, depth))
 
 
 def simulate_waveforms(
@@ -47,7 +48,7 @@ def simulate_waveforms(
     ((248, 1032), True)
     """
     one = _with_traces if per_tube else waveform_event
-    return simulate_all(one, batch_size(BATCH), key, detector, *interactions(detector, x, y, electrons, depth))
+    return simulate_all(one, CHUNK, key, detector, x, y, electrons, depth)
 
 
 def waveform_event(key: Array, detector: Detector, *interaction: Scalar) -> dict[str, Array]:
@@ -135,9 +136,8 @@ def _place(detector: Detector, time: Any) -> Array:
     return (time - LAG) / DT + detector.digitiser.samples / 2
 
 
-@jax.jit
-def _shapes(detector: Detector, *fields: Array) -> Float[Array, "... samples"]:
-    """The share of the light in each sample: all the delays and the pulse, convolved through their spectra."""
+def _expected_waveform(detector: Detector, event: Interaction) -> Float[Array, "tubes samples"]:
+    """The share of the light in each sample is all the delays and the pulse, convolved through their spectra."""
     size = 2 * detector.digitiser.samples  # so that nothing wraps around into the window
     scores = np.linspace(-5, 5, size + 1, dtype=np.float32)
     draws, chances = ndtr((scores[1:] + scores[:-1]) / 2), jnp.diff(ndtr(scores))
@@ -148,12 +148,10 @@ def _shapes(detector: Detector, *fields: Array) -> Float[Array, "... samples"]:
         histogram = jnp.zeros(size).at[first % size].add(chances * (1 - part))
         return jnp.fft.rfft(histogram.at[(first + 1) % size].add(chances * part))
 
-    def shape(x: Scalar, y: Scalar, depth: Scalar) -> Array:
-        of_electron, of_photon = _delays(detector, *detector.to_s2(x, y, depth), depth)
-        pulse = jnp.fft.rfft(detector.digitiser.pulses().mean(axis=0), size)
-        start = spectrum(lambda draws: DT * (_place(detector, 0 * draws) - 0.5))  # the mean pulse starts mid-sample
-        light = 1 + detector.stray_electrons * spectrum(detector.timing.stray)
-        light = reduce(jnp.multiply, map(spectrum, of_electron + of_photon), light * start * pulse)
-        return jnp.maximum(jnp.fft.irfft(light)[: size // 2], 0) / (1 + detector.stray_electrons)
-
-    return jnp.vectorize(shape, signature="(),(),()->(samples)")(*jnp.broadcast_arrays(*fields))
+    of_electron, of_photon = _delays(detector, *detector.to_s2(event.x, event.y, event.depth), event.depth)
+    pulse = jnp.fft.rfft(detector.digitiser.pulses().mean(axis=0), size)
+    start = spectrum(lambda draws: DT * (_place(detector, 0 * draws) - 0.5))  # the mean pulse starts mid-sample
+    light = 1 + detector.stray_electrons * spectrum(detector.timing.stray)
+    light = reduce(jnp.multiply, map(spectrum, of_electron + of_photon), light * start * pulse)
+    shape = jnp.maximum(jnp.fft.irfft(light)[: size // 2], 0) / (1 + detector.stray_electrons)
+    return jnp.outer(expected_areas(detector, event), shape)

@@ -20,7 +20,7 @@ from jaxtpc.inference.problem import Summary, observed_summary, summaries_of, us
 from jaxtpc.inference.recipes import Recipe
 from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.files import reading
-from jaxtpc.parallel import light_key
+from jaxtpc.parallel.devices import light_key
 
 KIND = "ask-tell"
 

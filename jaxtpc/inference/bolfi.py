@@ -21,7 +21,7 @@ from jaxtpc.inference.problem import Simulator, Summary, distance_of, observed_s
 from jaxtpc.inference.reach import RECENT, out_of_reach
 from jaxtpc.inference.recipes import PRESETS, ROUNDS, Recipe
 from jaxtpc.inference.tracing import Traced
-from jaxtpc.parallel import light_key
+from jaxtpc.parallel.devices import light_key
 
 MIXED_BELOW = 1.1  # R-hat
 MOST_SIMULATIONS = 20_000  # the GP holds several matrices of this side

@@ -49,7 +49,7 @@ class Density(NamedTuple):
 class _Clipped(Schedule):
     """A point far from a narrow component has a gradient that would undo the training."""
 
-    def optimiser(self, batches: int) -> optax.GradientTransformation:
+    def optimiser(self, batches: Any) -> optax.GradientTransformation:
         return optax.chain(optax.clip_by_global_norm(LONGEST_GRADIENT), super().optimiser(batches))
 
 

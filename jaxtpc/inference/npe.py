@@ -21,7 +21,7 @@ from jaxtpc.inference.tracing import Traced
 from jaxtpc.inference.training_range import TrainingRange
 from jaxtpc.inference.trend import Trend
 from jaxtpc.inference.warp import Warp
-from jaxtpc.parallel import light_key
+from jaxtpc.parallel.devices import light_key
 
 SAMPLES = 10_000
 LEAST_SIMULATIONS = 100

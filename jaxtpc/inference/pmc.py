@@ -19,7 +19,7 @@ from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import Simulator, Summary, distance_of, observed_summary, traced_simulator, usable
 from jaxtpc.inference.reach import RECENT, noise_scale, out_of_reach
 from jaxtpc.inference.tracing import Traced
-from jaxtpc.parallel import light_key
+from jaxtpc.parallel.devices import light_key
 
 LEAST_PARTICLES = 32
 

@@ -1,9 +1,7 @@
 """What is kept so that a second run starts quickly, or goes on where the first one ended."""
 
 import hashlib
-import re
 import shutil
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
@@ -19,27 +17,6 @@ from jaxtpc.errors import InputError
 from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.columns import Fields
 from jaxtpc.io.files import reading
-
-
-def keep_compiled_programs() -> None:
-    """Turn on JAX's persistent cache, in the user's cache folder unless one is already chosen."""
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(_folder() / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    folder, show = Path(jax.config.jax_compilation_cache_dir), warnings.showwarning  # type: ignore[attr-defined]
-
-    def remove_damaged(message: Warning | str, *rest: Any, **named: Any) -> None:
-        """JAX only warns of a damaged entry, and would never replace it."""
-        if not (
-            found := re.match(r"Error (reading|writing) persistent compilation cache entry for '(\w+)'", str(message))
-        ):
-            return show(message, *rest, **named)
-        for entry in folder.glob(f"{found[2]}-*"):
-            with suppress(OSError):
-                entry.unlink()
-
-    warnings.filterwarnings("always", "Error .* persistent compilation cache")
-    warnings.showwarning = remove_damaged
 
 
 class Store(NamedTuple):
@@ -67,13 +44,13 @@ class Store(NamedTuple):
             self.folder.mkdir(parents=True, exist_ok=True)
             write_archive(self._path(name), fields, {"kind": name})
 
-    def resumed(self, name: str, step: Callable[[], Any], like: Any) -> Any:
-        """The pytree that `step` gives, with the structure of `like`; from the stored copy if there is one."""
-        if fields := self.get(name):
-            return jax.tree.unflatten(jax.tree.structure(like), jax.device_put(list(fields.values())))
-        result = step()
-        self.put(name, {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(result))})
-        return result
+    def get_tree(self, name: str, like: Any) -> Any:
+        """A pytree with the structure of `like`, or None."""
+        fields = self.get(name)
+        return jax.tree.unflatten(jax.tree.structure(like), jax.device_put(list(fields.values()))) if fields else None
+
+    def put_tree(self, name: str, tree: Any) -> None:
+        self.put(name, {str(i): leaf for i, leaf in enumerate(jax.tree.leaves(tree))})
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{self.digest}-{quote(name, safe='')}.npz"
@@ -92,11 +69,11 @@ def cached_tree(kind: str, inputs: Any, make: Callable[[], dict]) -> dict:
     """The nested dictionaries of arrays that `make` gives for a pytree of `inputs`, from the user's cache if there."""
     from flax.traverse_util import flatten_dict, unflatten_dict  # slow to import
 
-    store = Store.of(_folder() / kind, inputs)
+    store = Store.of(cache_folder() / kind, inputs)
     if (fields := store.get(kind)) is None:
         store.put(kind, fields := flatten_dict(jax.device_get(make()), sep="/"))
     return jax.device_put(unflatten_dict(fields, sep="/"))
 
 
-def _folder() -> Path:
+def cache_folder() -> Path:
     return user_cache_path("jaxtpc")

@@ -1,12 +1,20 @@
-"""Events cut into batches of one shape, with their particles packed end to end."""
+"""Events cut into batches of one shape, with their particles packed end to end.
 
-from collections.abc import Sequence
-from typing import NamedTuple
+Every size is rounded up to one of few, so that samples of much the same size share a compiled program.
+"""
 
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-SPARE_EVENTS, SPARE_PARTICLES = 1.1, 1.02  # a batch's room, over what it would hold on average
+from jaxtpc.parallel.networks import divisible
+
+SPARE_EVENTS = 1.1  # a batch's room, over what it would hold on average
+FEWEST_ROWS, MANY_ROWS = 2**14, 2**18  # under the first, spare rows cost nothing; over the second, more than compiling
+NO_ROW = 2**31 - 1
 
 
 class Inputs(NamedTuple):
@@ -31,10 +39,44 @@ class ParticleBatch(NamedTuple):
 
 
 class Batches(NamedTuple):
-    """Batches along a first axis, and the row of the sample in each slot: one past the last row if it is spare."""
+    """`count` batches and some spare ones along a first axis, and the sample's row in each slot, or `NO_ROW`."""
 
     inputs: Array | ParticleBatch
     rows: Int[Array, "batches events"]
+    count: Any  # type: ignore[assignment]
+
+    def fill(self, table: Array, function: Callable[[Array, Any], Array]) -> Array:
+        """`table`, with `function(index, inputs)` of each batch in that batch's rows."""
+
+        def fill_one(index: Array, table: Array) -> Array:
+            return table.at[self.rows[index]].set(function(index, batch_at(self.inputs, index)), mode="drop")
+
+        return jax.lax.fori_loop(0, self.count, fill_one, table)
+
+
+def batch_at(batches: Any, index: Any) -> Any:
+    return jax.tree.map(lambda field: field[index], batches)
+
+
+def rounded_up(size: int, steps: int = 1) -> int:
+    """To one of so many `steps` between a power of two and the next.
+
+    >>> rounded_up(70), rounded_up(70, steps=4), rounded_up(64)
+    (128, 80, 64)
+    """
+    step = max((1 << max(int(size) - 1, 1).bit_length()) // (2 * steps), 1)
+    return int(size + -size % step)
+
+
+def room_for(rows: int) -> int:
+    return rounded_up(max(rows, FEWEST_ROWS), 1 if rows < MANY_ROWS else 4)
+
+
+def padded(values: np.ndarray, rows: int) -> np.ndarray:
+    """With zeros, up to so many rows."""
+    whole = np.zeros((rows, *values.shape[1:]), values.dtype)
+    whole[: len(values)] = values
+    return whole
 
 
 def joined(first: Inputs, second: Inputs) -> Inputs:
@@ -47,45 +89,45 @@ def in_batches(inputs: Inputs, rows: np.ndarray, size: int) -> Batches:
     A batch ends when either its events or its particles are full. So a jet of a thousand particles takes the
     place of others in its own batch, and no other batch grows.
 
-    >>> in_batches(Inputs(np.zeros((5, 1))), np.arange(5), size=3).rows.tolist()
+    >>> batches = in_batches(Inputs(np.zeros((6, 1))), np.arange(6), size=3)
+    >>> batches.rows[: batches.count].tolist()
     [[0, 1, 2], [3, 4, 5]]
     """
-    wanted = -(-len(rows) // size)
-    width = -(-len(rows) // wanted)
-    features = np.concatenate([inputs.features, np.zeros_like(inputs.features[:1])])
+    size = min(size, rounded_up(max(len(rows), 64)))
+    wanted, most = -(-len(rows) // size), -(-room_for(len(rows)) // size)
+    features = padded(inputs.features, len(inputs.features) + 1)
     if inputs.counts is None:
-        slots = _slots(np.split(rows, range(width, len(rows), width)), width, len(inputs.features))
-        return Batches._make([features[slots], slots])
+        slots = _slots(np.array_split(rows, wanted), (most, divisible(size)), NO_ROW)
+        return Batches._make([_take(features, slots), slots, np.int32(wanted)])
 
     assert inputs.particles is not None and inputs.share is not None
-    counts = inputs.counts[rows]
-    width = min(int(SPARE_EVENTS * width) + 1, len(rows))
-    room = max(int(SPARE_PARTICLES * counts.sum() / wanted), counts.max(), 1)
+    counts, width = inputs.counts[rows], int(SPARE_EVENTS * size) + 1
+    room = rounded_up(max(round(counts.mean() * size), counts.max(), 1), steps=8)
     # `before` counts the particles ahead of each row, and `cuts` holds the row at which each batch starts.
     before = np.concatenate([[0], np.cumsum(counts)])
     cuts = [0]
     while cuts[-1] < len(rows):
         cuts.append(min(cuts[-1] + width, int(np.searchsorted(before, before[cuts[-1]] + room, "right")) - 1))
-    slots = _slots(np.split(rows, cuts[1:-1]), width, len(inputs.features))
+    most = max(int(SPARE_EVENTS * most) + 1, len(cuts) - 1)
+    slots = _slots(np.split(rows, cuts[1:-1]), (most, divisible(width)), NO_ROW)
 
     # For each particle in its new order: where it is stored, and its event's place within the batch.
     first = (np.cumsum(inputs.counts) - inputs.counts)[rows]
     source = np.repeat(first - before[:-1], counts) + np.arange(before[-1])
     place = np.repeat(np.arange(len(rows)) - np.repeat(cuts[:-1], np.diff(cuts)), counts)
-    taken = _slots(np.split(source, before[cuts[1:-1]]), room, 0)
-    event = _slots(np.split(place, before[cuts[1:-1]]), room, width)
-    batch = ParticleBatch._make(
-        [features[slots], *(_take(field, taken) for field in (inputs.particles, inputs.share)), event]
-    )
-    return Batches._make([batch, slots])
+    taken = _slots(np.split(source, before[cuts[1:-1]]), (most, divisible(room)), 0)
+    event = _slots(np.split(place, before[cuts[1:-1]]), taken.shape, slots.shape[1])
+    particles, share = (_take(field, taken) for field in (inputs.particles, inputs.share))
+    batch = ParticleBatch._make([_take(features, slots), particles, share, event])
+    return Batches._make([batch, slots, np.int32(len(cuts) - 1)])
 
 
-def _slots(parts: Sequence[np.ndarray], width: int, spare: int) -> np.ndarray:
-    table = np.full((len(parts), width), spare, np.int32)
-    for row, part in zip(table, parts, strict=True):
+def _slots(parts: Sequence[np.ndarray], shape: tuple[int, ...], spare: int) -> np.ndarray:
+    table = np.full(shape, spare, np.int32)
+    for row, part in zip(table, parts, strict=False):
         row[: len(part)] = part
     return table
 
 
 def _take(field: np.ndarray, index: np.ndarray) -> np.ndarray:
-    return np.take(field, index, axis=0) if len(field) else np.zeros(index.shape + field.shape[1:], field.dtype)
+    return np.take(field if len(field) else padded(field, 1), index, axis=0, mode="clip")

@@ -1,7 +1,7 @@
 """The one training loop: all epochs, with validation and early stopping, in one compiled program."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -9,26 +9,30 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
+from jaxtpc.nn.batches import batch_at
+
 Loss = Callable[[Any, Any], Array]
 """From the parameters and one batch. Its mean over the batches is the sample's loss."""
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Schedule:
     """Adam for at most `epochs`, stopping after `patience` of them without a good validation loss.
 
     With `one_cycle`, the learning rate rises to `learning_rate` and falls to zero; otherwise it is constant.
+    The first two may be traced, if `most_epochs` bounds them.
     """
 
-    epochs: int
-    patience: int
-    learning_rate: float
-    one_cycle: bool
+    epochs: Any
+    patience: Any
+    learning_rate: float = field(metadata={"static": True})
+    one_cycle: bool = field(metadata={"static": True})
+    most_epochs: int | None = field(default=None, metadata={"static": True})
 
-    def optimiser(self, batches: int) -> optax.GradientTransformation:
-        steps = max(self.epochs * batches, 10)
-        cycle = optax.warmup_cosine_decay_schedule(0, self.learning_rate, steps // 10, steps)
-        return optax.adam(cycle if self.one_cycle else self.learning_rate)
+    def optimiser(self, batches: Any) -> optax.GradientTransformation:
+        steps, cycle = jnp.maximum(self.epochs * batches, 10), optax.warmup_cosine_decay_schedule(0, 1, 1, 10)
+        return optax.adam(lambda step: self.learning_rate * (cycle(step * (10 / steps)) if self.one_cycle else 1))
 
 
 class _Progress(NamedTuple):
@@ -48,11 +52,13 @@ def train(
     validation: Any,
     schedule: Schedule,
     noise: Array | float = 0,
+    counts: tuple[Any, Any] | None = None,
 ) -> tuple[Any, Float[Array, "epochs 2"]]:
     """The fitted parameters, and each epoch's training and validation loss (NaN after an early stop).
 
-    `training` and `validation` hold batches along their first axis. The parameters returned are those of the last
-    epoch whose validation loss is within `noise` of the least so far: a small validation set must not prefer an
+    `training` and `validation` hold batches along their first axis, of which the first `counts` are used, or
+    all. The parameters returned are those of the last epoch
+    whose validation loss is within `noise` of the least so far: a small validation set must not prefer an
     early, unsettled epoch by chance.
 
     >>> data = jnp.array([[1.0], [3.0]])
@@ -61,20 +67,25 @@ def train(
     >>> round(float(mean), 1)
     2.0
     """
-    count = len(jax.tree.leaves(training)[0])
-    optimiser = schedule.optimiser(count)
-
-    def update(carry: tuple[Any, Any], index: Array) -> tuple[tuple[Any, Any], Array]:
-        parameters, state = carry
-        value, gradient = jax.value_and_grad(loss)(parameters, jax.tree.map(lambda field: field[index], training))
-        change, state = optimiser.update(gradient, state)
-        return (optax.apply_updates(parameters, change), state), value
+    room, held_room = (len(jax.tree.leaves(batches)[0]) for batches in (training, validation))
+    count, held_count = counts or (room, held_room)
+    optimiser, nothing = schedule.optimiser(count), jnp.zeros((), jnp.float32)
 
     def epoch(old: _Progress) -> _Progress:
-        order = jnp.argsort(jax.random.uniform(jax.random.fold_in(key, old.epoch), (count,)))
-        (parameters, state), values = jax.lax.scan(update, (old.parameters, old.optimiser), order)
-        held_out = jax.lax.map(lambda batch: loss(parameters, batch), validation).mean()
-        losses = old.losses.at[old.epoch].set(jnp.stack([values.mean(), held_out]))
+        def update(step: Array, carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
+            parameters, state, total = carry
+            value, gradient = jax.value_and_grad(loss)(parameters, batch_at(training, order[step]))
+            change, state = optimiser.update(gradient, state)
+            return optax.apply_updates(parameters, change), state, total + value.astype(total.dtype)
+
+        def validate(index: Array, total: Array) -> Array:
+            return total + loss(parameters, batch_at(validation, index)).astype(total.dtype)
+
+        lots = jax.random.uniform(jax.random.fold_in(key, old.epoch), (room,))
+        order = jnp.argsort(jnp.where(jnp.arange(room) < count, lots, 2))
+        parameters, state, total = jax.lax.fori_loop(0, count, update, (old.parameters, old.optimiser, nothing))
+        held_out = jax.lax.fori_loop(0, held_count, validate, nothing) / held_count
+        losses = old.losses.at[old.epoch].set(jnp.stack([total / count, held_out]))
         good = held_out <= jnp.nanmin(losses[:, 1]) + noise
         kept, kept_epoch = optax.tree_utils.tree_where(good, (parameters, old.epoch), (old.kept, old.kept_epoch))
         return _Progress(parameters, state, kept, kept_epoch, old.epoch + 1, losses)
@@ -82,8 +93,8 @@ def train(
     def goes_on(progress: _Progress) -> Array:
         return (progress.epoch < schedule.epochs) & (progress.epoch - progress.kept_epoch <= schedule.patience)
 
-    training, parameters = jax.tree.map(jnp.asarray, (training, parameters))
-    losses, zero = jnp.full((schedule.epochs, 2), jnp.nan, jnp.float32), jnp.int32(0)
+    training, validation, parameters = jax.tree.map(jnp.asarray, (training, validation, parameters))
+    losses, zero = jnp.full((schedule.most_epochs or schedule.epochs, 2), jnp.nan, jnp.float32), jnp.int32(0)
     start = _Progress(parameters, optimiser.init(parameters), parameters, zero, zero, losses)
     end = jax.lax.while_loop(goes_on, epoch, start)
     return end.kept, end.losses

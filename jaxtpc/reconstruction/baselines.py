@@ -7,19 +7,17 @@ from jaxtpc.detector.optics import Scalar
 from jaxtpc.io.columns import Fields
 from jaxtpc.reconstruction.charge import light_at
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.job import Answer, Job, for_each_event
-
-CHUNK = 1024
+from jaxtpc.reconstruction.job import Answer, Job
 
 
 def max_pmt(job: Job) -> Fields:
     """The S2 is under the brightest top tube."""
-    return job.run(_max_pmt, CHUNK)
+    return job.run(_max_pmt)
 
 
 def centroid(job: Job) -> Fields:
     """The S2 is at the mean position of the top tubes, weighted by their positive areas."""
-    return job.run(_centroid, CHUNK)
+    return job.run(_centroid)
 
 
 def point_answer(detector: Detector, electrons: Scalar | None, event: Event, x_s2: Scalar, y_s2: Scalar) -> Answer:
@@ -30,13 +28,11 @@ def point_answer(detector: Detector, electrons: Scalar | None, event: Event, x_s
     return {"x": x, "y": y, "x_s2": x_s2, "y_s2": y_s2, "electrons": electrons}
 
 
-@for_each_event
 def _max_pmt(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
     x, y = detector.tubes.position[event.seen_on_top(detector)[0].argmax()]
     return point_answer(detector, electrons, event, x, y)
 
 
-@for_each_event
 def _centroid(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
     area = jnp.maximum(event.seen_on_top(detector)[0], 0)
     x, y = ((area * axis).sum() / area.sum() for axis in detector.tubes.position[: len(area)].T)

@@ -9,8 +9,10 @@ from jaxtyping import Array
 
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar, radius_of
+from jaxtpc.io.programs import returned
 
 
+@returned
 class Ellipse(NamedTuple):
     """A centre (cm) and a covariance (cm²)."""
 

@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Array
 
 from jaxtpc.detector import Detector
-from jaxtpc.parallel import Progress, map_events
+from jaxtpc.io.columns import Fields
+from jaxtpc.io.programs import returned
+from jaxtpc.parallel import Progress, cluster
+from jaxtpc.parallel.events import Chunk, map_events
 
-BATCH = 128  # events whose intermediate arrays fit a CPU's cache
+CHUNK = Chunk(128, 8)
 
 Answer = dict[str, Array]
 """One event's output columns."""
@@ -39,28 +41,28 @@ class Job(NamedTuple):
         """For each of the `rows`, the z that its drift time gives; NaN where it has none."""
         return np.where(self.has_s1, 0 - np.asarray(self.events.depth), np.nan)[self.rows]
 
-    def run(self, program: Callable[[Detector, float | None, Any], Any], chunk: int) -> Any:
-        """The results of a program made by `for_each_event`, on the host."""
-        return map_events(
-            lambda events: program(self.detector, self.electrons, events), self.events, self.rows, chunk, self.progress
-        )
+    def run(self, function: Callable[..., Any], chunk: Chunk = CHUNK, model: Any = None, **options: Any) -> Any:
+        """`function(model, electrons, event)` for each of the rows. By default the model is the detector."""
+        shared = self.detector if model is None else model, self.electrons
+        return map_events(function, shared, self.events, self.rows, chunk, self.progress, **options)
+
+    def shared_out(self, method: Callable[["Job"], Fields]) -> Fields:
+        """The method's answers for all the rows, of which each process of a cluster takes its share."""
+        cluster.check_same((self.detector, self.events, repr((self.electrons, self.seed))))
+        own = cluster.own_share(self.rows)
+        answers = cluster.end_to_end(lambda: method(self._replace(rows=own)))
+        if self.progress:
+            self.progress(len(self.events.row) - len(own))
+        return answers
 
 
+@returned
 class PosteriorMap(NamedTuple):
     """An event's posterior density (any scale) over the interaction's position, on the axes `x` and `y`."""
 
     x: Any
     y: Any
     density: Any
-
-
-def for_each_event(function: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
-    """Compile `function(detector, electrons, event)` over a chunk, one `BATCH` at a time."""
-    return jax.jit(
-        lambda detector, electrons, events: jax.lax.map(
-            lambda event: function(detector, electrons, event), events, batch_size=BATCH
-        )
-    )
 
 
 def interval(name: str, mean: Any, sd: Any, low: Any, high: Any) -> Answer:

@@ -19,20 +19,23 @@ from jaxtyping import Array
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar
 from jaxtpc.io.columns import Fields
+from jaxtpc.io.programs import returned
+from jaxtpc.parallel.events import BATCH_AXIS, Chunk
 from jaxtpc.reconstruction.charge import drift_variance, light_at, live_share
 from jaxtpc.reconstruction.ellipse import Ellipse
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.goodness import p_value, stray_widening
-from jaxtpc.reconstruction.job import Answer, Job, PosteriorMap, for_each_event, interval
+from jaxtpc.reconstruction.job import Answer, Job, PosteriorMap, interval
 from jaxtpc.reconstruction.pattern_fit import TopPattern, local_fit, search
 from jaxtpc.reconstruction.quadrature import REACH, nodes_between, posterior_map, summarise
 from jaxtpc.reconstruction.whole_disc import scan_nodes, whole_disc_map
 
-CHUNK = 1024
+BROAD_CHUNK = Chunk(16, 4)
 NODES = 12
 NORMAL_BELOW = 0.6  # √(var x + var y), in steps of the whole disc's scan, under which the likelihood is taken as normal
 
 
+@returned
 class Fit(NamedTuple):
     """All that the posterior needs from the pattern fit: a few numbers per event."""
 
@@ -48,17 +51,17 @@ class Fit(NamedTuple):
 
 def likelihood(job: Job) -> Fields:
     """Posterior means, standard deviations, 95% HPD intervals, the x-y correlation and a p-value."""
-    fits, columns = job.run(_fits_and_answers, CHUNK)
+    fits, columns = job.run(_fit_and_answer)
     if fits.broad.any():
         broad_fits = jax.tree.map(lambda field: field[fits.broad], fits)
-        for name, values in _for_fits(job, job.rows[fits.broad], broad_fits, _broad_answers).items():
+        for name, values in _for_fits(job, job.rows[fits.broad], broad_fits, _broad_answer).items():
             columns[name][fits.broad] = values
     return columns
 
 
 def likelihood_maps(job: Job) -> list[PosteriorMap]:
     """The posteriors of position that `likelihood` summarises."""
-    fits, _ = job.run(_fits_and_answers, CHUNK)
+    fits, _ = job.run(_fit_and_answer)
     normal, broad = _for_fits(job, job.rows, fits, _both_maps)
     return [PosteriorMap(*(field[i] for field in (broad if wide else normal))) for i, wide in enumerate(fits.broad)]
 
@@ -111,7 +114,7 @@ def _answer(
     grid: PosteriorMap,
     all_live: Array | bool = False,
 ) -> Answer:
-    """`all_live`, that no event of the chunk lacks a tube, changes no result: it spares three look-ups."""
+    """`all_live`, that no event of the batch lacks a tube, changes no result: it spares three look-ups."""
     depth = event.depth
     marginals = jnp.stack([grid.density.sum(axis=1), grid.density.sum(axis=0)])
     (x, y), (x_sd, y_sd), *ends = jax.vmap(summarise)(jnp.stack([grid.x, grid.y]), marginals)
@@ -155,27 +158,18 @@ def _gamma(mean: Scalar, relative_variance: Scalar) -> tuple[Scalar, Scalar, Sca
 def _for_fits(job: Job, rows: np.ndarray, fits: Fit, program: Callable[..., Any]) -> Any:
     """Run a program on the events in `rows`, each paired with its fit."""
     pairs = jax.tree.map(lambda field: field[rows], job.events), fits
-    return job._replace(events=pairs, rows=np.arange(len(rows)), progress=None).run(program, 64)
+    return job._replace(events=pairs, rows=np.arange(len(rows)), progress=None).run(program, BROAD_CHUNK)
 
 
-@jax.jit
-def _fits_and_answers(detector: Detector, electrons: Scalar | None, events: Event) -> tuple[Fit, Answer]:
-    all_live = (detector.tubes.alive > 0).all() & ~jnp.isnan(events.area.sum())
-
-    @for_each_event
-    def one(detector: Detector, electrons: Scalar | None, event: Event) -> tuple[Fit, Answer]:
-        fit = _fit(detector, event)
-        return fit, _answer(detector, electrons, event, fit, _normal_map(detector, event, fit), all_live)
-
-    return one(detector, electrons, events)
+def _fit_and_answer(detector: Detector, electrons: Scalar | None, event: Event) -> tuple[Fit, Answer]:
+    fit, all_live = _fit(detector, event), jax.lax.pmin(event.seen_by(detector)[1].min(), BATCH_AXIS) > 0
+    return fit, _answer(detector, electrons, event, fit, _normal_map(detector, event, fit), all_live)
 
 
-@for_each_event
-def _broad_answers(detector: Detector, electrons: Scalar | None, fitted: tuple[Event, Fit]) -> Answer:
+def _broad_answer(detector: Detector, electrons: Scalar | None, fitted: tuple[Event, Fit]) -> Answer:
     event, fit = fitted
     return _answer(detector, electrons, event, fit, _broad_map(detector, event, fit))
 
 
-@for_each_event
 def _both_maps(detector: Detector, _: Scalar | None, fitted: tuple[Event, Fit]) -> tuple[PosteriorMap, PosteriorMap]:
     return _normal_map(detector, *fitted), _broad_map(detector, *fitted)

@@ -1,10 +1,10 @@
 """BOLFI and ABC-PMC on the detector's simulator, many events at a time."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,8 @@ from jaxtpc.inference.discrepancies import bray_curtis, energy
 from jaxtpc.inference.posterior import Status
 from jaxtpc.inference.problem import Summary, observed_summary, traced_simulator
 from jaxtpc.io.columns import Fields
-from jaxtpc.parallel import in_turn_on_cpu, light_key
+from jaxtpc.parallel.devices import in_turn_on_cpu, light_key
+from jaxtpc.parallel.events import Chunk
 from jaxtpc.reconstruction.event_prior import EventPrior, event_prior
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, interval
@@ -32,12 +33,9 @@ ABC: dict[str, dict[str, Any]] = {
 }
 
 
-class Result(NamedTuple):
-    answer: Answer
-    position: Posterior
-
-
-class Settings(NamedTuple):
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Settings:
     method: str
     preset: str
     discrepancy: str
@@ -51,22 +49,22 @@ class Settings(NamedTuple):
             discrepancy, prior = "energy" if job.electrons is None else "bray-curtis", "log-normal"
         else:
             discrepancy, prior = "mahalanobis" if method == "bolfi" else "scaled", "log-uniform"
-        return Settings(method, preset, discrepancy, "areas", prior)._replace(**given)
+        return replace(Settings(method, preset, discrepancy, "areas", prior), **given)
 
     @property
-    def chunk(self) -> int:
-        return 8 if self[:2] == ("bolfi", "default") and self.simulator == "areas" else 1
+    def chunk(self) -> Chunk:
+        return Chunk(8 if (self.method, self.preset, self.simulator) == ("bolfi", "default", "areas") else 1)
 
 
 def columns(job: Job, method: str, **options: str) -> Fields:
     """Posterior means, standard deviations and 95% HPD intervals, with the worst ESS and, for chains, R-hat."""
-    return _run(job, Settings.of(job, method, **options), attrgetter("answer"))
+    return _run(job, Settings.of(job, method, **options), itemgetter(0))
 
 
 def posteriors(job: Job, method: str, **options: str) -> list[Posterior]:
     """The posteriors of (x, y) that `columns` summarises. BOLFI's evidence is over (x, y, electrons)."""
-    found = _run(job, Settings.of(job, method, **options), attrgetter("position"))
-    return [jax.tree.map(lambda field, row=row: field[row], found) for row in range(len(job.rows))]
+    found = _run(job, Settings.of(job, method, **options), itemgetter(1))
+    return [Posterior(**jax.tree.map(itemgetter(row), found)) for row in range(len(job.rows))]
 
 
 bolfi, abc = partial(columns, method="bolfi"), partial(columns, method="abc")
@@ -77,25 +75,26 @@ def _pattern_and_energy(n_top: int, observed: Array, simulated: Array) -> Array:
     return bray_curtis(observed[:n_top], simulated[:n_top]) + energy(observed, simulated)
 
 
-def _run(job: Job, settings: Settings, part: Callable[[Result], Any]) -> Any:
-    key = light_key(jax.random.key(job.seed))
-    return job.run(lambda *inputs: part(_program(settings, key, *inputs)), settings.chunk)
+def _run(job: Job, settings: Settings, part: Callable[[Any], Any]) -> Any:
+    return job.run(_answer_and_position, settings.chunk, (settings, jax.random.key(job.seed), job.detector), part=part)
 
 
-@partial(jax.jit, static_argnums=0)
-def _program(settings: Settings, key: Array, detector: Detector, electrons: Scalar | None, events: Event) -> Result:
-    def one(key: Array, detector: Detector, electrons: Scalar | None, event: Event) -> Result:
+def _answer_and_position(
+    model: tuple[Settings, Array, Detector], electrons: Scalar | None, event: Event
+) -> tuple[Answer, dict[str, Any]]:
+    """The columns, and the fields of the `Posterior` of the position."""
+
+    def one(key: Array, detector: Detector, electrons: Scalar | None, event: Event) -> tuple[Answer, dict[str, Any]]:
         prior = event_prior(detector, electrons, event, settings.preset, settings.charge_prior)
-        posterior = _posterior(jax.random.fold_in(key, event.row), detector, event, prior, settings)
-        position = Posterior(posterior.samples[:, :2], posterior.weights, code=posterior.code)
+        posterior = _posterior(jax.random.fold_in(light_key(key), event.row), detector, event, prior, settings)
+        position = {"samples": posterior.samples[:, :2], "weights": posterior.weights, "code": posterior.code}
         if (tried := posterior.evidence) is not None:
             theta = jnp.column_stack([tried.theta[:, :2], jax.vmap(prior.electrons)(tried.theta)])
-            position = replace(position, evidence=tried._replace(theta=theta))
-        return Result(_answer(detector, event, prior, posterior), position)
+            position["evidence"] = tried._replace(theta=theta)
+        return _answer(detector, event, prior, posterior), position
 
-    return jax.vmap(in_turn_on_cpu(one) if settings.method == "abc" else one, (None, None, None, 0))(
-        key, detector, electrons, events
-    )
+    settings, key, detector = model
+    return (in_turn_on_cpu(one) if settings.method == "abc" else one)(key, detector, electrons, event)
 
 
 def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, settings: Settings) -> Posterior:

@@ -6,7 +6,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -15,7 +14,8 @@ from jaxtpc.detector.signal import UNITS
 from jaxtpc.errors import InputError, unknown
 from jaxtpc.io.columns import Fields
 from jaxtpc.io.identifiers import beside, copied_fields
-from jaxtpc.parallel import Progress, single_precision
+from jaxtpc.parallel import Progress
+from jaxtpc.parallel.devices import single_precision
 from jaxtpc.reconstruction.events import STATUSES, checked_events
 from jaxtpc.reconstruction.fields import named_fields
 from jaxtpc.reconstruction.job import Job
@@ -31,7 +31,7 @@ METHODS = {
     "centroid": ("baselines", "centroid"),
     "max-pmt": ("baselines", "max_pmt"),
 }
-SLOW = {"bolfi": 128, "abc": 32}  # events in a few seconds
+SLOW = {"bolfi": 128, "abc": 32}  # events that take a core a few seconds
 READ_PULSES = ("npe",)
 POSTERIORS = ("likelihood", "bolfi", "abc", "npe")
 _SHARED = {
@@ -79,9 +79,7 @@ def reconstruct(
     run, fields = partial(method_function(method, options), **options), named_fields(events, field)
     job, status = job_for(fields, detector, electrons, seed, progress)
     copies = copied_fields(events, fields, [keep] if isinstance(keep, str) else keep, len(status))
-    if progress:
-        progress(len(status) - len(job.rows))
-    columns = beside(copies, columns_of(job, status, run(job)))
+    columns = beside(copies, columns_of(job, status, job.shared_out(run)))
     return pd.DataFrame(columns, index=events.index if isinstance(events, pd.DataFrame) else None, copy=False)
 
 
@@ -132,7 +130,7 @@ def job_for(
     """The checked input, and each event's index into `STATUSES`."""
     if electrons is not None and (np.ndim(electrons) or not 0 < electrons < np.inf):
         raise InputError(f"electrons must be one positive number, or be left out; got {electrons}")
-    loaded, events, status = checked_events(fields, jax.device_put(Detector.load(detector)), first_row)
+    loaded, events, status = checked_events(fields, Detector.load(detector), first_row)
     charge = None if electrons is None else float(electrons)
     timing = {name: fields[name] for name in ("drift_time", "sum_waveform", "dt") if name in fields}
     return Job(loaded, events, np.flatnonzero(status == 0), charge, seed, progress, timing), status

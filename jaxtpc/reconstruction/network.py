@@ -14,10 +14,10 @@ from jaxtpc.io.cache import cached_tree
 from jaxtpc.io.columns import Fields
 from jaxtpc.nn.networks import MLP
 from jaxtpc.nn.training import Schedule, train
-from jaxtpc.parallel import light_key
-from jaxtpc.reconstruction.baselines import CHUNK, point_answer
+from jaxtpc.parallel.devices import light_key
+from jaxtpc.reconstruction.baselines import point_answer
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.job import Answer, Job, for_each_event
+from jaxtpc.reconstruction.job import Answer, Job
 
 NETWORK = MLP((64, 64), outputs=2)
 SCHEDULE = Schedule(epochs=30, patience=30, learning_rate=2e-2, one_cycle=True)
@@ -30,9 +30,10 @@ REVISION = 1  # of what the constants above do not show; a network cached under 
 def nn(job: Job) -> Fields:
     """The network is trained on the detector's own simulation, once for each detector and seed."""
     settings = REVISION, NETWORK.widths, SCHEDULE, BATCHES, BATCH, ELECTRONS, job.seed
-    key = light_key(jax.random.key(job.seed))
-    variables = cached_tree("nn", (job.detector, repr(settings)), lambda: _train(key, job.detector))
-    return job.run(lambda detector, *inputs: _answers((detector, variables), *inputs), CHUNK)
+    variables = cached_tree(
+        "nn", (job.detector, repr(settings)), lambda: _train(jax.random.key(job.seed), job.detector)
+    )
+    return job.run(_answers, model=(job.detector, variables))
 
 
 def _inputs(area: PerTopTube) -> PerTopTube:
@@ -54,13 +55,12 @@ def _train(key: Array, detector: Detector) -> Any:
     def mean_distance(variables: Any, batch: tuple[Array, Array]) -> Array:
         return radius_of(*(jnp.asarray(NETWORK.apply(variables, batch[0])) - batch[1]).T).mean()
 
-    data_key, start_key, order_key = jax.random.split(key, 3)
+    data_key, start_key, order_key = jax.random.split(light_key(key), 3)
     batches = jax.lax.map(jax.vmap(example), jax.random.split(data_key, (HELD_OUT + BATCHES, BATCH)))
     training, held_out = (tuple(field[rows] for field in batches) for rows in (np.s_[HELD_OUT:], np.s_[:HELD_OUT]))
     return train(order_key, mean_distance, NETWORK.init(start_key, held_out[0][0]), training, held_out, SCHEDULE)[0]
 
 
-@for_each_event
 def _answers(model: tuple[Detector, Any], electrons: Scalar | None, event: Event) -> Answer:
     detector, variables = model
     area, live = event.seen_on_top(detector)

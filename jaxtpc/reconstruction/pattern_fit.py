@@ -14,6 +14,7 @@ from jaxtyping import Array
 
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import PerTopTube, Scalar, radius_of, sunflower
+from jaxtpc.io.programs import returned
 from jaxtpc.reconstruction.ellipse import Ellipse
 
 FEW_TUBES, STARTS = 32, 32
@@ -22,6 +23,7 @@ MAX_STEPS = 20
 SETTLED = 0.5
 
 
+@returned
 class TopPattern(NamedTuple):
     """The top areas, and each tube's relative response (0 if left out), both times the `trust` in that tube.
 

@@ -10,7 +10,7 @@ from scipy.ndimage import zoom
 from jaxtpc.detector import Detector
 from jaxtpc.errors import InputError, unknown
 from jaxtpc.inference import Posterior
-from jaxtpc.parallel import single_precision
+from jaxtpc.parallel.devices import single_precision
 from jaxtpc.reconstruction import likelihood_free, npe
 from jaxtpc.reconstruction.fields import named_fields
 from jaxtpc.reconstruction.job import PosteriorMap

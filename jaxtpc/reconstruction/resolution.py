@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxtpc.detector import Detector
+from jaxtpc.detector.interactions import Interaction, interactions, over_interactions
 from jaxtpc.detector.optics import PerTopTube, Scalar
-from jaxtpc.detector.signal import interactions
+from jaxtpc.parallel.events import Chunk
 
 
 def resolution(
@@ -24,20 +25,18 @@ def resolution(
     0.6
     """
     detector = Detector.load(detector)
-    return _bounds(detector, *interactions(detector, x, y, electrons, depth))
+    return over_interactions(_bound, (detector,), Chunk(128, 8), interactions(detector, x, y, electrons, depth))
 
 
-@jax.jit
-def _bounds(detector: Detector, *interaction: Array) -> Array:
-    def bound(x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar) -> Scalar:
-        def moments(theta: Array) -> tuple[PerTopTube, PerTopTube]:
-            photons = jnp.exp(theta[2]) * electrons * detector.photons_from_depth(x, y, depth)
-            shares = detector.shares(*detector.to_s2(theta[0], theta[1], depth))
-            mean, variance = detector.tubes_at(depth).area_moments(photons * shares)
-            return mean[: detector.tubes.n_top], variance[: detector.tubes.n_top]
+def _bound(detector: Detector, event: Interaction) -> Scalar:
+    x, y, electrons, depth, _ = event
 
-        slopes, variance = jax.jacfwd(moments, has_aux=True)(jnp.stack([x, y, 0 * x]))
-        information = jnp.matmul(slopes.T, slopes / (variance[:, None] + 1e-12), precision="highest")
-        return jnp.where(electrons > 0, jnp.sqrt(jnp.linalg.inv(information).diagonal()[:2].sum()), jnp.inf)
+    def moments(theta: Array) -> tuple[PerTopTube, PerTopTube]:
+        photons = jnp.exp(theta[2]) * electrons * detector.photons_from_depth(x, y, depth)
+        shares = detector.shares(*detector.to_s2(theta[0], theta[1], depth))
+        mean, variance = detector.tubes_at(depth).area_moments(photons * shares)
+        return mean[: detector.tubes.n_top], variance[: detector.tubes.n_top]
 
-    return jnp.vectorize(bound)(*jnp.broadcast_arrays(*interaction))
+    slopes, variance = jax.jacfwd(moments, has_aux=True)(jnp.stack([x, y, 0 * x]))
+    information = jnp.matmul(slopes.T, slopes / (variance[:, None] + 1e-12), precision="highest")
+    return jnp.where(electrons > 0, jnp.sqrt(jnp.linalg.inv(information).diagonal()[:2].sum()), jnp.inf)

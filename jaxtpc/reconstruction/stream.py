@@ -1,6 +1,7 @@
 """A file of events, a piece at a time: memory holds one piece and the results, and a broken run resumes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ from jaxtpc.io.columns import Fields, canonical
 from jaxtpc.io.identifiers import beside, copied_fields, stacked
 from jaxtpc.io.pieces import Request
 from jaxtpc.io.tables import read_pieces
-from jaxtpc.parallel import Bars, single_precision
+from jaxtpc.parallel import Bars, cluster, devices
+from jaxtpc.parallel.devices import single_precision
 from jaxtpc.reconstruction.fields import named_fields, request_for
 from jaxtpc.reconstruction.job import Job
 from jaxtpc.reconstruction.methods import READ_PULSES, SLOW, columns_of, job_for, method_function
@@ -56,33 +58,37 @@ def reconstruct_file(
     **options: str,
 ) -> Reconstructed:
     """The table that `reconstruct` would give for all of the file's events."""
-    run, given = method_function(method, options), (detector, electrons, seed, keep, field)
+    run, given = partial(method_function(method, options), **options), (detector, electrons, seed, keep, field)
     request = request_for(field, [*TRUTH, *map(canonical, keep)], method in READ_PULSES, ROWS)
     # For a slow method, a fault at the end of the file must not wait for hours.
     count = sum(len(piece.status) for piece in _checked(path, request, *given)) if method in SLOW else None
+    rows = min(SLOW.get(method, ROWS) * devices.width() * cluster.size(), ROWS)
+    settings = method, electrons, seed, field, options, rows, cluster.own_share(range(rows))
     tables: list[pd.DataFrame] = []
     truths, store = [], None
-    for fields, job, status, copies, first, total in _checked(
-        path, request._replace(rows=SLOW.get(method, ROWS)), *given
+    for fields, job, status, copies, first, total in devices.one_ahead(
+        _checked(path, request._replace(rows=rows), *given)
     ):
         if not tables:
             first_events, progress = fields, bars(method, count or total)
             if len(status) != (count or total):
-                store = Store.of(
-                    checkpoints, (detector, repr((method, electrons, seed, field, options, _identity(path))))
-                )
-        if store and (answers := store.get(f"rows_{first}")):
-            progress(len(job.rows))
-        else:
-            with concerning(path):
-                answers = run(job._replace(progress=progress), **options)
-            if store:
-                store.put(f"rows_{first}", answers)
-        progress(len(status) - len(job.rows))
+                store = Store.of(checkpoints, (detector, repr((settings, _identity(path)))))
+        with concerning(path):
+            answers = job._replace(progress=progress).shared_out(partial(_resumed, store, f"rows_{first}", run))
         tables.append(pd.DataFrame(beside(copies, columns_of(job, status, answers)), copy=False))
         truths.append(truth_of(fields, len(status)))
     truth = None if any(each is None for each in truths) else pd.concat(truths, ignore_index=True)
     return Reconstructed(stacked(tables), truth, first_events)
+
+
+def _resumed(store: Store | None, name: str, method: Callable[[Job], Fields], job: Job) -> Fields:
+    if store and job.progress and (answers := store.get(name)):
+        job.progress(len(job.rows))
+        return answers
+    answers = method(job)
+    if store:
+        store.put(name, answers)
+    return answers
 
 
 def _checked(

@@ -6,21 +6,20 @@ from jax.scipy.special import xlogy
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar
 from jaxtpc.io.columns import Fields
-from jaxtpc.reconstruction.baselines import CHUNK, point_answer
+from jaxtpc.reconstruction.baselines import point_answer
 from jaxtpc.reconstruction.charge import light_at
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.goodness import p_value
-from jaxtpc.reconstruction.job import Answer, Job, for_each_event, interval
+from jaxtpc.reconstruction.job import Answer, Job, interval
 from jaxtpc.reconstruction.pattern_fit import TopPattern, best_position, local_fit
 from jaxtpc.reconstruction.quadrature import Z_95
 
 
 def tpf(job: Job) -> Fields:
     """The position of least Poisson deviance, with that deviance, a p-value and 95% confidence intervals."""
-    return job.run(_tpf, CHUNK)
+    return job.run(_tpf)
 
 
-@for_each_event
 def _tpf(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
     area, live = event.seen_on_top(detector)
     x_s2, y_s2 = best_position(detector, area, live)

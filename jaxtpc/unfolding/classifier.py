@@ -1,7 +1,7 @@
 """A density ratio, learnt by a classifier whose every row has a weight in each of the two classes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,8 +12,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtpc.errors import InputError
-from jaxtpc.nn.batches import Batches, Inputs, in_batches
-from jaxtpc.nn.training import train
+from jaxtpc.io.programs import Program, returned
+from jaxtpc.nn.batches import Batches, Inputs, ParticleBatch, batch_at, in_batches, padded, room_for
+from jaxtpc.nn.training import Schedule, train
+from jaxtpc.parallel.networks import Team
 from jaxtpc.unfolding.presets import Plan
 
 PerRow = Float[Array, " rows"]
@@ -21,6 +23,7 @@ Losses = Float[Array, "epochs 2"]
 MATCHING_ROUNDS = 4
 
 
+@returned
 class Fit(NamedTuple):
     """A network's variables, and its logit for each row."""
 
@@ -31,24 +34,41 @@ class Fit(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Classifier:
-    """A network and the sample that it sees, split once and for all into training and validation rows."""
+    """A network and the sample that it sees, split once and for all into training and validation rows.
+
+    It has room for so many `rows`; those beyond the sample have no weight.
+    """
 
     training: Batches
     validation: Batches
+    schedule: Schedule
+    tolerance: Any
     # The network's methods, which hash by identity: a module that holds a list cannot be hashed itself.
     initialise: Callable[..., Any] = field(metadata={"static": True})
     apply: Callable[..., Any] = field(metadata={"static": True})
-    plan: Plan = field(metadata={"static": True})
     rows: int = field(metadata={"static": True})
 
     @staticmethod
     def on(network: nn.Module, plan: Plan, inputs: Inputs, training: np.ndarray, held_out: np.ndarray) -> "Classifier":
         """Only these rows of the inputs are seen, in this order."""
-        first, second = jax.device_put([in_batches(inputs, rows, plan.batch) for rows in (training, held_out)])
-        return Classifier(first, second, network.init, network.apply, plan, len(inputs.features))
+        first, second = (in_batches(inputs, rows, plan.batch) for rows in (training, held_out))
+        rows = room_for(len(inputs.features))
+        return jax.device_put(Classifier(first, second, *plan[1:], network.init, network.apply, rows))
+
+    @property
+    def batch_rows(self) -> int:
+        """The particles in a batch, or its events."""
+        inputs = self.training.inputs
+        return (inputs.event if isinstance(inputs, ParticleBatch) else inputs).shape[1]
+
+    def split_among(self, team: Team) -> "Classifier":
+        first, second = (
+            Batches._make([*team.split(part[:2]), part.count]) for part in (self.training, self.validation)
+        )
+        return replace(self, training=first, validation=second)
 
     def init(self, key: Array) -> Fit:
-        return self._with_logits(self.initialise(key, jax.tree.map(lambda field: field[0], self.training.inputs)))
+        return self._with_logits(self.initialise(key, batch_at(self.training.inputs, 0)))
 
     def refit(self, key: Array, fit: Fit, upper: PerRow, lower: PerRow) -> tuple[Fit, Losses]:
         """Train until the logit has grown by log(upper density / lower density).
@@ -62,17 +82,18 @@ class Classifier:
         def weighted(part: Batches) -> tuple[Any, ...]:
             *weights, old = (rows.at[part.rows].get(mode="fill", fill_value=0) for rows in (upper, lower, fit.logits))
             # Each class weighs half, here and in validation alike: the loss is log 2 when they cannot be told apart.
-            return part.inputs, *(w * len(w) / (2 * jnp.maximum(w.sum(), 1e-30)) for w in weights), old
+            return part.inputs, *(w * part.count / (2 * jnp.maximum(w.sum(), 1e-30)) for w in weights), old
 
         def loss(parameters: Any, batch: tuple[Any, ...]) -> Array:
             inputs, up, low, old = batch
             logit = _logit(self.apply, {**fit.variables, "params": parameters}, inputs) - old
             return ((up + low) * jax.nn.softplus(logit) - up * logit).sum()
 
-        validation = weighted(self.validation)
-        noise = self.plan.tolerance * (((validation[1] - validation[2]) / len(validation[1])) ** 2).sum()
+        training, validation = map(weighted, parts := (self.training, self.validation))
+        counts = parts[0].count, parts[1].count
+        noise = self.tolerance * (((validation[1] - validation[2]) / counts[1]) ** 2).sum()
         parameters, losses = train(
-            key, loss, fit.variables["params"], weighted(self.training), validation, self.plan.schedule, noise
+            key, loss, fit.variables["params"], training, validation, self.schedule, noise, counts
         )
         return self._with_logits({**fit.variables, "params": parameters}), losses
 
@@ -81,10 +102,14 @@ class Classifier:
         return Fit(variables, jnp.add(*parts))
 
 
-@jax.jit
-def matching_factor(key: Array, classifier: Classifier, target: PerRow, source: PerRow) -> PerRow:
+def matching_factor(key: Array, classifier: Classifier, target: np.ndarray, source: np.ndarray) -> np.ndarray:
     """The smooth factor on each row that gives the `source` weights the distribution and total of the `target`."""
+    weights = (padded((each / source.sum()).astype(np.float32), classifier.rows) for each in (target, source))
+    return np.asarray(_matching_factor(key, classifier, *weights))[: len(source)]
 
+
+@Program
+def _matching_factor(key: Array, classifier: Classifier, target: PerRow, source: PerRow) -> PerRow:
     def factor(fit: Fit) -> PerRow:
         shape = jnp.exp(fit.logits - start.logits)
         return shape * target.sum() / (source * shape).sum()
@@ -99,12 +124,11 @@ def matching_factor(key: Array, classifier: Classifier, target: PerRow, source: 
 @partial(jax.jit, static_argnums=(0, 3))
 def logits_of(apply: Callable[..., Any], variables: Any, batches: Batches, rows: int) -> PerRow:
     """The logit of each row that is in `batches`, and 0 for any other."""
-    values = jax.lax.map(lambda inputs: _logit(apply, variables, inputs), batches.inputs)
-    return jnp.zeros(rows, values.dtype).at[batches.rows].set(values, mode="drop")
+    return batches.fill(jnp.zeros(rows, jnp.float32), lambda _, inputs: _logit(apply, variables, inputs))
 
 
 def _logit(apply: Callable[..., Any], variables: Any, inputs: Any) -> Array:
-    output = jnp.asarray(apply(variables, inputs))
+    output = jnp.asarray(apply(variables, inputs), jnp.float32)
     output = output.reshape(len(output), -1)
     if output.shape[1] > 2:
         raise InputError(f"the model gives {output.shape[1]} values an event; it must give one logit, or one a class")

@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxtpc.unfolding.classifier import Classifier, Fit, Losses
+from jaxtpc.io.programs import Program, returned
+from jaxtpc.parallel.networks import Team
+from jaxtpc.unfolding.classifier import Classifier, Fit, Losses, PerRow
 
 PerEvent = Float[Array, " simulated"]
 Scalar = Float[Array, ""]
@@ -19,12 +21,22 @@ RIDGE = 0.01
 
 
 class Networks(NamedTuple):
-    """The detector level's rows are the observed events, then the simulated ones. The moments of the
-    `detector_features` are matched exactly."""
+    """The detector level's rows are the observed events, then from `first_simulated` the simulated ones. The
+    moments of the `detector_features` are matched exactly."""
 
     detector: Classifier
     particle: Classifier
     detector_features: Float[Array, "rows features"]
+    first_simulated: Any
+
+    def split_among(self, team: Team) -> "Networks":
+        return self._replace(detector=self.detector.split_among(team), particle=self.particle.split_among(team))
+
+    def in_rows(self, simulated: PerEvent) -> PerRow:
+        return _shifted(simulated, -self.first_simulated, self.detector.rows)
+
+    def of_simulated(self, rows: PerRow) -> PerEvent:
+        return _shifted(rows, self.first_simulated, self.particle.rows)
 
 
 class Weights(NamedTuple):
@@ -35,6 +47,7 @@ class Weights(NamedTuple):
     gen: Any
 
 
+@returned
 class State(NamedTuple):
     """`log_push` is the logarithm of the factor ν on each prior weight, and `change` its last change, of which
     `plain_change` came from the data. `momentum` is the share of it that the next iteration repeats."""
@@ -48,6 +61,7 @@ class State(NamedTuple):
     momentum: Scalar
 
 
+@returned
 class Record(NamedTuple):
     """An iteration's detector-level factor ω, as a logarithm, the losses of its two trainings, and the two numbers
     that `change_of` needs."""
@@ -69,14 +83,14 @@ def change_of(growth: Array, iteration: Any, centre: Any, log_norm: Any = 0) -> 
     return jnp.clip(growth - centre, -limit, limit) - log_norm
 
 
-@jax.jit
+@Program
 def init(key: Array, networks: Networks) -> State:
     detector, particle = map(Classifier.init, networks[:2], jax.random.split(key))
     zero, still = jnp.zeros((), jnp.float32), jnp.zeros_like(particle.logits)
     return State(detector, particle, zero, still, still, still, zero)
 
 
-@jax.jit
+@Program
 def step(key: Array, networks: Networks, weights: Weights, state: State, pace: float) -> tuple[State, Record]:
     """Reweight the simulation to the data, then make `pace` times that a function of the particle level."""
     iteration = state.iteration + 1
@@ -86,16 +100,15 @@ def step(key: Array, networks: Networks, weights: Weights, state: State, pace: f
     current = sim * push
     size = abs(current) / abs(current).sum()
 
-    upper, lower = jnp.concatenate([observed, 0 * sim]), jnp.concatenate([0 * observed, current])
-    detector, detector_losses = networks.detector.refit(first_key, state.detector, upper, lower)
-    log_ratio = (detector.logits - state.detector.logits)[len(observed) :]
-
+    detector, detector_losses = networks.detector.refit(first_key, state.detector, observed, networks.in_rows(current))
+    log_ratio = networks.of_simulated(detector.logits - state.detector.logits)
     # Negative weights damp both ratios, which the gain makes up for.
     gain = jnp.minimum(abs(current).sum() * (abs(observed).sum() + abs(current).sum()) / 2, MOST_GAIN)
     stride = pace * change_of(gain * log_ratio, iteration, 0)
-    correction = _moment_correction(networks.detector_features, observed, current * jnp.exp(stride))
+    reached = networks.in_rows(current * jnp.exp(stride))
+    correction = networks.of_simulated(_moment_correction(networks.detector_features, observed, reached))
     stride = change_of(stride + jnp.minimum(2 * pace, 1) * correction, iteration, 0)
-    stride = jnp.where(sim == 0, 0, stride - jnp.log(size @ jnp.exp(stride)))
+    stride = jnp.where(sim == 0, 0, stride - jnp.log((size * jnp.exp(stride)).sum()))
     repeated = jnp.where(iteration > PLAIN_ITERATIONS, pace * state.momentum, 0) * state.change
     # An event that the detector misses takes the factor of its seen neighbours; with none, it keeps its own. Each
     # event is one row with both of its weights, so it cannot be on both sides of the validation split.
@@ -105,27 +118,32 @@ def step(key: Array, networks: Networks, weights: Weights, state: State, pace: f
     )
 
     growth = particle.logits - state.particle.logits
-    centre = size @ growth
-    log_norm = jnp.log(current @ jnp.exp(change_of(growth, iteration, centre)))
+    centre = (size * growth).sum()
+    log_norm = jnp.log((current * jnp.exp(change_of(growth, iteration, centre))).sum())
     change = change_of(growth, iteration, centre, log_norm)
     # Biggs and Andrews (Appl. Opt. 36, 1766): steps that keep their direction are extrapolated, and noise is not.
     plain = change - repeated
-    momentum = size @ (plain * state.plain_change) / jnp.maximum(size @ state.plain_change**2, 1e-30)
+    momentum = (size * plain * state.plain_change).sum() / jnp.maximum((size * state.plain_change**2).sum(), 1e-30)
     momentum = jnp.clip(momentum, 0, MOST_MOMENTUM)
     record = Record(state.log_push + log_ratio, detector_losses, particle_losses, centre, log_norm)
     return State(detector, particle, iteration, state.log_push + change, change, plain, momentum), record
 
 
-def _moment_correction(features: Array, observed: Array, simulated: PerEvent) -> PerEvent:
+def _moment_correction(features: Array, observed: PerRow, simulated: PerRow) -> PerRow:
     """Newton's step in log weight towards the data's mean and variance of each feature.
 
     The classifier gets these only to within its training's noise. Exact, they can take full steps where it cannot.
     """
     x = jnp.clip(features, -3, 3)
-    seen, terms = jnp.split(jnp.concatenate([x, x**2], axis=1), [len(observed)])
+    terms = jnp.concatenate([x, x**2], axis=1)
     with jax.default_matmul_precision("highest"):
         simulated = simulated / simulated.sum()
-        mean = simulated @ terms
+        mean, seen = simulated @ terms, observed @ terms
         terms -= mean[None]
         hessian = (abs(simulated)[:, None] * terms).T @ terms / abs(simulated).sum() + RIDGE * jnp.eye(len(mean))
-        return terms @ jnp.linalg.solve(hessian, observed @ seen - mean)
+        return terms @ jnp.linalg.solve(hessian, seen - mean)
+
+
+def _shifted(values: Array, start: Array, length: int) -> Array:
+    """`length` of them from `start`, with zeros beyond either end."""
+    return values.at[start + jnp.arange(length)].get(mode="fill", fill_value=0, wrap_negative_indices=False)

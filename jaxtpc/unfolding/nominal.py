@@ -1,7 +1,5 @@
 """The nominal unfolding: iterate until the detector level agrees with the data, and gather the result."""
 
-from functools import partial
-
 import jax
 import numpy as np
 import pandas as pd
@@ -9,11 +7,13 @@ from jaxtyping import Array
 
 from jaxtpc.errors import InputError
 from jaxtpc.io.cache import Store
-from jaxtpc.parallel import Progress
+from jaxtpc.parallel import Progress, cluster
+from jaxtpc.parallel.networks import Team
 from jaxtpc.unfolding import iteration
-from jaxtpc.unfolding.agreement import agreement
+from jaxtpc.unfolding.agreement import Agreement, agreement
 from jaxtpc.unfolding.pacing import pace, reason_to_stop
-from jaxtpc.unfolding.problem import Problem, on_device
+from jaxtpc.unfolding.presets import takes_plain_steps
+from jaxtpc.unfolding.problem import Problem
 from jaxtpc.unfolding.rates import rate_table
 from jaxtpc.unfolding.result import Unfolding
 from jaxtpc.unfolding.reweighter import Reweighter
@@ -23,25 +23,35 @@ LEAST_LOSS = 0.1  # a classifier that does better than this (chance is 0.69) fin
 
 
 def nominal(key: Array, problem: Problem, iterations: int | None, store: Store | None, progress: Progress) -> Unfolding:
+    """In a cluster every process runs this, and they share its batches if those are large."""
+
+    def test(push: np.ndarray | float) -> Agreement:
+        return cluster.leaders(agreement(ranks, start.observed, start.sim * push))
+
     (start, rates), ranks = problem.start(key, problem.weights), problem.ranks
-    weights, state = on_device(start), iteration.init(key, problem.networks)
-    tests, variables = [agreement(ranks, start.observed, start.sim)], [state.particle.variables]
+    start, team = cluster.leaders(start), Team.for_batches_of(problem.networks.detector.batch_rows)
+    networks, weights = problem.networks.split_among(team), problem.for_networks(start)
+    state = team.whole(iteration.init(key, networks))
+    tests, variables = [test(1)], [state.particle.variables]
     pushes, records, paces = [], [], []
 
     def factor(log_factor: Array) -> np.ndarray:
-        found = np.exp(np.asarray(log_factor, float))
+        found = np.exp(np.asarray(log_factor, float)[: len(start.sim)])
         return found * (start.sim.sum() / (start.sim @ found))
 
     while not (stopped := reason_to_stop(tests, iterations)):
-        paces.append(1.0 if problem.gen.preset == "paper" else pace(tests))
-        step = partial(iteration.step, key, problem.networks, weights, state, paces[-1])
-        like = state, iteration.Record._make(iteration.Record._fields)
-        state, record = store.resumed(f"iteration_{len(paces)}", step, like) if store else step()
+        paces.append(1.0 if takes_plain_steps(problem.gen.preset) else pace(tests))
+        name, like = f"iteration_{len(paces)}", (state, iteration.Record._make(iteration.Record._fields))
+        stored = store.get_tree(name, like) if store else None
+        resumes = cluster.everywhere(stored is not None)
+        state, record = team.whole(stored if resumes else iteration.step(key, networks, weights, state, paces[-1]))
+        if store and not resumes:
+            store.put_tree(name, (state, record))
         _check(record.detector_losses, state.log_push)
         pushes.append(factor(state.log_push))
         records.append(jax.device_get(record))
         variables.append(state.particle.variables)
-        tests.append(agreement(ranks, start.observed, start.sim * pushes[-1]))
+        tests.append(test(pushes[-1]))
         progress(1)
 
     log_pulls, detector_losses, particle_losses, *offsets = map(np.array, zip(*records, strict=True))
@@ -62,8 +72,8 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Store |
         start,
         np.array(pushes),
         np.array([factor(log_pull) for log_pull in log_pulls]),
-        detector_losses,
-        particle_losses,
+        detector_losses[:, : int(problem.networks.detector.schedule.epochs)],
+        particle_losses[:, : int(problem.networks.particle.schedule.epochs)],
         pd.DataFrame(tests).rename_axis("iteration"),
         unsupported_regions(problem.observed, start.observed, problem.sim.sample, start.sim, start.sim * pushes[-1]),
         rate_table(problem.mixture(problem.weights), rates, list(study.signals)) if rates else pd.DataFrame(),

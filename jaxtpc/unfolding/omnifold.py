@@ -12,7 +12,8 @@ from jaxtyping import Array
 
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.io.files import make_folder
-from jaxtpc.parallel import Bars, single_precision
+from jaxtpc.parallel import Bars, cluster
+from jaxtpc.parallel.devices import single_precision
 from jaxtpc.unfolding.checkpoints import store_for
 from jaxtpc.unfolding.nominal import nominal
 from jaxtpc.unfolding.problem import Problem
@@ -97,6 +98,7 @@ def unfold(
     key = jax.random.key(key) if isinstance(key, Integral) else key
     key = jax.random.wrap_key_data(jax.random.key_data(key)[:2])
     problem, replicas = Problem.of(key, study, model, preset), replicas or Replicas()
+    cluster.check_same((problem.features, problem.weights, jax.random.key_data(key), repr((iterations, preset))))
     if replicas.checkpoints:
         make_folder(Path(replicas.checkpoints))
     result = nominal(

@@ -7,6 +7,7 @@ import flax.linen as nn
 import numpy as np
 
 from jaxtpc.errors import InputError, unknown
+from jaxtpc.nn.batches import rounded_up
 from jaxtpc.nn.networks import MLP, PFN
 from jaxtpc.nn.training import Schedule
 
@@ -15,6 +16,8 @@ NETWORKS: dict[str, dict[str, nn.Module]] = {
     "paper": {"mlp": MLP((100,) * 3, "relu"), "pfn": PFN((200, 200, 256), (100,) * 3, "relu", pt_weighted=0)},
 }
 MOST_PIECES = 128
+FEWEST_EVENTS = 20
+BATCHES, LEAST_BATCH, MOST_BATCH = 250, 64, 2048
 FEWEST_EPOCHS_TO_JUDGE = 6  # fewer cannot overfit, and the early ones of a cycle have not settled
 
 
@@ -51,13 +54,18 @@ def validation_share(preset: str, events: int) -> float:
     return 0.2 if preset == "paper" else float(np.clip(1000 / events, 0.02, 0.2))
 
 
+def takes_plain_steps(preset: str) -> bool:
+    """Whether every step is a full one, and comes from the classifiers alone."""
+    return preset == "paper"
+
+
 def plan_for(preset: str, has_particles: bool, events: int) -> Plan:
     """The default takes about a thousand steps whatever the sample's size, and at least two epochs."""
     if preset == "paper":
         batch, epochs = (10_000, 120) if has_particles else (500, 20)
-        return Plan(batch, Schedule(epochs, patience=10, learning_rate=1e-3, one_cycle=False), tolerance=0)
-    batch = int(np.clip(events / 250, 64, 2048))
-    epochs = max(round(1000 * batch / events), 2)
-    rate = 2e-3 if has_particles else 5e-3
-    schedule = Schedule(epochs, patience=max(epochs // 3, 2), learning_rate=rate, one_cycle=True)
-    return Plan(batch, schedule, tolerance=3 if epochs >= FEWEST_EPOCHS_TO_JUDGE else 1e30)
+        return Plan(batch, Schedule(epochs, 10, learning_rate=1e-3, one_cycle=False, most_epochs=epochs), tolerance=0.0)
+    epochs = max(round(1000 * np.clip(1 / BATCHES, LEAST_BATCH / events, MOST_BATCH / events)), 2)
+    batch = int(np.clip(8 * round(rounded_up(events) / 2**0.5 / BATCHES / 8), LEAST_BATCH, MOST_BATCH))
+    rate, most = 2e-3 if has_particles else 5e-3, 1000 * LEAST_BATCH // FEWEST_EVENTS
+    schedule = Schedule(epochs, max(epochs // 3, 2), learning_rate=rate, one_cycle=True, most_epochs=most)
+    return Plan(batch, schedule, tolerance=3.0 if epochs >= FEWEST_EPOCHS_TO_JUDGE else 1e30)

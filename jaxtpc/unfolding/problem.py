@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError, concerning
-from jaxtpc.nn.batches import Inputs, joined
+from jaxtpc.nn.batches import Inputs, joined, padded
 from jaxtpc.nn.networks import MLP, PFN
 from jaxtpc.unfolding.agreement import ranks_of
 from jaxtpc.unfolding.classifier import Classifier, matching_factor
 from jaxtpc.unfolding.encoding import Encoding
 from jaxtpc.unfolding.iteration import Networks, Weights
-from jaxtpc.unfolding.presets import network_for, plan_for, validation_share
+from jaxtpc.unfolding.presets import network_for, plan_for, takes_plain_steps, validation_share
 from jaxtpc.unfolding.process_ratios import log_ratios_of
 from jaxtpc.unfolding.rates import Mixture, Rates
 from jaxtpc.unfolding.samples import Sample
@@ -80,11 +80,10 @@ class Problem:
         with concerning("data"):
             inputs = joined(sim.encoding(observed), sim.encoding(sim.sample))
         random = random_of(key)
-        networks = Networks(
-            sim.classifier(inputs, [observed, sim.sample], random),
-            gen.classifier(gen.encoding(gen.sample), [gen.sample], random),
-            jax.device_put(inputs.features[:, :0] if preset == "paper" else inputs.features),
-        )
+        detector = sim.classifier(inputs, [observed, sim.sample], random)
+        particle = gen.classifier(gen.encoding(gen.sample), [gen.sample], random)
+        matched = padded(inputs.features[:, :0] if takes_plain_steps(preset) else inputs.features, detector.rows)
+        networks = Networks(detector, particle, *jax.device_put((matched, np.int32(len(observed)))))
         log_ratios = None
         if study.signals:
             labels = np.concatenate([np.zeros(len(observed), int), study.process_of_each()])
@@ -112,16 +111,15 @@ class Problem:
         real = np.where(self.gen.sample.passes, sim, 0)
         if (real != sim).any():
             # As in arXiv:2105.04448, the share of fakes at each point of the detector level is the simulation's.
-            target, source = (np.concatenate([0 * observed, w / sim.sum()], dtype=np.float32) for w in (real, sim))
-            observed = (
-                observed * np.asarray(matching_factor(key, self.networks.detector, target, source))[: len(observed)]
-            )
+            target, source = (np.concatenate([0 * observed, w]) for w in (real, sim))
+            observed = observed * matching_factor(key, self.networks.detector, target, source)[: len(observed)]
         return Weights(observed, *(w * (observed.sum() / real.sum()) for w in (real, gen))), rates
+
+    def for_networks(self, weights: Weights) -> Weights:
+        """As `iteration.step` takes them: on one scale, and filling the networks' rows."""
+        rooms = self.networks.detector.rows, self.networks.particle.rows, self.networks.particle.rows
+        return Weights(*map(padded, ((w / weights.sim.sum()).astype(np.float32) for w in weights), rooms))
 
 
 def random_of(key: Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
-
-
-def on_device(weights: Weights) -> Weights:
-    return jax.device_put(Weights(*((w / weights.sim.sum()).astype(np.float32) for w in weights)))

@@ -13,12 +13,13 @@ from jaxtyping import Array
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.io.cache import Store
 from jaxtpc.nn.batches import joined
-from jaxtpc.parallel import Bars, runs_at_once, side_by_side
+from jaxtpc.parallel import Bars, cluster
+from jaxtpc.parallel.networks import runs_at_once, side_by_side
 from jaxtpc.unfolding import iteration
 from jaxtpc.unfolding.checkpoints import store_for
 from jaxtpc.unfolding.classifier import matching_factor
 from jaxtpc.unfolding.iteration import Weights
-from jaxtpc.unfolding.problem import Problem, on_device, random_of
+from jaxtpc.unfolding.problem import Problem, random_of
 from jaxtpc.unfolding.result import Unfolding
 
 
@@ -64,24 +65,29 @@ def with_replicas(
     count = len(runs) + len(seeds) * (1 + len(study.variations)) - 1
     if not count:
         return result
-    progress = bars("replicas", count)
+    progress = bars("replicas", count if cluster.size() == 1 else None)
 
     def finished(problem: Problem, runs: list[_Run]) -> dict[str, np.ndarray]:
         found = {}
         for name, weights in _unfolded(problem, runs, paces, store_for(wanted.checkpoints, key, problem, paces)):
             found[name] = weights
             progress(1)
-        return {run.name: found[run.name] for run in runs}
+        return found
 
-    columns = finished(problem, [*runs, *seeds[1:]])
-    members = {seeds[0].name: result.weights} | {run.name: columns.pop(run.name) for run in seeds[1:]}
-    weights = np.mean(list(members.values()), axis=0)
-    columns |= members if len(members) > 1 else {}
-    for name, varied in study.variations.items():
+    def shifted(name: str) -> np.ndarray:
         with concerning(f"variation {name!r}"):
-            other = Problem.of(key, varied, model, problem.gen.preset)
-        mean = np.mean(list(finished(other, seeds).values()), axis=0)
-        columns[f"weight_{name}"] = _carried_over(key, other, mean, problem, weights).astype(np.float32)
+            other = Problem.of(key, study.variations[name], model, problem.gen.preset)
+        found = finished(other, seeds)
+        mean = np.mean([found[run.name] for run in seeds], axis=0)
+        return _carried_over(key, other, mean, problem, weights).astype(np.float32)
+
+    found = cluster.merged(lambda: finished(problem, cluster.own_share([*runs, *seeds[1:]])))
+    members = {seeds[0].name: result.weights} | {run.name: found[run.name] for run in seeds[1:]}
+    weights = np.mean(list(members.values()), axis=0)
+    varied = cluster.merged(
+        lambda: {f"weight_{name}": shifted(name) for name in cluster.own_share([*study.variations])}
+    )
+    columns = {run.name: found[run.name] for run in runs} | (members if len(members) > 1 else {}) | varied
     return replace(result, weights=weights, replicas=columns)
 
 
@@ -100,10 +106,10 @@ def _unfolded(
     for first in range(0, len(left), runs_at_once()):
         group = left[first : first + runs_at_once()]
         starts = [problem.start(run.key, _resampled(problem, run))[0] for run in group]
-        jobs = [(run.key, on_device(start)) for run, start in zip(group, starts, strict=True)]
-        log_pushes = side_by_side(partial(_iterated, problem.networks, paces), jobs)
+        jobs = [(run.key, problem.for_networks(start)) for run, start in zip(group, starts, strict=True)]
+        log_pushes = side_by_side(partial(_iterated, paces), problem.networks, jobs)
         for run, start, log_push in zip(group, starts, log_pushes, strict=True):
-            weights = (start.gen * np.exp(log_push)).astype(np.float32)
+            weights = (start.gen * np.exp(log_push[: len(start.gen)])).astype(np.float32)
             if not np.isfinite(weights).all():
                 raise InputError(f"training gave a {run.name} that is not finite; check that few weights are negative")
             if store:
@@ -111,7 +117,7 @@ def _unfolded(
             yield run.name, weights
 
 
-def _iterated(networks: iteration.Networks, paces: list[float], job: tuple[Array, Weights]) -> Array:
+def _iterated(paces: list[float], networks: iteration.Networks, job: tuple[Array, Weights]) -> Array:
     key, weights = job
     state = iteration.init(key, networks)
     for pace in paces:
@@ -136,5 +142,4 @@ def _carried_over(key: Array, other: Problem, found: np.ndarray, problem: Proble
     inputs = joined(level.encoding(level.sample), level.encoding(theirs))
     classifier = level.classifier(inputs, [level.sample, theirs], random_of(key))
     target, source = np.concatenate([0 * nominal, found]), np.concatenate([nominal, 0 * found])
-    factor = matching_factor(key, classifier, *((w / nominal.sum()).astype(np.float32) for w in (target, source)))
-    return nominal * np.asarray(factor)[: len(nominal)]
+    return nominal * matching_factor(key, classifier, target, source)[: len(nominal)]

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxtpc.errors import InputError, concerning
-from jaxtpc.nn.batches import in_batches
+from jaxtpc.nn.batches import batch_at, in_batches, room_for
 from jaxtpc.nn.networks import MLP, PFN
 from jaxtpc.unfolding.classifier import logits_of
 from jaxtpc.unfolding.encoding import Encoding, Scores
@@ -42,13 +42,11 @@ class Reweighter(NamedTuple):
             batches = jax.device_put(in_batches(self.encoding(sample), np.arange(len(sample)), size=1024))
 
         def logits(i: int) -> jax.Array:
-            return logits_of(
-                self.network.apply, jax.tree.map(lambda leaf: leaf[i], self.variables), batches, len(prior)
-            )
+            return logits_of(self.network.apply, batch_at(self.variables, i), batches, room_for(len(prior)))
 
         growths = (new - old for old, new in pairwise(map(logits, range(len(self.offsets) + 1))))
         changes = (change_of(growth, i + 1, *self.offsets[i]) for i, growth in enumerate(growths))
-        return prior * np.exp(sum(np.asarray(change, float) for change in changes))
+        return prior * np.exp(sum(np.asarray(change, float) for change in changes))[: len(prior)]
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """A tree of arrays, and a description that JSON can hold."""

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtpc.errors import InputError, concerning, unknown
 from jaxtpc.unfolding.encoding import particle_columns
 from jaxtpc.unfolding.histograms import REPLICA, SOURCES, stem_of
+from jaxtpc.unfolding.presets import FEWEST_EVENTS
 from jaxtpc.unfolding.samples import Sample, events_of, pooled, sample_of, weighted, weights_of
 
-FEWEST_EVENTS = 20
 # How much of the data may lie beyond the simulation's range in one feature, by a margin in units of that range.
 MOST_OUTSIDE = {0.0: 0.25, 0.25: 0.02}
 

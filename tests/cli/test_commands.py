@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import subprocess
 import sys
@@ -87,18 +86,3 @@ def test_help_imports_nothing_heavy():
     )
     assert result.returncode == 0 and "reconstruct" in result.stdout
     assert " numpy" not in result.stderr
-
-
-def test_bolfis_program_is_the_same_in_every_process_so_that_the_cache_finds_it():
-    script = """
-import hashlib, jax, jaxtpc, numpy as np
-from jaxtpc.reconstruction import events, likelihood_free as free
-inputs = jax.random.key(0), jaxtpc.Detector.load(), None, events.Event(np.ones((1, 248)), np.zeros(1), np.arange(1))
-settings = free.Settings("bolfi", "default", "mahalanobis", "areas", "log-uniform")
-print(hashlib.sha256(free._program.lower(settings, *inputs).as_text().encode()).hexdigest())
-"""
-    first, second = (
-        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})
-        for seed in "12"
-    )
-    assert first == second

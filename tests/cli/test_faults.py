@@ -84,8 +84,8 @@ def test_a_full_disk_leaves_the_earlier_output(tmp_path, suffix):
 def test_a_damaged_compiled_program_is_replaced_quietly(tmp_path):
     script = """
 import jax, pathlib, sys
-from jaxtpc.io.cache import keep_compiled_programs
-keep_compiled_programs()
+from jaxtpc.io.programs import keep_programs
+keep_programs()
 double = jax.jit(lambda x: 2 * x)
 double(1.0)
 [entry] = pathlib.Path(sys.argv[1]).glob("*lambda*-cache")

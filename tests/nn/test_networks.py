@@ -31,7 +31,8 @@ def test_one_huge_jet_adds_only_its_own_particles():
     counts = np.random.default_rng(0).poisson(10, 20_000)
     counts[77] = 1000
     batches = in_batches(jets(counts), np.arange(len(counts)), size=256)
-    assert batches.inputs.share.size < 1.05 * counts.sum() and batches.rows.size < 1.15 * len(counts)
+    assert batches.inputs.share[: batches.count].size < 1.05 * counts.sum()
+    assert batches.rows[: batches.count].size < 1.15 * len(counts)
     np.testing.assert_array_equal(batches.rows[batches.rows < len(counts)], np.arange(len(counts)))
 
 

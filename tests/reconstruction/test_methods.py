@@ -8,7 +8,6 @@ import pytest
 from jaxtpc import Detector, InputError, reconstruct, simulate
 from jaxtpc.detector.sources import uniform_source
 from jaxtpc.reconstruction import METHODS
-from jaxtpc.reconstruction.likelihood import _fits_and_answers
 
 
 @pytest.fixture(scope="module")
@@ -159,11 +158,15 @@ def test_drift_times(events):
     assert table.status.tolist() == ["ok", "ok", *["drift time out of range"] * 2]
 
 
-def test_other_sizes_and_detector_values_need_no_compiling(xenon1t, events):
-    reconstruct(events, xenon1t)
-    compiled = _fits_and_answers._cache_size()
-    reconstruct(np.tile(events["area_per_channel"], (100, 1)), xenon1t.with_dead([3]))
-    assert _fits_and_answers._cache_size() == compiled
+@pytest.mark.parametrize("method", METHODS)
+def test_other_sizes_and_detector_values_need_no_compiling(xenon1t, events, method, traces):
+    other = xenon1t if method in ("nn", "npe") else replace(xenon1t, top_fraction=0.9 * xenon1t.top_fraction)
+    reconstruct(events["area_per_channel"], xenon1t, method)
+    traces.clear()
+    for count in (1, 9 if method in ("bolfi", "abc") else 5000):
+        areas = np.resize(events["area_per_channel"], (count, 248))
+        reconstruct(areas, other if method == "nn" else other.with_dead([3]), method, seed=int(other is not xenon1t))
+    assert not traces
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def test_it_is_trained_once_and_fills_in_an_events_missing_tube(xenon1t, errors,
 
 
 def test_the_cache_follows_its_inputs_and_rebuilds_a_damaged_file(xenon1t, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxtpc.io.cache._folder", lambda: tmp_path)
+    monkeypatch.setattr("jaxtpc.io.cache.cache_folder", lambda: tmp_path)
     made = iter(range(9))
 
     def value(detector):

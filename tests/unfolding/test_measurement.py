@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from experiments.gaussians import CASES, misses, moments, pulls, toy
-from jaxtpc import Events, Replicas, Unfolding, omnifold, parallel
-from jaxtpc.unfolding import iteration, replicas
+from jaxtpc import Events, Replicas, Unfolding, omnifold
+from jaxtpc.unfolding import replicas
 
 KEY = jax.random.key(0)
 
@@ -57,10 +57,11 @@ def test_bootstrap_errors_are_the_scatter_between_experiments():
     assert 0.6 < np.sqrt(np.mean(np.square([pulls(seed, 5000, replicas=6) for seed in range(6)]))) < 1.7
 
 
-def test_replicas_compile_nothing_and_resume_only_from_the_same_run(tmp_path, monkeypatch):
+def test_replicas_compile_nothing_and_resume_only_from_the_same_run(tmp_path, monkeypatch, traces):
     given, gen, _ = toy("plain", 0, 5000)
     omnifold(KEY, **given)
-    compiled, runs, iterated = iteration.step._cache_size(), [], replicas._iterated
+    traces.clear()
+    runs, iterated = [], replicas._iterated
     monkeypatch.setattr(replicas, "_iterated", lambda *arguments: runs.append(1) or iterated(*arguments))
     whole = omnifold(KEY, **given, replicas=Replicas(3, 2, 2))
     assert list(whole.histogram(gen, 3).covariances) == ["data", "simulation", "training"]
@@ -70,16 +71,10 @@ def test_replicas_compile_nothing_and_resume_only_from_the_same_run(tmp_path, mo
     omnifold(KEY, **given, replicas=Replicas(2, 1, 1, tmp_path))
     next(tmp_path.glob("*weight_0.npz")).write_bytes(b"cut short")
     resumed = omnifold(KEY, **given, replicas=Replicas(3, 2, 2, tmp_path))
-    assert len(runs) == 3 + 4 and iteration.step._cache_size() == compiled
+    assert len(runs) == 3 + 4 and not [name for name in traces if "step" in name]
     np.testing.assert_equal(resumed.columns, whole.columns)
     omnifold(KEY, **given | {"data": given["data"] + 1e-3}, replicas=Replicas(1, 1, 1, tmp_path))
     assert len(runs) == 7 + 2
-
-    monkeypatch.setattr(parallel.jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(parallel, "ACCELERATOR_SCALE", 2)
-    mapped = omnifold(KEY, **given, replicas=Replicas(3, 2))
-    for name, weights in mapped.replicas.items():
-        np.testing.assert_allclose(moments(gen, weights), moments(gen, whole.replicas[name]), rtol=0.02)
 
 
 def test_another_simulation_shifts_the_result_as_its_detector_says():

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 from jaxtpc import Events, InputError, Particles, Unfolding, omnifold
-from jaxtpc.unfolding import iteration
 from jaxtpc.unfolding.encoding import Encoding
 from jaxtpc.unfolding.samples import sample_of
 from jaxtpc.unfolding.scores import distances, triangular
@@ -150,10 +149,11 @@ def test_a_rare_value_counts_in_the_distance():
     )
 
 
-def test_iterations_and_further_runs_share_one_compilation(small):
-    compiled = iteration.step._cache_size()
-    omnifold(5, *small[:3], iterations=np.int64(2))
-    assert iteration.step._cache_size() == compiled
+def test_other_iterations_and_numbers_of_events_need_no_compiling(small, traces):
+    data, sim, gen, _ = small
+    traces.clear()
+    omnifold(5, data[:-7], sim[:-30], gen[:-30], iterations=np.int64(2))
+    assert not [name for name in traces if "step" in name or "init" in name]
 
 
 def test_bad_input_is_refused_with_its_cause(small):

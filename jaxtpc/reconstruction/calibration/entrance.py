@@ -11,7 +11,8 @@ import pandas as pd
 
 from jaxtpc.detector import Detector
 from jaxtpc.errors import InputError
-from jaxtpc.parallel import Progress, single_precision
+from jaxtpc.parallel import Progress
+from jaxtpc.parallel.devices import single_precision
 from jaxtpc.reconstruction.calibration import rounds
 from jaxtpc.reconstruction.calibration.correction import tabulated
 from jaxtpc.reconstruction.calibration.marginal import Fitted

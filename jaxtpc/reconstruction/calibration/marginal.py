@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import PerTopTube, Scalar, radius_of
+from jaxtpc.io.programs import returned
 from jaxtpc.reconstruction.baselines import point_answer
 from jaxtpc.reconstruction.calibration.correction import CorrectedPattern, terms
 from jaxtpc.reconstruction.charge import light_at
@@ -27,6 +28,7 @@ from jaxtpc.reconstruction.quadrature import REACH, posterior_map
 NODES = 12
 
 
+@returned
 class Fitted(NamedTuple):
     """One event under the present detector. Areas are in true pe, and 0 for a tube that is left out."""
 
@@ -52,46 +54,41 @@ class Slopes(NamedTuple):
     leverage: Float[Array, "parameters parameters"]
 
 
-@jax.jit
-def fit_events(detector: Detector, tabulated: Detector, events: Event) -> Fitted:
+def fit_event(detector: Detector, tabulated: Detector, event: Event) -> Fitted:
     """The detector's `tabulated` copy is quicker to search."""
-
-    def one(event: Event) -> Fitted:
-        area, live = event.seen_on_top(detector)
-        x, y, _ = search(tabulated, TopPattern.of(detector, area, live), SETTLED)
-        light = light_at(detector, event, x, y)
-        mean = light.photons * detector.shares(x, y)[: len(area)] * light.response
-        # Trust by the larger of the two keeps a tube's pull bounded while the map is still far off.
-        trust = TopPattern.of(detector, jnp.maximum(area, mean), live).trust
-        pattern = TopPattern(trust * area, trust * light.response, trust)
-        x, y, *_ = local_fit(detector, pattern, x, y).normal.within(detector.radius, (x, y))
-        local = local_fit(detector, pattern, x, y)
-        peak = local.normal.within(detector.radius, (x, y))
-        moved = local.slope_x * (peak.x - x) + local.slope_y * (peak.y - y)
-        top_mean = pattern.area.sum() * local.share / pattern.trust * jnp.exp(jnp.clip(moved, -0.2, 0.2))
-        lump, strays = stray_light(detector, light)
-        whole, every = event.seen_by(detector)
-        tubes, photons = detector.tubes_at(event.depth), light.photons * detector.shares(x, y)
-        mean, by_threshold = jax.jvp(
-            lambda cut: replace(tubes, threshold=cut).area_moments(photons)[0],
-            (tubes.threshold,),
-            (jnp.ones(len(tubes)),),
-        )
-        return Fitted(
-            point_answer(detector, None, event, peak.x, peak.y),
-            p_value(detector, pattern, local, light),
-            pattern,
-            local.normal,
-            whole,
-            every * mean,
-            top_mean,
-            light.dispersion * top_mean + lump * strays / len(area),
-            freedom(detector, pattern, local),
-            local.slope_x**2 + local.slope_y**2,
-            (by_threshold / jnp.maximum(mean, 1e-20))[: len(area)],
-        )
-
-    return jax.vmap(one)(events)
+    area, live = event.seen_on_top(detector)
+    x, y, _ = search(tabulated, TopPattern.of(detector, area, live), SETTLED)
+    light = light_at(detector, event, x, y)
+    mean = light.photons * detector.shares(x, y)[: len(area)] * light.response
+    # Trust by the larger of the two keeps a tube's pull bounded while the map is still far off.
+    trust = TopPattern.of(detector, jnp.maximum(area, mean), live).trust
+    pattern = TopPattern(trust * area, trust * light.response, trust)
+    x, y, *_ = local_fit(detector, pattern, x, y).normal.within(detector.radius, (x, y))
+    local = local_fit(detector, pattern, x, y)
+    peak = local.normal.within(detector.radius, (x, y))
+    moved = local.slope_x * (peak.x - x) + local.slope_y * (peak.y - y)
+    top_mean = pattern.area.sum() * local.share / pattern.trust * jnp.exp(jnp.clip(moved, -0.2, 0.2))
+    lump, strays = stray_light(detector, light)
+    whole, every = event.seen_by(detector)
+    tubes, photons = detector.tubes_at(event.depth), light.photons * detector.shares(x, y)
+    mean, by_threshold = jax.jvp(
+        lambda cut: replace(tubes, threshold=cut).area_moments(photons)[0],
+        (tubes.threshold,),
+        (jnp.ones(len(tubes)),),
+    )
+    return Fitted(
+        point_answer(detector, None, event, peak.x, peak.y),
+        p_value(detector, pattern, local, light),
+        pattern,
+        local.normal,
+        whole,
+        every * mean,
+        top_mean,
+        light.dispersion * top_mean + lump * strays / len(area),
+        freedom(detector, pattern, local),
+        local.slope_x**2 + local.slope_y**2,
+        (by_threshold / jnp.maximum(mean, 1e-20))[: len(area)],
+    )
 
 
 @jax.jit

@@ -1,7 +1,6 @@
 """The fit of the tubes and the light map: an immutable state, and one `step` of Fisher scoring."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,9 +10,9 @@ import numpy as np
 from jaxtpc.detector import Detector
 from jaxtpc.detector.config import MOST_ERROR
 from jaxtpc.detector.tubes import MAX_THRESHOLD
-from jaxtpc.parallel import map_events
+from jaxtpc.parallel.events import Chunk, map_events
 from jaxtpc.reconstruction.calibration.correction import TERMS, CorrectedPattern, tabulated
-from jaxtpc.reconstruction.calibration.marginal import Fitted, Slopes, fit_events, slopes
+from jaxtpc.reconstruction.calibration.marginal import Fitted, Slopes, fit_event, slopes
 from jaxtpc.reconstruction.calibration.noise import Noise, refitted
 from jaxtpc.reconstruction.events import Event
 
@@ -76,7 +75,7 @@ def init(start: Detector, log_factors: np.ndarray) -> State:
 
 def assess(detector: Detector, events: Event) -> Fitted:
     detector = jax.device_put(detector)
-    return map_events(partial(fit_events, detector, tabulated(detector)), events, np.arange(len(events.row)), CHUNK)
+    return map_events(fit_event, (detector, tabulated(detector)), events, np.arange(len(events.row)), Chunk(CHUNK))
 
 
 def well_fitted(fitted: Fitted) -> np.ndarray:

@@ -5,7 +5,6 @@ charge, each from a rough estimate and in units of its rough error. So one small
 """
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,7 +16,8 @@ from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar, radius_of
 from jaxtpc.detector.signal import simulate_one
 from jaxtpc.nn.training import Schedule
-from jaxtpc.parallel import map_events
+from jaxtpc.parallel.devices import light_key
+from jaxtpc.parallel.events import Chunk, map_events
 from jaxtpc.reconstruction.charge import drift_variance
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.npe.estimator import Estimator
@@ -88,24 +88,20 @@ def train_on(key: Array, detector: Detector) -> dict:
     data_key, fit_key = jax.random.split(key)
     rows = np.arange(EVENTS)
     return ESTIMATOR.fit(
-        fit_key, *map_events(partial(_examples, data_key, detector, table_of(detector)), rows, rows, 256)
+        fit_key, *map_events(_example, (data_key, detector, table_of(detector)), rows, rows, Chunk(128, 16))
     )
 
 
-@jax.jit
-def _examples(key: Array, detector: Detector, table: Table, rows: Array) -> tuple[Array, Array]:
-    def one(row: Array) -> tuple[Array, Array]:
-        draw_key, signal_key, dead_key = jax.random.split(jax.random.fold_in(key, row), 3)
-        area, turn, charge, down = jax.random.uniform(draw_key, (4,))
-        x, y = detector.point_on_disc(area, turn)
-        electrons = ELECTRONS[0] * jnp.exp(charge * np.log(ELECTRONS[1] / ELECTRONS[0]))
-        depth = detector.drift_length * jnp.maximum(1.25 * down - 0.25, 0)  # a fifth are at the surface
-        drawn = simulate_one(signal_key, detector, x, y, electrons, depth)["area_per_channel"]
-        event = Event(jnp.where(_random_dead(dead_key, detector), jnp.nan, drawn), depth, row)
-        frame, features = frame_and_features(detector, summarise(detector, table, event), depth)
-        return features, jnp.clip(frame.coordinates(x, y, electrons), -FURTHEST, FURTHEST)
-
-    return jax.vmap(one)(rows)
+def _example(key: Array, detector: Detector, table: Table, row: Array) -> tuple[Array, Array]:
+    draw_key, signal_key, dead_key = jax.random.split(jax.random.fold_in(light_key(key), row), 3)
+    area, turn, charge, down = jax.random.uniform(draw_key, (4,))
+    x, y = detector.point_on_disc(area, turn)
+    electrons = ELECTRONS[0] * jnp.exp(charge * np.log(ELECTRONS[1] / ELECTRONS[0]))
+    depth = detector.drift_length * jnp.maximum(1.25 * down - 0.25, 0)  # a fifth are at the surface
+    drawn = simulate_one(signal_key, detector, x, y, electrons, depth)["area_per_channel"]
+    event = Event(jnp.where(_random_dead(dead_key, detector), jnp.nan, drawn), depth, row)
+    frame, features = frame_and_features(detector, summarise(detector, table, event), depth)
+    return features, jnp.clip(frame.coordinates(x, y, electrons), -FURTHEST, FURTHEST)
 
 
 def _random_dead(key: Array, detector: Detector) -> Array:

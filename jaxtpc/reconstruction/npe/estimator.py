@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from jaxtpc.nn.mixture import Mixture
 from jaxtpc.nn.networks import MLP
 from jaxtpc.nn.training import Schedule, train
+from jaxtpc.parallel.devices import light_key
 
 HELD_OUT = 4  # batches
 RAREST = 2e-5  # the share of the training events that lies beyond each end of a feature's range
@@ -55,7 +56,7 @@ class Estimator:
 
             return jax.vmap(one)(*batch).mean()
 
-        start_key, order_key = jax.random.split(key)
+        start_key, order_key = jax.random.split(light_key(key))
         training, held_out = (tuple(field[rows] for field in batches) for rows in (np.s_[HELD_OUT:], np.s_[:HELD_OUT]))
         start = self._network.init(start_key, batches[0][0])
         return train(order_key, loss, start, training, held_out, self.schedule, noise=jnp.inf)[0]

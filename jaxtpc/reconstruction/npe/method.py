@@ -18,15 +18,15 @@ from jaxtpc.errors import InputError
 from jaxtpc.io.cache import cached_tree
 from jaxtpc.io.columns import Fields, numbers
 from jaxtpc.io.identifiers import per_event
-from jaxtpc.parallel import light_key
+from jaxtpc.parallel.events import Chunk
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.job import Answer, Job, for_each_event, interval
+from jaxtpc.reconstruction.job import Answer, Job, interval
 from jaxtpc.reconstruction.npe import areas, pulse
 from jaxtpc.reconstruction.npe.marginals import Marginals, answer_of, marginals, s2_columns
 from jaxtpc.reconstruction.npe.summary import Summary, Table, quick_summary, summarise, table_of, thorough_summary
 from jaxtpc.reconstruction.quadrature import Z_95
 
-CHUNK, SMALL_CHUNK = 4096, 256
+CHUNK, SMALL_CHUNK = Chunk(128, 32), Chunk(64, 4)
 DRAWS, DEPTHS = 4000, 16
 REVISION = 1  # of what the settings do not show; a network cached under another is not used
 
@@ -62,7 +62,7 @@ def npe(job: Job) -> Fields:
     if not from_pulse.any():
         return columns  # type: ignore[return-value]
     with_pulses = job._replace(events=(job.events, pulses), rows=job.rows[from_pulse])
-    return _fill(columns, from_pulse, _run(with_pulses, model, _with_pulse, SMALL_CHUNK))
+    return _fill(columns, from_pulse, with_pulses.run(_with_pulse, SMALL_CHUNK, model))
 
 
 def posteriors(job: Job) -> list[np.ndarray]:
@@ -94,10 +94,8 @@ def _table(whole: _Same) -> Table:
 
 @lru_cache(4)
 def _trained(part: ModuleType, whole: _Same, seed: int) -> dict:
-    key, settings = light_key(jax.random.key(seed)), (REVISION, part.ESTIMATOR, part.EVENTS, seed)
-    return cached_tree(
-        "npe", (whole.detector, repr(settings)), lambda: part.train_on(key, jax.device_put(whole.detector))
-    )
+    inputs = whole.detector, repr((REVISION, part.ESTIMATOR, part.EVENTS, seed))
+    return cached_tree("npe", inputs, lambda: part.train_on(jax.random.key(seed), whole.detector))
 
 
 def _pulses(job: Job) -> tuple[np.ndarray, np.ndarray] | None:
@@ -113,11 +111,9 @@ def _pulses(job: Job) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 def _at_known_depth(job: Job, model: Model) -> Fields:
-    columns = _run(job, model, _quickly, CHUNK)
+    columns = job.run(_quickly, CHUNK, model)
     if (failed := columns.pop("failed")).any():
-        _fill(
-            columns, failed, _run(job._replace(rows=job.rows[failed], progress=None), model, _thoroughly, SMALL_CHUNK)
-        )
+        _fill(columns, failed, job._replace(rows=job.rows[failed], progress=None).run(_thoroughly, SMALL_CHUNK, model))
     return columns
 
 
@@ -125,10 +121,6 @@ def _fill(columns: dict[str, Any], some: np.ndarray, part: Fields) -> Fields:
     for name, values in part.items():
         columns.setdefault(name, np.empty(len(some), values.dtype))[some] = values
     return columns
-
-
-def _run(job: Job, model: Model, program: Any, chunk: int) -> Fields:
-    return job.run(lambda _, *inputs: program(model, *inputs), chunk)
 
 
 def _at_depth(model: Model, summary: Summary, depth: Scalar) -> tuple[Marginals, Array]:
@@ -147,13 +139,11 @@ def _depth(model: Model, summary: Summary, event: Event, waveform: Array, dt: Sc
     )
 
 
-@for_each_event
 def _quickly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
     summary, failed = quick_summary(model.detector, model.table, event)
     return _answer(model, electrons, summary, event.depth) | {"failed": failed}
 
 
-@for_each_event
 def _thoroughly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
     return _answer(model, electrons, thorough_summary(model.detector, model.table, event), event.depth)
 
@@ -164,7 +154,6 @@ def _answer(model: Model, electrons: Scalar | None, summary: Summary, depth: Sca
     return answer | s2_columns(model.detector, answer, depth) | {"untrained": untrained}
 
 
-@for_each_event
 def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tuple[Array, Array]]) -> Answer:
     """As for every method, the estimates are those at the surface, unless the pulse excludes it. The intervals
     span all depths that it allows."""

@@ -17,7 +17,8 @@ from jaxtpc.detector.optics import Scalar
 from jaxtpc.detector.waveform import waveform_event
 from jaxtpc.nn.mixture import Mixture
 from jaxtpc.nn.training import Schedule
-from jaxtpc.parallel import map_events, runs_at_once, side_by_side
+from jaxtpc.parallel.devices import light_key
+from jaxtpc.parallel.events import Chunk, map_events
 from jaxtpc.reconstruction.npe.estimator import Estimator
 from jaxtpc.reconstruction.quadrature import MASS
 
@@ -35,7 +36,7 @@ class _EvenErrors(Estimator):
 
 ESTIMATOR = _EvenErrors((24, 24), 1, 1, (0, 1), Schedule(30, 30, 1e-2, one_cycle=True), batch=256)
 PULLS = Estimator((16, 16), 3, 1, (-np.inf, np.inf), Schedule(30, 30, 1e-2, one_cycle=True), batch=256)
-EVENTS, CHUNK = 2**16, 32
+EVENTS, CHUNK = 2**16, Chunk(4, 8)
 MOST_ELECTRONS = 1000.0  # that reach the surface. A brighter pulse is read as one of this size: its interval errs wide
 COARSEST = 20  # samples merged into one
 WINDOW = 3.0  # interquartile ranges on either side of the median; stray electrons and cut-off ends lie beyond
@@ -102,9 +103,8 @@ def depth_of(detector: Detector, weights: dict, features: Array) -> Depth:
 
 def train_on(key: Array, detector: Detector) -> dict:
     data_key, fit_key, pull_key = jax.random.split(key, 3)
-    rows, draw = np.arange(EVENTS), partial(_examples, data_key, detector)
-    parts = side_by_side(lambda some: map_events(draw, rows, some, CHUNK), np.array_split(rows, runs_at_once()))
-    place, features = np.split(np.concatenate(parts), [1], axis=1)
+    rows = np.arange(EVENTS)
+    place, features = np.split(map_events(_example, (data_key, detector), rows, rows, CHUNK), [1], axis=1)
     weights = ESTIMATOR.fit(fit_key, features, place)
     return weights | {"pulls": PULLS.fit(pull_key, *map(np.asarray, _pulls(weights, features, place)))}
 
@@ -146,20 +146,15 @@ def _first_crossing(depths: Array, room: Array) -> Scalar:
     )
 
 
-@jax.jit
-def _examples(key: Array, detector: Detector, rows: Array) -> Array:
-    """Rows of the parameter, then the features."""
+def _example(key: Array, detector: Detector, row: Array) -> Array:
+    """The parameter, then the features."""
     detector = replace(detector, electron_lifetime=jnp.inf * detector.radius)  # so that the area says nothing of depth
-
-    def one(row: Array) -> Array:
-        draw_key, signal_key = jax.random.split(jax.random.fold_in(key, row))
-        area, turn, charge, place, coarse, phase = jax.random.uniform(draw_key, (6,))
-        electrons = jnp.round(jnp.exp(charge**1.3 * np.log(MOST_ELECTRONS)))
-        event = waveform_event(
-            signal_key, detector, *detector.point_on_disc(area, turn), electrons, _depth_at(detector, place)
-        )
-        waveform, merged = event["sum_waveform"], jnp.floor(COARSEST ** jnp.maximum(2 * coarse - 1, 0) + 0.5)
-        coarser = jax.ops.segment_sum(waveform, (np.arange(len(waveform)) / merged + phase).astype(int), len(waveform))
-        return jnp.append(place, features_of(detector, coarser, DT * merged, event["x_s2"], event["y_s2"]))
-
-    return jax.vmap(one)(rows)
+    draw_key, signal_key = jax.random.split(jax.random.fold_in(light_key(key), row))
+    area, turn, charge, place, coarse, phase = jax.random.uniform(draw_key, (6,))
+    electrons = jnp.round(jnp.exp(charge**1.3 * np.log(MOST_ELECTRONS)))
+    event = waveform_event(
+        signal_key, detector, *detector.point_on_disc(area, turn), electrons, _depth_at(detector, place)
+    )
+    waveform, merged = event["sum_waveform"], jnp.floor(COARSEST ** jnp.maximum(2 * coarse - 1, 0) + 0.5)
+    coarser = jax.ops.segment_sum(waveform, (np.arange(len(waveform)) / merged + phase).astype(int), len(waveform))
+    return jnp.append(place, features_of(detector, coarser, DT * merged, event["x_s2"], event["y_s2"]))

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar, radius_of
+from jaxtpc.io.programs import Program
 from jaxtpc.reconstruction.ellipse import Ellipse
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.pattern_fit import FEW_TUBES, TopPattern, first_maximum
@@ -36,7 +37,7 @@ class Summary(NamedTuple):
     misfit: Scalar
 
 
-@jax.jit
+@Program
 def table_of(detector: Detector) -> Table:
     count = max(round(NODES_PER_TUBE * detector.tubes.n_top**0.5), FEWEST_NODES)
     x, y, spacing = _node(detector, count, np.arange(count**2))

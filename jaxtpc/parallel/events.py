@@ -1,0 +1,98 @@
+"""Map a function over events, in chunks of one size, on every core or device of this process."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtpc.io.programs import Program
+from jaxtpc.parallel import Progress, devices
+
+BATCH_AXIS = "batch"
+"""The name under which a mapped function can sum over its batch, with `jax.lax.psum`."""
+
+
+class Chunk(NamedTuple):
+    """A call takes so many `batches`, each of as many `events` as suit a CPU's cache."""
+
+    events: int
+    batches: int = 1
+
+    def for_this_device(self) -> "Chunk":
+        return self if devices.on_cpu() else Chunk(self.events * devices.scale())
+
+
+def map_events(
+    function: Callable[..., Any],
+    shared: tuple[Any, ...],
+    events: Any,
+    rows: np.ndarray,
+    chunk: Chunk,
+    progress: Progress | None = None,
+    part: Callable[[Any], Any] = lambda result: result,
+) -> Any:
+    """`function(*shared, event)` for these rows of a pytree of arrays. That `part` of the results is joined on the
+    host. Every call sees the same shapes, so `function` compiles once whatever the number of rows.
+
+    >>> map_events(jnp.multiply, (2,), np.arange(10), np.array([1, 4, 7]), Chunk(2))
+    array([ 2,  8, 14], dtype=int32)
+    """
+    chunk, local = chunk.for_this_device(), tuple(jax.local_devices())
+    program, size = program_for(function, chunk, local), chunk.events * chunk.batches
+
+    def launch(some: np.ndarray) -> Any:
+        index = slice(some[0], some[-1] + 1) if len(some) and (np.diff(some) == 1).all() else some  # spares a copy
+        padded = jax.tree.map(lambda field: _padded(field[index], size * len(local)), events)
+        counts = np.clip(len(some) - size * np.arange(len(local), dtype=np.int32), 0, size)
+        return jax.tree.map(lambda field: np.asarray(field)[: len(some)], part(program(shared, padded, counts)))
+
+    def fill(start: int) -> int:
+        some = rows[start : start + size * len(local)]
+        for whole, found in zip(jax.tree.leaves(joined), jax.tree.leaves(launch(some)), strict=True):
+            whole[start : start + len(some)] = found
+        return len(some)
+
+    with jax.core.eval_context():  # the caller may be tracing, with these as its constants
+        shared = jax.device_put(shared, devices.along(local, None)) if len(local) > 1 else shared
+        # With more to come, a call without events compiles, so that the threads do not each do so.
+        joined = launch(first := rows if len(rows) <= size * len(local) else rows[:0])
+    joined = jax.tree.map(lambda field: np.resize(field, (len(rows), *field.shape[1:])), joined)
+    for count in [len(rows)] if first is rows else devices.in_threads(fill, range(0, len(rows), size * len(local))):
+        if progress:
+            progress(count)
+    return joined
+
+
+@cache
+def program_for(function: Callable[..., Any], chunk: Chunk, local: tuple[jax.Device, ...]) -> Callable[..., Any]:
+    """From the shared arguments, a chunk for each device, and how many events of each chunk count."""
+    body = partial(_in_batches, function, chunk)
+    if len(local) == 1:
+        return Program(body, f"{function.__module__}.{function.__name__} {chunk}")
+    mesh, split, whole = (each := devices.along(local, 0)).mesh, each.spec, jax.P()
+    return jax.jit(jax.shard_map(body, mesh=mesh, in_specs=(whole, split, split), out_specs=split, check_vma=False))
+
+
+def _in_batches(function: Callable[..., Any], chunk: Chunk, shared: tuple, events: Any, counts: jax.Array) -> Any:
+    """Only the batches that hold an event are run, so one event costs a batch and not a chunk."""
+    batches = jax.tree.map(lambda field: field.reshape(chunk.batches, chunk.events, *field.shape[1:]), events)
+    of_batch = jax.jit(jax.vmap(partial(function, *shared), axis_name=BATCH_AXIS), inline=True)
+    like = of_batch.eval_shape(jax.tree.map(lambda field: field[0], batches))
+
+    def run(index: jax.Array, results: Any) -> Any:
+        found = of_batch(jax.tree.map(lambda field: field[index], batches))
+        return jax.tree.map(
+            lambda whole, some: jax.lax.dynamic_update_index_in_dim(whole, some, index, 0), results, found
+        )
+
+    blank = jax.tree.map(lambda field: jnp.zeros((chunk.batches, *field.shape), field.dtype), like)
+    results = jax.lax.fori_loop(0, -(-counts[0] // chunk.events), run, blank)
+    return jax.tree.map(lambda field: jax.lax.collapse(field, 0, 2), results)
+
+
+def _padded(field: np.ndarray, size: int) -> np.ndarray:
+    """Filled up with repeats of its own rows, which are known to be good input; with zeros if it has none."""
+    return field if len(field) == size else np.resize(field, (size, *field.shape[1:]))
