@@ -92,13 +92,22 @@ def xenon1t():
     return Detector.load("xenon1t")
 
 
-@pytest.fixture
-def lab_file(tmp_path):
+@pytest.fixture(scope="session")
+def make_lab():
     """A chamber with seven tubes on top and none below."""
-    ring = [f"top,{3 * np.cos(k * np.pi / 3):.4f},{3 * np.sin(k * np.pi / 3):.4f}" for k in range(6)]
-    (tmp_path / "tubes.csv").write_text("\n".join(["array,x_cm,y_cm", "top,0,0", *ring]))
-    (tmp_path / "lab.toml").write_text(LAB_TOML)
-    return tmp_path / "lab.toml"
+
+    def make(folder):
+        ring = [f"top,{3 * np.cos(k * np.pi / 3):.4f},{3 * np.sin(k * np.pi / 3):.4f}" for k in range(6)]
+        (folder / "tubes.csv").write_text("\n".join(["array,x_cm,y_cm", "top,0,0", *ring]))
+        (folder / "lab.toml").write_text(LAB_TOML)
+        return folder / "lab.toml"
+
+    return make
+
+
+@pytest.fixture
+def lab_file(tmp_path, make_lab):
+    return make_lab(tmp_path)
 
 
 @pytest.fixture

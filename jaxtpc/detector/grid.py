@@ -26,7 +26,7 @@ class Grid(NamedTuple):
         *shape, channels = self.values.shape
         first, fractions = jnp.int32(0), []
         for axis, (coordinate, count) in enumerate(zip(point, shape, strict=True)):
-            index = (coordinate - self.low[axis]) * ((count - 1) / (self.high[axis] - self.low[axis]))
+            index = self._index(axis, coordinate)
             cell = jnp.clip(index.astype(jnp.int32), 0, count - 2)
             first = first * count + cell
             fractions.append(jnp.clip(index - cell, 0, 1))
@@ -38,6 +38,17 @@ class Grid(NamedTuple):
         for fraction in reversed(fractions):
             corners = [a + fraction * (b - a) for a, b in zip(corners[::2], corners[1::2], strict=True)]
         return corners[0]
+
+    def nearest(self, *point: Array) -> Float[Array, " channels"]:
+        """The values at the nearest node."""
+        *shape, channels = self.values.shape
+        row = jnp.int32(0)
+        for axis, (coordinate, count) in enumerate(zip(point, shape, strict=True)):
+            row = row * count + jnp.clip((self._index(axis, coordinate) + 0.5).astype(jnp.int32), 0, count - 1)
+        return self.values.reshape(-1, channels).at[row].get(mode="clip", wrap_negative_indices=False)
+
+    def _index(self, axis: int, coordinate: Array | float) -> Array:
+        return (coordinate - self.low[axis]) * ((self.values.shape[axis] - 1) / (self.high[axis] - self.low[axis]))
 
 
 def regular(points: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

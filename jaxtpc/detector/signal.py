@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtpc.detector.counts import binomial, normal, photoelectrons
+from jaxtpc.detector.grid import Grid
 from jaxtpc.detector.interactions import Interaction, interactions, over_interactions, simulate_all
 from jaxtpc.detector.model import Detector
 from jaxtpc.detector.optics import Scalar
@@ -91,7 +92,8 @@ def emit(uniform: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Sc
 def _stray_glow(uniform: Float[Array, "2 strays"], detector: Detector, strays: Scalar) -> Float[Array, " top"]:
     """Each stray glows anywhere on the disc. Many become a few lumps on their mean glow, of the same variance."""
     lumps = (np.arange(PLACED_STRAYS) < strays) * jnp.sqrt(jnp.maximum(strays / PLACED_STRAYS, 1))
-    placed = jax.vmap(detector.glow)(*detector.point_on_disc(*uniform))
+    glow = detector.pattern.nearest if isinstance(detector.pattern, Grid) else detector.glow  # any place will do
+    placed = jax.vmap(glow)(*detector.point_on_disc(*uniform))
     rest = (strays - lumps.sum()) * detector.mean_glow()
     return sum((lump * glow for lump, glow in zip(lumps, placed, strict=True)), rest)
 

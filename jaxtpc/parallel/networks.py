@@ -11,7 +11,7 @@ import numpy as np
 from jaxtpc.parallel import devices
 
 BATCHES_PER_RUN = 8  # a run needs as much memory as so many of a CPU's batches of events
-LEAST_SHARE = 4096  # rows of a batch for each device; with fewer, summing the gradients costs more than it saves
+LEAST_SHARE = 2**14  # rows of a batch for each device; with fewer, summing the gradients costs more than it saves
 
 
 def runs_at_once() -> int:

@@ -17,7 +17,7 @@ NETWORKS: dict[str, dict[str, nn.Module]] = {
 }
 MOST_PIECES = 128
 FEWEST_EVENTS = 20
-BATCHES, LEAST_BATCH, MOST_BATCH = 250, 64, 2048
+STEPS, BATCHES, LEAST_BATCH, MOST_BATCH = 1000, 250, 64, 2048
 FEWEST_EPOCHS_TO_JUDGE = 6  # fewer cannot overfit, and the early ones of a cycle have not settled
 
 
@@ -60,12 +60,12 @@ def takes_plain_steps(preset: str) -> bool:
 
 
 def plan_for(preset: str, has_particles: bool, events: int) -> Plan:
-    """The default takes about a thousand steps whatever the sample's size, and at least two epochs."""
+    """The default takes about `STEPS` steps whatever the sample's size, and at least two epochs."""
     if preset == "paper":
         batch, epochs = (10_000, 120) if has_particles else (500, 20)
         return Plan(batch, Schedule(epochs, 10, learning_rate=1e-3, one_cycle=False, most_epochs=epochs), tolerance=0.0)
-    epochs = max(round(1000 * np.clip(1 / BATCHES, LEAST_BATCH / events, MOST_BATCH / events)), 2)
+    epochs = max(round(STEPS * np.clip(1 / BATCHES, LEAST_BATCH / events, MOST_BATCH / events)), 2)
     batch = int(np.clip(8 * round(rounded_up(events) / 2**0.5 / BATCHES / 8), LEAST_BATCH, MOST_BATCH))
-    rate, most = 2e-3 if has_particles else 5e-3, 1000 * LEAST_BATCH // FEWEST_EVENTS
+    rate, most = 2e-3 if has_particles else 5e-3, STEPS * LEAST_BATCH // FEWEST_EVENTS
     schedule = Schedule(epochs, max(epochs // 3, 2), learning_rate=rate, one_cycle=True, most_epochs=most)
     return Plan(batch, schedule, tolerance=3.0 if epochs >= FEWEST_EPOCHS_TO_JUDGE else 1e30)

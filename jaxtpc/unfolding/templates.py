@@ -7,7 +7,6 @@ weight `p` in a bin, the data's being negative, half the bin's deviance is the m
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit
 
 EMPTY = 1e-4  # effective events in an empty bin, which keep t within its bounds
@@ -72,6 +71,8 @@ class Templates(NamedTuple):
         def scaled(x: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = self.deviance(x * scale)
             return value, gradient * scale
+
+        from scipy.optimize import minimize  # slow to import, and only signals need it
 
         found = minimize(scaled, start / scale, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-7)
         return found.fun, found.x * scale

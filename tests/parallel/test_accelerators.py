@@ -1,0 +1,60 @@
+"""No accelerator is needed: the programs that one would be given are lowered for it."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import jaxtpc
+from jaxtpc.detector.sources import uniform_source
+from jaxtpc.io.programs import Program
+from jaxtpc.parallel import devices, networks
+
+AREAS = np.ones((3, 248))
+JETS = np.random.default_rng(0).random((100, 4, 3))
+CALLS = {
+    "likelihood": lambda tpc: jaxtpc.reconstruct(AREAS, tpc),
+    "bolfi": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "bolfi"),
+    "abc": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "abc"),
+    "calibrate": lambda tpc: jaxtpc.calibrate(np.full((200, 248), 9.0), tpc),
+    "waveforms": lambda tpc: uniform_source(0, tpc, 3, simulator="waveforms"),
+    "pfn": lambda tpc: jaxtpc.omnifold(0, JETS, JETS, JETS),
+}
+
+
+class Reached(Exception):
+    pass
+
+
+def pretend(monkeypatch, gigabytes):
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(type(jax.devices()[0]), "memory_stats", lambda _: {"bytes_limit": gigabytes * 2**30})
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_main_programs_lower_for_cuda_and_tpu(xenon1t, monkeypatch, name):
+    def call(program, *arguments):
+        if "stray_shape" in program.name:
+            return program.jitted(*arguments)
+        if "init" in program.name:
+            return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), program.jitted.eval_shape(*arguments))
+        raise Reached(program, *jax.tree.flatten(arguments))
+
+    pretend(monkeypatch, 1)
+    monkeypatch.setattr(Program, "__call__", call)
+    with pytest.raises(Reached) as reached:
+        CALLS[name](xenon1t)
+    program, leaves, tree = reached.value.args
+    flat = jax.jit(lambda *leaves: program.jitted(*tree.unflatten(leaves)))
+    exported = jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves)  # it refuses any call back to the host
+    assert jax.export.deserialize(exported.serialize()).platforms == ("cuda", "tpu")
+    products = re.findall(r"stablehlo\.dot_general .*xf32>", exported.mlir_module())
+    if name not in ("pfn", "waveforms"):
+        assert products and not [each for each in products if "HIGHEST" not in each]
+
+
+@pytest.mark.parametrize(("gigabytes", "scale", "runs"), [(0.1, 1, 1), (12, 64, 8), (60, 256, 32)])
+def test_chunks_follow_the_devices_memory(monkeypatch, gigabytes, scale, runs):
+    pretend(monkeypatch, gigabytes)
+    assert (devices.scale(), networks.runs_at_once()) == (scale, runs)
