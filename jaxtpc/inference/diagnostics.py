@@ -51,6 +51,9 @@ class PredictiveCheck(NamedTuple):
 def calibration_check(posteriors: Posterior | Sequence[Posterior], truths: Any) -> CalibrationCheck:
     """Compare posteriors, in a list or from `vmap`, with the `truths` (runs, dim) drawn from their prior.
 
+    The result has `ranks`, the posterior's mass below each truth; `p_values`, of the test that those are uniform;
+    `coverage(level)`; and the count of `unanswered` runs, which are left out.
+
     >>> posterior = Posterior(np.arange(4.0)[:, None], np.full(4, 0.25))
     >>> check = calibration_check([posterior, posterior], [[0.5], [9.0]])
     >>> check.ranks.tolist(), check.coverage(0.9).tolist()
@@ -81,7 +84,7 @@ def predictive_check(
     """Simulate from the posterior, one call at a time, so that `simulator(key, theta)` may be plain Python.
 
     It tells most with a `summary` that the inference did not use. A posterior without an answer stands for the
-    parameters that came closest.
+    parameters that came closest. The result has the `observed` and `simulated` summaries, and their `p_values`.
 
     >>> posterior = Posterior(np.zeros((1, 1)), np.ones(1))
     >>> def simulator(key, theta):

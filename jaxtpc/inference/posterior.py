@@ -57,9 +57,11 @@ class Posterior:
         return np.array(STATUSES)[np.asarray(self.code)].tolist()
 
     def mean(self) -> Float[Array, "... dim"]:
+        """Each parameter's weighted mean."""
         return self._average(self.samples)
 
     def sd(self) -> Float[Array, "... dim"]:
+        """Each parameter's weighted standard deviation."""
         return jnp.sqrt(self._average((self.samples - self.mean()[..., None, :]) ** 2))
 
     def hpd(self, mass: float = 0.95) -> Float[Array, "... dim 2"]:

@@ -26,7 +26,7 @@ COLLECTIONS = {
 
 
 def read_delphes(path: Path, cross_section: float | None = None) -> Fields:
-    """The fields of docs/unfolding.md, for every event that has a Z and a jet at either level.
+    """The fields of docs/files.md, for every event that has a Z and a jet at either level.
 
     `cross_section` is that of all the file's events, in pb. The one that Delphes stores is not to be trusted.
     """

@@ -16,7 +16,7 @@ NODES = 96
 
 
 def resolution_figure(detector: Detector | str | Path = "xenon1t", electrons: float = 25, depth: float = 0.0) -> Figure:
-    """The map of `resolution`, with the top tubes; dead ones are crossed."""
+    """The map of `resolution` (cm) over the disc, with the top tubes; dead ones are crossed."""
     detector, figure = Detector.load(detector), Figure(figsize=(6.4, 5.2), layout="constrained")
     axes = figure.subplots()
     draw_map(

@@ -24,6 +24,11 @@ class Histogram:
 
     `scale` is "events"; "shape", a density that integrates to 1 over the bins; or "cross_section", in pb per unit
     of the observable. `effective_events` tells how many unweighted simulated events each bin rests on.
+
+    >>> weights = {"weight": [2.0, 2.0], "weight_0": [1.0, 2.0], "weight_1": [3.0, 2.0]}  # with two replicas
+    >>> found = histogram(weights, [0.5, 1.5], bins=[0, 1, 2])
+    >>> list(found.covariances), found.errors.round(2).tolist()
+    (['statistical'], [1.41, 0.0])
     """
 
     edges: np.ndarray
@@ -40,6 +45,7 @@ class Histogram:
 
     @property
     def errors(self) -> np.ndarray:
+        """Each bin's standard deviation: the root of the diagonal of `covariance`."""
         return np.sqrt(np.diag(self.covariance))
 
     def table(self) -> pd.DataFrame:
@@ -58,7 +64,10 @@ class Histogram:
 
 
 def to_hepdata(path: str | Path, histograms: Mapping[str, Histogram], units: Mapping[str, str] | None = None) -> None:
-    """Write a HEPData submission, `NAME.tar.gz`: each named observable's values, errors and covariance matrices."""
+    """Write a HEPData submission, `NAME.tar.gz`: each named observable's values, errors and covariance matrices.
+
+    `units` gives each observable's, by its name. It needs the `hepdata` extra, and histograms with a bootstrap.
+    """
     if not isinstance(histograms, Mapping):
         raise InputError("give the histograms by their observables' names, as in {'mass': histogram}")
     spectra = []

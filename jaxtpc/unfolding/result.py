@@ -22,11 +22,14 @@ TABLES = ("agreement", "unsupported", "rates")
 
 @dataclass(frozen=True)
 class Unfolding:
-    """All weights are in data events, one for each simulated event. docs/unfolding.md has an example.
+    """What `omnifold` gives. All weights are in data events, one for each simulated event.
 
     A histogram of the particle level with `weights` is the measurement. The factors on the `start` have a row for each
     iteration: after step 2 (push) and after step 1 (pull). The losses are (iterations, epochs, 2): training and
     validation, NaN after an early stop. `replicas` holds the weights that give the uncertainties, by name.
+
+    Three tables check the result: `agreement`, the unbinned test against the data at the start and after each
+    iteration; `unsupported`, the regions that the simulation cannot describe; and `rates`, of any signals.
     """
 
     weights: np.ndarray
@@ -44,6 +47,7 @@ class Unfolding:
 
     @property
     def prior_weights(self) -> np.ndarray:
+        """The particle level before the first iteration."""
         return self.start.gen
 
     @property
@@ -63,6 +67,7 @@ class Unfolding:
 
     @property
     def effective_events(self) -> float:
+        """(Σw)² / Σw²: how many unweighted events would be as precise."""
         return effective_events(self.weights)
 
     @property

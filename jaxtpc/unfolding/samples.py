@@ -20,6 +20,7 @@ class Events(NamedTuple):
 
     The values and the weight of an event that fails are never read. The features named in `optional` may be NaN.
 
+    >>> from jaxtpc.unfolding.samples import sample_of  # how `omnifold` reads it
     >>> sample_of(Events([1.0, np.nan, 3.0], weights=[2, np.nan, -1], passes=[True, False, True])).weights
     array([ 2.,  0., -1.])
     """

@@ -27,6 +27,7 @@ class Calibration(NamedTuple):
 
     @property
     def found_dead(self) -> list[int]:
+        """The channels that are alive in the `start`, and that the events show to be dead."""
         return np.flatnonzero(np.asarray(self.start.tubes.alive) > np.asarray(self.detector.tubes.alive)).tolist()
 
     def headline(self) -> dict[str, dict[str, float]]:
