@@ -1,53 +1,84 @@
 import re
+import runpy
 import shlex
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 
+import jaxtpc
 from jaxtpc.cli import main
 from jaxtpc.detector.sources import uniform_source
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+BLOCK = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return [text for kind, text in BLOCK.findall((ROOT / page).read_text()) if kind == language]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/detector.md",
-        *(f"docs/{name}.md" for name in ("inference", "unfolding", "measurement", "signals")),
-    ],
-)
-def test_the_examples_run_and_print_numbers(page, capsys, tmp_path, monkeypatch):
+@pytest.fixture
+def follow(tmp_path, monkeypatch, capsys):
+    """Run a page's Python, and perhaps its commands, in order and in an empty folder. Give the names that it made."""
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(page, "python")), {})
-    printed = capsys.readouterr().out
-    assert re.search(r"\d\.\d", printed) and "nan" not in printed.lower()
+    matplotlib.use("agg")
+
+    def run(page, commands=False):
+        names = {}
+        for language, text in BLOCK.findall((ROOT / page).read_text()):
+            if language == "python":
+                exec(text, names)
+            for line in text.splitlines() if commands and language == "sh" else ():
+                with pytest.raises(SystemExit, match="0"):
+                    main(shlex.split(line)[1:])
+        names["printed"] = capsys.readouterr().out
+        assert re.search(r"\d\.\d", names["printed"]) and "nan" not in names["printed"].lower()
+        return names
+
+    return run
 
 
-def test_the_readmes_commands_make_the_file_that_the_manual_reads(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    for line in blocks("README.md", "sh")[1].splitlines():
-        with pytest.raises(SystemExit, match="0"):
-            main(shlex.split(line)[1:])
+@pytest.mark.parametrize("name", ["detector", "measurement", "signals"])
+def test_the_examples_run_and_print_numbers(name, follow):
+    follow(f"docs/{name}.md")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/from-omnifold.md"])
+def test_the_shifted_normal_is_unfolded(page, follow):
+    names = follow(page)
+    np.testing.assert_allclose(np.average(names["gen"], axis=0, weights=names["result"].weights), 0.3, atol=0.06)
+
+
+@pytest.mark.parametrize("name", ["inference", "from-elfi"])
+def test_inference_finds_the_mean_of_the_draws(name, follow):
+    names = follow(f"docs/{name}.md")
+    assert abs(names["posterior"].mean()[0] - names["observed"].mean()) < 0.1
+
+
+def test_the_reconstruction_tutorial(follow, capsys):
+    names = follow("docs/tutorial-reconstruction.md", commands=True)
+    assert 0.35 < names["error"].mean() < 0.45 and Path("errors.png").exists()
+    assert names["again"].x_sd[0] > names["table"].x_sd[0]
     exec(blocks("docs/files.md", "python")[0], {})
     assert "'method': 'likelihood'" in capsys.readouterr().out
 
 
-def test_the_chamber_is_calibrated_from_its_drawing(tmp_path, monkeypatch, errors, coverage):
-    monkeypatch.chdir(tmp_path)
+def test_the_unfolding_tutorial(follow):
+    names = follow("docs/tutorial-unfolding.md", commands=True)
+    truth, prior = (np.histogram(jets.pt2 / jets.pt1, names["bins"])[0] for jets in (names["truth"], names["gen"]))
+    assert abs(names["balance"].values - truth).sum() < abs(prior - truth).sum() / 3 and Path("balance.png").exists()
+    np.testing.assert_allclose(follow("docs/unfolding.md")["result"].weights, names["weights"].weight, rtol=1e-4)
+
+
+def test_the_chamber_is_calibrated_from_its_drawing(follow, errors, coverage):
     texts = blocks("docs/chamber.md", "csv") + blocks("docs/chamber.md", "toml")
     for name, text in zip(["tubes.csv", "drawing.toml", "real.toml"], texts, strict=True):
         Path(name).write_text(text)
-    for line in "".join(blocks("docs/chamber.md", "sh")).splitlines():
-        with pytest.raises(SystemExit, match="0"):
-            main(shlex.split(line)[1:])
+    follow("docs/chamber.md", commands=True)
     events, before, after = np.load("events.npz"), pd.read_csv("before.csv"), pd.read_csv("after.csv")
     assert errors(after.x, after.y, events).mean() < errors(before.x, before.y, events).mean() / 3
     for name in ("x", "y", "electrons"):
@@ -87,3 +118,37 @@ def test_the_strax_plugin_places_s2s(xenon1t, tmp_path):
     table = pd.read_csv(tmp_path / "o.csv")
     np.testing.assert_allclose(table.x_s2, found["x_s2"], rtol=1e-6)
     assert table.status[0] == "not an S2" and table.time.tolist() == peaks["time"].tolist()
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    for name in jaxtpc.__all__:
+        docstring = getattr(jaxtpc, name).__doc__
+        assert docstring and not docstring.startswith(f"{name}("), name  # as a dataclass writes for itself
+    built = runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]()
+    assert (ROOT / "docs/api.md").read_text() == built, "run python docs/build_api.py"
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_somewhere_and_every_page_is_linked():
+    broken, reached = [], set()
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = (page.parent / path).resolve() if path else page
+            reached.add(target)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert not broken
+    assert {*ROOT.glob("docs/*.md"), *ROOT.glob("docs/figures/*")} <= reached
+
+
+def test_the_architecture_names_files_that_exist():
+    for path in re.findall(r"`([\w/]+\.py)`", prose(ROOT / "docs/architecture.md")):
+        assert (ROOT / "jaxtpc" / path).exists() or (ROOT / path).exists(), path
