@@ -28,7 +28,7 @@ def extra(module: str, name: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f"this needs {module}; install it with pip install 'jaxtpc[{name}]'") from error
+        raise InputError(f"this needs {module}; in jaxtpc's folder, run pip install '.[{name}]'") from error
 
 
 @contextmanager

@@ -114,6 +114,8 @@ KEYS = [
 
 def load(source: str | Path) -> Detector:
     """The detector of this built-in name, TOML file or saved folder."""
+    if not isinstance(source, str | Path):
+        raise InputError(f"the detector is a {type(source).__name__}; give a Detector, a built-in name or a path")
     if str(source) in BUILT_IN:
         return _built_in(str(source))
     settings = _settings(source)

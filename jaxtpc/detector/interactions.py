@@ -14,6 +14,7 @@ from jaxtpc.detector.model import Detector
 from jaxtpc.detector.optics import Scalar
 from jaxtpc.errors import InputError
 from jaxtpc.parallel.events import Chunk, map_events
+from jaxtpc.parallel.keys import Key, key_of
 
 Simulator = Callable[..., dict[str, Array]]
 """One event's fields, from a key, the detector, x, y, electrons and depth."""
@@ -27,10 +28,8 @@ class Interaction(NamedTuple):
     row: Array
 
 
-def interactions(detector: Detector, *fields: Any) -> list[Any]:
+def _checked(detector: Detector, *fields: Any) -> list[Any]:
     """The fields as float arrays, checked unless they are being traced."""
-    if not isinstance(detector, Detector):
-        raise InputError(f"the detector is a {type(detector).__name__}; make one with Detector.load")
     if _traced(detector, fields):
         return [jnp.asarray(field, float) for field in fields]
     try:
@@ -48,8 +47,12 @@ def interactions(detector: Detector, *fields: Any) -> list[Any]:
     return [x, y, electrons, depth]
 
 
-def over_interactions(function: Callable[..., Any], shared: tuple[Any, ...], chunk: Chunk, fields: list[Any]) -> Any:
-    """`function(*shared, interaction)` for the `fields`, which broadcast. Another number of them compiles nothing."""
+def over_interactions(
+    function: Callable[..., Any], shared: tuple[Any, ...], chunk: Chunk, detector: Any, *given: Any
+) -> Any:
+    """`function(*shared, detector, interaction)` for each of those `given`. Another number of them compiles nothing."""
+    shared = *shared, Detector.load(detector)
+    fields = _checked(shared[-1], *given)
     shape = np.broadcast_shapes(*(field.shape for field in fields))
     if not shape or _traced(shared, fields):
         return _on_device(function, chunk.for_this_device().events, shared, fields)
@@ -58,9 +61,9 @@ def over_interactions(function: Callable[..., Any], shared: tuple[Any, ...], chu
     return jax.device_put(jax.tree.map(lambda field: field.reshape(shape + field.shape[1:]), found))
 
 
-def simulate_all(simulator: Simulator, chunk: Chunk, key: Array, detector: Detector, *fields: Any) -> dict[str, Array]:
+def simulate_all(simulator: Simulator, chunk: Chunk, key: Key, detector: Any, *fields: Any) -> dict[str, Array]:
     """Each event's randomness comes from `key` and its row."""
-    return over_interactions(_simulated, (Partial(simulator), key, detector), chunk, interactions(detector, *fields))
+    return over_interactions(_simulated, (Partial(simulator), key_of(key)), chunk, detector, *fields)
 
 
 def _simulated(simulator: Simulator, key: Array, detector: Detector, event: Interaction) -> dict[str, Array]:

@@ -132,6 +132,11 @@ class Detector:
             return self.photons_per_electron * self.light_yield(x, y)[0]
         return self.photons_per_electron * self.light_yield(x / self.radius, y / self.radius)
 
+    @property
+    def area_per_electron(self) -> Scalar:
+        """The pe that a typical extracted electron gives, in all tubes and before any loss."""
+        return self.photons_per_electron * self.tubes.photon_moments()[0]
+
     def photons_from_depth(self, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:
         """Mean photons per electron made here, after the losses on the way up and with the stray electrons."""
         return self.photons(x, y) * self.survival(depth) * (1 + self.stray_electrons)

@@ -1,5 +1,6 @@
 """From an interaction to the area in each tube: its mean, and random events around it."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +10,11 @@ from jaxtyping import Array, Float
 
 from jaxtpc.detector.counts import binomial, normal, photoelectrons
 from jaxtpc.detector.grid import Grid
-from jaxtpc.detector.interactions import Interaction, interactions, over_interactions, simulate_all
+from jaxtpc.detector.interactions import Interaction, over_interactions, simulate_all
 from jaxtpc.detector.model import Detector
 from jaxtpc.detector.optics import Scalar
 from jaxtpc.parallel.events import Chunk
+from jaxtpc.parallel.keys import Key
 
 UNITS = {
     **dict.fromkeys(["x", "y", "z", "x_s2", "y_s2"], "cm"),
@@ -37,7 +39,9 @@ class Emission(NamedTuple):
     truth: dict[str, Array]
 
 
-def expected_signal(detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 0.0) -> Float[Array, "... tubes"]:
+def expected_signal(
+    detector: Detector | str | Path, x: Any, y: Any, electrons: Any, depth: Any = 0.0
+) -> Float[Array, "... tubes"]:
     """Mean area (pe) in each tube, for `electrons` made at `x`, `y` and `depth` (cm), which broadcast.
 
     It is differentiable in the event and in the detector.
@@ -45,10 +49,12 @@ def expected_signal(detector: Detector, x: Any, y: Any, electrons: Any, depth: A
     >>> round(float(expected_signal(Detector.load("xenon1t"), 0.0, 0.0, 1000).sum()), -2)
     29400.0
     """
-    return over_interactions(expected_areas, (detector,), CHUNK, interactions(detector, x, y, electrons, depth))
+    return over_interactions(expected_areas, (), CHUNK, detector, x, y, electrons, depth)
 
 
-def simulate(key: Array, detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 0.0) -> dict[str, Array]:
+def simulate(
+    key: Key, detector: Detector | str | Path, x: Any, y: Any, electrons: Any, depth: Any = 0.0
+) -> dict[str, Array]:
     """Random events: `area_per_channel` (..., tubes) in pe and `drift_time` in ns, with their truth.
 
     The arguments broadcast. Each event's randomness comes from `key` and its row.

@@ -1,6 +1,7 @@
 """From an interaction to each tube's waveform: its mean, and random events processed as pax would."""
 
 from functools import partial, reduce
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,13 +12,14 @@ from jaxtyping import Array, Float
 
 from jaxtpc.detector.counts import binomial, normal, photoelectrons
 from jaxtpc.detector.digitiser import DT, PHASES, Traces
-from jaxtpc.detector.interactions import Interaction, interactions, over_interactions, simulate_all
+from jaxtpc.detector.interactions import Interaction, over_interactions, simulate_all
 from jaxtpc.detector.model import Detector
 from jaxtpc.detector.optics import Scalar
 from jaxtpc.detector.signal import EMISSION_DRAWS, Emission, emit, expected_areas
 from jaxtpc.detector.timing import Delay
-from jaxtpc.parallel.devices import in_turn_on_cpu, light_key
+from jaxtpc.parallel.devices import in_turn_on_cpu
 from jaxtpc.parallel.events import Chunk
+from jaxtpc.parallel.keys import Key, light_key
 
 LAG = 500.0  # ns from the drift time to the middle of the window
 BLOCK = 256  # photons at a time
@@ -26,7 +28,7 @@ CHUNK = Chunk(1, 16)
 
 
 def expected_waveform(
-    detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 0.0
+    detector: Detector | str | Path, x: Any, y: Any, electrons: Any, depth: Any = 0.0
 ) -> Float[Array, "... tubes samples"]:
     """Mean pe in each 10 ns sample of each tube: `expected_signal`, spread over time. It is differentiable.
 
@@ -34,11 +36,18 @@ def expected_waveform(
     >>> mean.shape, round(float(mean.sum()), -2)
     ((248, 1032), 29400.0)
     """
-    return over_interactions(_expected_waveform, (detector,), CHUNK, interactions(detector, x, y, electrons, depth))
+    return over_interactions(_expected_waveform, (), CHUNK, detector, x, y, electrons, depth)
 
 
 def simulate_waveforms(
-    key: Array, detector: Detector, x: Any, y: Any, electrons: Any, depth: Any = 0.0, *, per_tube: bool = True
+    key: Key,
+    detector: Detector | str | Path,
+    x: Any,
+    y: Any,
+    electrons: Any,
+    depth: Any = 0.0,
+    *,
+    per_tube: bool = True,
 ) -> dict[str, Array]:
     """Like `simulate`, with `area_per_channel` integrated from hits, their `sum_waveform` (..., samples) in pe a
     sample, its `dt` (ns) and, if `per_tube`, the digitised `waveforms` (..., tubes, samples) with their noise.

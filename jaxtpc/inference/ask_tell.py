@@ -20,7 +20,7 @@ from jaxtpc.inference.problem import Summary, observed_summary, summaries_of, us
 from jaxtpc.inference.recipes import Recipe
 from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.files import reading
-from jaxtpc.parallel.devices import light_key
+from jaxtpc.parallel.keys import Key, key_of, light_key
 
 KIND = "ask-tell"
 
@@ -39,7 +39,7 @@ class AskTell:
 
     def __init__(
         self,
-        key: Array,
+        key: Key,
         prior: Distribution | Sequence[Distribution],
         observed: Any,
         *,
@@ -50,7 +50,7 @@ class AskTell:
     ) -> None:
         self._summary, self._observed, vector = summary, observed, observed_summary(summary, observed)
         self._recipe = recipe_for(prior, vector, discrepancy, max_simulations, acquisition, "default")
-        self._key, self._asked, self._outstanding = light_key(key), 0, 0
+        self._key, self._asked, self._outstanding = light_key(key_of(key)), 0, 0
         self.theta, self.summaries = np.zeros((0, self._recipe.prior.dim)), np.zeros((0, len(vector)))
 
     @property

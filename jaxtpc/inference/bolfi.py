@@ -21,7 +21,7 @@ from jaxtpc.inference.problem import Simulator, Summary, distance_of, observed_s
 from jaxtpc.inference.reach import RECENT, out_of_reach
 from jaxtpc.inference.recipes import PRESETS, ROUNDS, Recipe
 from jaxtpc.inference.tracing import Traced
-from jaxtpc.parallel.devices import light_key
+from jaxtpc.parallel.keys import Key, key_of, light_key
 
 MIXED_BELOW = 1.1  # R-hat
 MOST_SIMULATIONS = 20_000  # the GP holds several matrices of this side
@@ -36,7 +36,7 @@ class State(NamedTuple):
 
 
 def bolfi(
-    key: Array,
+    key: Key,
     simulator: Simulator,
     prior: Distribution | Sequence[Distribution],
     observed: Any,
@@ -60,6 +60,7 @@ def bolfi(
     >>> [round(float(value), 1) for value in (*posterior.mean(), *posterior.sd())]
     [1.0, -2.0, 0.1, 0.1]
     """
+    key = key_of(key)
     recipe = recipe_for(prior, observed_summary(summary, observed), discrepancy, max_simulations, acquisition, preset)
     return usable(run(key, recipe, traced_simulator(key, simulator, summary, observed, recipe.prior.dim)))
 

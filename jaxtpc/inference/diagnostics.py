@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 from scipy.stats import kstest
 
 from jaxtpc.errors import InputError
 from jaxtpc.inference.posterior import Posterior
 from jaxtpc.inference.problem import Simulator, Summary, observed_summary, summaries_of
+from jaxtpc.parallel.keys import Key, key_of
 
 
 class CalibrationCheck(NamedTuple):
@@ -79,7 +79,7 @@ def calibration_check(posteriors: Posterior | Sequence[Posterior], truths: Any) 
 
 
 def predictive_check(
-    key: Array, posterior: Posterior, simulator: Simulator, observed: Any, *, summary: Summary = None, draws: int = 500
+    key: Key, posterior: Posterior, simulator: Simulator, observed: Any, *, summary: Summary = None, draws: int = 500
 ) -> PredictiveCheck:
     """Simulate from the posterior, one call at a time, so that `simulator(key, theta)` may be plain Python.
 
@@ -94,7 +94,7 @@ def predictive_check(
     """
     if posterior.samples.ndim != 2:
         raise InputError("this is a batch of posteriors; take one with jax.tree.map(lambda field: field[i], batch)")
-    vector, keys = observed_summary(summary, observed), jax.random.split(key, draws + 1)
+    vector, keys = observed_summary(summary, observed), jax.random.split(key_of(key), draws + 1)
     theta = Posterior(posterior.samples, jnp.nan_to_num(posterior.weights, nan=1)).resample(keys[0], draws)
     simulated = summaries_of(map(simulator, keys[1:], theta), summary, observed)
     if not (finite := np.isfinite(simulated).all(axis=1)).any():

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
-import blackjax
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
@@ -17,18 +17,20 @@ LONGEST_STEP = 0.7  # standard deviations: three such steps cross a normal witho
 
 
 class Sampler(NamedTuple):
-    """`chains` that each take `warmup` and then `draws` transitions of `kernel`."""
+    """`chains` that each take `warmup` and then `draws` transitions of one of BlackJAX's `algorithm`s."""
 
-    kernel: Callable[..., Any]
+    algorithm: str
+    settings: dict[str, int]
     chains: int
     warmup: int
     draws: int
 
 
-SHORT_HMC = Sampler(partial(blackjax.hmc.build_kernel(), num_integration_steps=3), chains=16, warmup=15, draws=90)
-ELFI_NUTS = Sampler(partial(blackjax.nuts.build_kernel(), max_num_doublings=5), chains=4, warmup=500, draws=500)
+SHORT_HMC = Sampler("hmc", {"num_integration_steps": 3}, chains=16, warmup=15, draws=90)
+ELFI_NUTS = Sampler("nuts", {"max_num_doublings": 5}, chains=4, warmup=500, draws=500)
 
 
+@jax.default_matmul_precision("highest")  # for the kinetic energy, on which acceptance depends
 def sample(
     key: Array, sampler: Sampler, log_density: Callable[[Array], Array], particles: Float[Array, "count dim"]
 ) -> Float[Array, "draws chains dim"]:
@@ -38,7 +40,8 @@ def sample(
     After each transition a chain tries a Metropolis jump by the difference of two particles, which crosses
     between modes.
     """
-    count, dim = particles.shape
+    blackjax, (count, dim) = _blackjax(), particles.shape
+    kernel = partial(getattr(blackjax, sampler.algorithm).build_kernel(), **sampler.settings)
     centre, factor = whitening(particles, jnp.full(count, 1 / count))
     whitened = solve_triangular(factor, (particles - centre[None]).T, lower=True).T
     starts = particles[:: count // sampler.chains][: sampler.chains]
@@ -52,7 +55,7 @@ def sample(
 
         stretch, first, second, length, luck = draws
         state = blackjax.hmc.init(offset, target)
-        state, info = sampler.kernel(key, state, target, step * (0.6 + 0.6 * stretch), jnp.ones(dim))
+        state, info = kernel(key, state, target, step * (0.6 + 0.6 * stretch), jnp.ones(dim))
         difference = whitened[(first * count).astype(int)] - whitened[(second * count).astype(int)]
         trial = state.position + jnp.minimum(2 * length, 1) * difference
         jumps = jnp.log(luck) < target(trial) - state.logdensity
@@ -77,6 +80,12 @@ def convergence(draws: Float[Array, "draws chains dim"]) -> tuple[Float[Array, "
     """Each parameter's R-hat and effective sample size."""
     unit = draws - draws[:1, :1]
     unit /= jnp.maximum(abs(unit).max(axis=(0, 1), keepdims=True), 1e-30)
-    r_hat = blackjax.diagnostics.potential_scale_reduction(unit, chain_axis=1, sample_axis=0)
-    ess = blackjax.diagnostics.effective_sample_size(unit, chain_axis=1, sample_axis=0)
+    r_hat = _blackjax().diagnostics.potential_scale_reduction(unit, chain_axis=1, sample_axis=0)
+    ess = _blackjax().diagnostics.effective_sample_size(unit, chain_axis=1, sample_axis=0)
     return r_hat.reshape(-1), ess.reshape(-1)
+
+
+def _blackjax() -> Any:
+    """Imported late, and outside any trace: its import computes, which fixes JAX's devices for good."""
+    with jax.core.eval_context():
+        return import_module("blackjax")

@@ -21,7 +21,7 @@ from jaxtpc.inference.tracing import Traced
 from jaxtpc.inference.training_range import TrainingRange
 from jaxtpc.inference.trend import Trend
 from jaxtpc.inference.warp import Warp
-from jaxtpc.parallel.devices import light_key
+from jaxtpc.parallel.keys import Key, key_of, light_key
 
 SAMPLES = 10_000
 LEAST_SIMULATIONS = 100
@@ -54,13 +54,13 @@ class NeuralPosterior:
     blank: Any
     summary: Summary = field(metadata={"static": True})
 
-    def posterior(self, key: Array, observed: Any) -> Posterior:
+    def posterior(self, key: Key, observed: Any) -> Posterior:
         """10,000 samples for one observation, without simulating. Use `vmap` for many."""
-        return _posterior(key, self.fit, observed_like(self.blank, self.summary, observed))
+        return _posterior(key_of(key), self.fit, observed_like(self.blank, self.summary, observed))
 
 
 def npe(
-    key: Array,
+    key: Key,
     simulator: Simulator,
     prior: Distribution | Sequence[Distribution],
     observed: Any,
@@ -81,13 +81,13 @@ def npe(
     >>> [round(float(value), 1) for value in (*posterior.mean(), *posterior.sd())], posterior.status
     ([1.0, 0.1], 'ok')
     """
-    training_key, sample_key = jax.random.split(key)
+    training_key, sample_key = jax.random.split(key_of(key))
     trained = _trained(training_key, simulator, prior, summary, max_simulations, [observed])
     return trained.posterior(sample_key, observed)
 
 
 def train_npe(
-    key: Array,
+    key: Key,
     simulator: Simulator,
     prior: Distribution | Sequence[Distribution],
     *,
@@ -103,7 +103,7 @@ def train_npe(
     >>> [trained.posterior(jax.random.key(1), observed).status for observed in (1.0, 9.0)]
     ['ok', 'observation out of reach']
     """
-    return _trained(key, simulator, prior, summary, max_simulations, [])
+    return _trained(key_of(key), simulator, prior, summary, max_simulations, [])
 
 
 @jax.jit

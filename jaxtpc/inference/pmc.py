@@ -19,7 +19,7 @@ from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import Simulator, Summary, distance_of, observed_summary, traced_simulator, usable
 from jaxtpc.inference.reach import RECENT, noise_scale, out_of_reach
 from jaxtpc.inference.tracing import Traced
-from jaxtpc.parallel.devices import light_key
+from jaxtpc.parallel.keys import Key, key_of, light_key
 
 LEAST_PARTICLES = 32
 
@@ -93,7 +93,7 @@ class State(NamedTuple):
 
 
 def abc_pmc(
-    key: Array,
+    key: Key,
     simulator: Simulator,
     prior: Distribution | Sequence[Distribution],
     observed: Any,
@@ -120,7 +120,7 @@ def abc_pmc(
     >>> [round(float(value), 1) for value in (*posterior.mean(), *posterior.sd())], posterior.status
     ([1.0, -2.0, 0.1, 0.1], 'ok')
     """
-    plan = Plan.of(preset, int(max_simulations), particles)
+    key, plan = key_of(key), Plan.of(preset, int(max_simulations), particles)
     distance = distance_of("euclidean" if discrepancy is None and preset == "paper" else discrepancy, "scaled")
     if isinstance(tolerance, int | float) and not tolerance >= 0:
         raise InputError(f"tolerance is {tolerance}; it must be 0 or more, or be left out")

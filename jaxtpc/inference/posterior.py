@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtpc.errors import InputError
+from jaxtpc.parallel.keys import Key, key_of
 
 
 class Status(IntEnum):
@@ -71,9 +72,9 @@ class Posterior:
         shortest = jax.vmap(lambda values, weights: _shortest_interval(values, weights, mass), (1, None))
         return jnp.vectorize(shortest, signature="(n,d),(n)->(d,2)")(self.samples, self.weights)
 
-    def resample(self, key: Array, count: int) -> Float[Array, "count dim"]:
+    def resample(self, key: Key, count: int) -> Float[Array, "count dim"]:
         """Samples of equal weight, from a single posterior."""
-        return jax.random.choice(key, self.samples, (count,), p=self.weights) + 0 * self.weights.sum()
+        return jax.random.choice(key_of(key), self.samples, (count,), p=self.weights) + 0 * self.weights.sum()
 
     def flagged(self, status: Status, applies: Array | bool) -> "Posterior":
         """With this status if it `applies`, unless there is a worse one."""

@@ -80,9 +80,3 @@ def one_ahead(items: Iterator[Result]) -> Iterator[Result]:
 def in_turn_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a function of which one call fills a CPU's cache: there, `vmap` makes a loop of it."""
     return jax.custom_batching.sequential_vmap(function) if on_cpu() else function
-
-
-def light_key(key: jax.Array) -> jax.Array:
-    """A Philox key with the same bits. On a CPU each draw from JAX's default key is a loop of some fifty kernels,
-    which is slow to compile, and to run for few numbers."""
-    return jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl="philox4x32")

@@ -128,6 +128,7 @@ def _draw_spectra(axes: Axes, ratio: Axes, spectra: list[_Spectrum], edges: np.n
         np.histogram(spectra[0].values, edges, weights=spectra[0].weights ** power)[0] for power in (1, 2)
     )
     reference = np.where(reference > 0, reference, np.nan)
+    reach = 0.5
     for spectrum in spectra:
         counts = np.histogram(spectrum.values, edges, weights=spectrum.weights)[0]
         if spectrum.as_points:
@@ -136,10 +137,12 @@ def _draw_spectra(axes: Axes, ratio: Axes, spectra: list[_Spectrum], edges: np.n
         else:
             axes.stairs(counts, edges, color=spectrum.colour, label=spectrum.label)
             ratio.stairs(counts / reference, edges, baseline=None, color=spectrum.colour)
+            well_filled = reference**2 > 25 * variance
+            reach = max(reach, 1.1 * abs(counts / reference - 1)[well_filled].max(initial=0))
     band = np.nan_to_num(np.sqrt(variance) / reference)
     ratio.stairs(1 + band, edges, baseline=1 - band, fill=True, color="black", alpha=0.12)
     ratio.sharex(axes)
-    ratio.set(ylabel=f"over\n{spectra[0].label}", ylim=(0.5, 1.5))
+    ratio.set(ylabel=f"over\n{spectra[0].label}", ylim=(max(1 - reach, 0), 1 + min(reach, 4)))
     axes.set(ylabel="data events", xlim=(edges[0], edges[-1]))
     axes.tick_params(labelbottom=False)
     axes.legend(frameon=False)

@@ -47,6 +47,10 @@ class Ellipse(NamedTuple):
             (self.xx + self.yy) / 2 + jnp.hypot((self.xx - self.yy) / 2, self.xy)
         )
 
+    def widened(self, factor: Scalar) -> "Ellipse":
+        """With its covariance times the factor."""
+        return Ellipse(self.x, self.y, *(factor * each for each in self[2:]))
+
     def times(self, u: Array, v: Array) -> tuple[Array, Array]:
         """The covariance applied to a vector."""
         return self.xx * u + self.xy * v, self.xy * u + self.yy * v

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxtpc.errors import unknown
 from jaxtpc.io.arrow import from_awkward
 from jaxtpc.io.columns import IDENTIFIERS, Fields, canonical, fields_of, is_awkward, with_joined
 from jaxtpc.io.pieces import Request
-from jaxtpc.io.tables import EVENT_LANDMARKS
+from jaxtpc.io.tables import EVENT_LANDMARKS, read_table
 
 AREAS = "area_per_channel"
 # In straxen's events these have the prefix of their peak, such as `s2_`.
@@ -19,13 +20,15 @@ OF_THE_PEAK = {"data": "sum_waveform", "dt": "dt", "saturated_channel": "saturat
 
 
 def named_fields(events: Any, field: str | None = None) -> Fields:
-    """The fields of a mapping, a DataFrame or a structured array; any other array is the areas.
+    """The fields of a file, a mapping, a DataFrame or a structured array; any other array is the areas.
 
     `field` names the areas. By default they are `area_per_channel`, or else straxen's `s2_area_per_channel`.
 
     >>> list(named_fields({"S2_area_per_channel": [[1.0]], "s2_dt": [10]}))
     ['s2_area_per_channel', 's2_dt', 'area_per_channel', 'dt']
     """
+    if isinstance(events, str | Path):
+        events = read_table(Path(events))
     if is_awkward(events):
         events = from_awkward({name: events[name] for name in events.fields} or {AREAS: events})
     is_plain_frame = isinstance(events, pd.DataFrame) and isinstance(events.columns, pd.RangeIndex)

@@ -72,4 +72,4 @@ def stray_light(detector: Detector, light: Light) -> tuple[Scalar, Scalar]:
 
 
 def _stray_area(detector: Detector) -> Scalar:
-    return detector.photons_per_electron * detector.top_fraction * detector.tubes.photon_moments()[0]
+    return detector.top_fraction * detector.area_per_electron

@@ -65,6 +65,13 @@ class PosteriorMap(NamedTuple):
     density: Any
 
 
+def filled(columns: dict[str, Any], some: np.ndarray, part: Fields) -> Fields:
+    """The columns, with the rows where `some` is true taken from a further pass."""
+    for name, values in part.items():
+        columns.setdefault(name, np.empty(len(some), values.dtype))[some] = values
+    return columns
+
+
 def interval(name: str, mean: Any, sd: Any, low: Any, high: Any) -> Answer:
     """The four columns of a quantity with an uncertainty."""
     return {name: mean, f"{name}_sd": sd, f"{name}_low": low, f"{name}_high": high}

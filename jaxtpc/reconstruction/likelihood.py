@@ -25,12 +25,12 @@ from jaxtpc.reconstruction.charge import drift_variance, light_at, live_share
 from jaxtpc.reconstruction.ellipse import Ellipse
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.goodness import p_value, stray_widening
-from jaxtpc.reconstruction.job import Answer, Job, PosteriorMap, interval
+from jaxtpc.reconstruction.job import Answer, Job, PosteriorMap, filled, interval
 from jaxtpc.reconstruction.pattern_fit import TopPattern, local_fit, search
 from jaxtpc.reconstruction.quadrature import REACH, nodes_between, posterior_map, summarise
 from jaxtpc.reconstruction.whole_disc import scan_nodes, whole_disc_map
 
-BROAD_CHUNK = Chunk(16, 4)
+BROAD_CHUNK = Chunk(16, 64)
 NODES = 12
 NORMAL_BELOW = 0.6  # √(var x + var y), in steps of the whole disc's scan, under which the likelihood is taken as normal
 
@@ -54,8 +54,7 @@ def likelihood(job: Job) -> Fields:
     fits, columns = job.run(_fit_and_answer)
     if fits.broad.any():
         broad_fits = jax.tree.map(lambda field: field[fits.broad], fits)
-        for name, values in _for_fits(job, job.rows[fits.broad], broad_fits, _broad_answer).items():
-            columns[name][fits.broad] = values
+        filled(columns, fits.broad, _for_fits(job, job.rows[fits.broad], broad_fits, _broad_answer))
     return columns
 
 
@@ -84,7 +83,7 @@ def _fit(detector: Detector, event: Event) -> Fit:
         y_s2,
         light.photons * seen,
         light.relative_variance + strays,
-        Ellipse(*local.normal[:2], *(widening * each for each in local.normal[2:])),
+        local.normal.widened(widening),
         widening,
         goodness,
         broad | rivalled,

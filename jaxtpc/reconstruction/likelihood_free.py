@@ -19,8 +19,9 @@ from jaxtpc.inference.discrepancies import bray_curtis, energy
 from jaxtpc.inference.posterior import Status
 from jaxtpc.inference.problem import Summary, observed_summary, traced_simulator
 from jaxtpc.io.columns import Fields
-from jaxtpc.parallel.devices import in_turn_on_cpu, light_key
+from jaxtpc.parallel.devices import in_turn_on_cpu
 from jaxtpc.parallel.events import Chunk
+from jaxtpc.parallel.keys import light_key
 from jaxtpc.reconstruction.event_prior import EventPrior, event_prior
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, interval

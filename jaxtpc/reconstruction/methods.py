@@ -64,10 +64,10 @@ def reconstruct(
 ) -> pd.DataFrame:
     """One row per event, in order: position (cm), electrons, their uncertainties and a status.
 
-    `events` is an array of areas (events, tubes) in pe, or a mapping, DataFrame or structured array with
+    `events` is an array of areas (events, tubes) in pe; or a mapping, DataFrame, structured array or file with
     `area_per_channel` (or another `field`) and perhaps `alive` and `drift_time`. `electrons` fixes the charge.
-    Identifiers and the fields in `keep` are copied. `bolfi` and `abc` take the options `preset`, `discrepancy`,
-    `simulator` and `charge_prior`.
+    Identifiers and the fields in `keep` are copied. `progress` is called with each number of events finished.
+    `bolfi` and `abc` take the options `preset`, `discrepancy`, `simulator` and `charge_prior`.
 
     >>> import jaxtpc
     >>> areas = jaxtpc.expected_signal(Detector.load("xenon1t"), 10.0, -20.0, 100)

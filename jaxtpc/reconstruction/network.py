@@ -14,7 +14,7 @@ from jaxtpc.io.cache import cached_tree
 from jaxtpc.io.columns import Fields
 from jaxtpc.nn.networks import MLP
 from jaxtpc.nn.training import Schedule, train
-from jaxtpc.parallel.devices import light_key
+from jaxtpc.parallel.keys import light_key
 from jaxtpc.reconstruction.baselines import point_answer
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import PerTopTube, Scalar, radius_of, sunflower
@@ -50,11 +50,14 @@ class LocalFit(NamedTuple):
 
 
 def log_likelihood(detector: Detector, pattern: TopPattern, x: Array, y: Array) -> Array:
-    """The log-likelihood at many S2 positions.
+    """At many S2 positions."""
+    return matches(detector, pattern, jax.vmap(detector.top_light)(x, y))
 
-    With the same positions for every event, `vmap` turns this into two matrix products.
-    """
-    (area, weight, _), light = pattern, jax.vmap(detector.top_light)(x, y)
+
+def matches(detector: Detector, pattern: TopPattern, light: Float[Array, "places top"]) -> Float[Array, " places"]:
+    """The log-likelihood of each row of `light`. With the same rows for every event, `vmap` makes two matrix
+    products of it."""
+    area, weight, _ = pattern
     fit = jnp.matmul(area, jnp.log(light).T, precision="highest")
     live = jnp.matmul(weight, light.T, precision="highest")
     return (fit - area.sum() * jnp.log(live)) / detector.tubes.dispersion

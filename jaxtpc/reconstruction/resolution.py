@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxtpc.detector import Detector
-from jaxtpc.detector.interactions import Interaction, interactions, over_interactions
+from jaxtpc.detector.interactions import Interaction, over_interactions
 from jaxtpc.detector.optics import PerTopTube, Scalar
 from jaxtpc.parallel.events import Chunk
 
@@ -24,8 +24,7 @@ def resolution(
     >>> round(float(resolution(Detector.load("xenon1t"), 0.0, 0.0, 25)), 1)
     0.6
     """
-    detector = Detector.load(detector)
-    return over_interactions(_bound, (detector,), Chunk(128, 8), interactions(detector, x, y, electrons, depth))
+    return over_interactions(_bound, (), Chunk(128, 8), detector, x, y, electrons, depth)
 
 
 def _bound(detector: Detector, event: Interaction) -> Scalar:

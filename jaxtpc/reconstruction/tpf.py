@@ -9,7 +9,7 @@ from jaxtpc.io.columns import Fields
 from jaxtpc.reconstruction.baselines import point_answer
 from jaxtpc.reconstruction.charge import light_at
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.goodness import p_value
+from jaxtpc.reconstruction.goodness import p_value, stray_widening
 from jaxtpc.reconstruction.job import Answer, Job, interval
 from jaxtpc.reconstruction.pattern_fit import TopPattern, best_position, local_fit
 from jaxtpc.reconstruction.quadrature import Z_95
@@ -31,6 +31,7 @@ def _tpf(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
     pattern = TopPattern.of(detector, area, light.response)
     local = local_fit(detector, pattern, x_s2, y_s2)
     region = local_fit(detector, TopPattern.of(detector, area, live), x_s2, y_s2).normal._replace(x=x_s2, y=y_s2)
+    region = region.widened(stray_widening(detector, pattern, local, light))
     x_low, x_high, y_low, y_high = region.source_box(detector, event.depth, Z_95, count=24)
     return answer | {
         **interval("x", answer["x"], (x_high - x_low) / (2 * Z_95), x_low, x_high),

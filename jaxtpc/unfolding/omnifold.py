@@ -2,18 +2,17 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import jax
-from jaxtyping import Array
 
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.io.files import make_folder
 from jaxtpc.parallel import Bars, cluster
 from jaxtpc.parallel.devices import single_precision
+from jaxtpc.parallel.keys import Key, key_of
 from jaxtpc.unfolding.checkpoints import store_for
 from jaxtpc.unfolding.nominal import nominal
 from jaxtpc.unfolding.problem import Problem
@@ -24,7 +23,7 @@ from jaxtpc.unfolding.study import Process, Study, check_variations, process_of,
 
 
 def omnifold(
-    key: Array,
+    key: Key,
     data: Any,
     sim: Any,
     gen: Any,
@@ -81,7 +80,7 @@ def omnifold(
 
 @single_precision
 def unfold(
-    key: Array,
+    key: Key,
     study: Study,
     *,
     iterations: int | None = None,
@@ -95,8 +94,7 @@ def unfold(
     if not isinstance(replicas, Replicas | None):
         raise InputError("replicas must be a jaxtpc.Replicas, such as Replicas(bootstrap=100)")
     check_variations(study)
-    key = jax.random.key(key) if isinstance(key, Integral) else key
-    key = jax.random.wrap_key_data(jax.random.key_data(key)[:2])
+    key = jax.random.wrap_key_data(jax.random.key_data(key_of(key))[:2])
     problem, replicas = Problem.of(key, study, model, preset), replicas or Replicas()
     cluster.check_same((problem.features, problem.weights, jax.random.key_data(key), repr((iterations, preset))))
     if replicas.checkpoints:

@@ -173,6 +173,8 @@ def _matched(table: Any, names: Sequence[str] | int | None) -> dict[str, Any]:
     if isinstance(table, Mapping):
         own = {name: column for name, column in table.items() if name not in NEVER_FEATURES}
         if not isinstance(names, int):
+            # As in a file, the data may lack the prefix of the detector level.
+            own = {name: own[name[4:]] for name in names or () if name[:4] == "sim_" and name[4:] in own} | own
             if missing := [name for name in names or () if name not in own]:
                 raise InputError(f"has no column {missing[0]!r}; it has {', '.join(own) or 'none'}")
             return own if names is None else {name: own[name] for name in names}

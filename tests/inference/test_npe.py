@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from jaxtpc import DiscNormal, InputError, calibration_check, npe, train_npe
-from jaxtpc.parallel.devices import light_key
+from jaxtpc.parallel.keys import light_key
 
 KEY, RUNS = jax.random.key(0), 40
 PRIOR = [dist.Uniform(1000.0, 1001.0), dist.LogNormal(-10.0, 3.0), dist.DiscreteUniform(0, 9), DiscNormal([0, 0], 1, 2)]

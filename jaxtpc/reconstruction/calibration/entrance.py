@@ -137,7 +137,7 @@ def _undetermined(
     elif not events.depth.any() and state.start.survival(state.start.drift_length) < 0.99:
         yield "The absolute charge, unless the source is at the surface: with no drift time, losses dim its light."
     yield "The distortion and the electron lifetime, which are unchanged." + (
-        "" if events.depth.any() else " With no drift time, the events were taken to be at the surface."
+        "" if events.depth.any() else " All events were taken to be at the surface: no drift time says otherwise."
     )
 
 

@@ -63,9 +63,11 @@ def _bright_events(
     """Their areas, depths and samples. Each event draws a lot, and the lowest lots are held."""
     random = np.random.default_rng(seed)
     held: list[np.ndarray] = []
-    for name, index, piece in ((name, *pair) for name, pieces in samples.items() for pair in enumerate(pieces)):
+    read = dict.fromkeys(samples, 0)
+    for name, piece in ((name, piece) for name, pieces in samples.items() for piece in pieces):
         with concerning(name):
-            job, _ = job_for(named_fields(piece, field), start, electrons, seed, None, first_row=index)
+            job, status = job_for(named_fields(piece, field), start, electrons, seed, None, read[name])
+        read[name] += len(status)
         tubes, rows = job.detector.tubes, job.rows
         area = np.where(np.asarray(tubes.alive) > 0, job.events.area[rows], np.nan)
         bright = np.nansum((area / np.asarray(tubes.area_scale))[:, : tubes.n_top], axis=1) >= DIMMEST

@@ -16,8 +16,8 @@ from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import Scalar, radius_of
 from jaxtpc.detector.signal import simulate_one
 from jaxtpc.nn.training import Schedule
-from jaxtpc.parallel.devices import light_key
 from jaxtpc.parallel.events import Chunk, map_events
+from jaxtpc.parallel.keys import light_key
 from jaxtpc.reconstruction.charge import drift_variance
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.npe.estimator import Estimator

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxtpc.nn.mixture import Mixture
 from jaxtpc.nn.networks import MLP
 from jaxtpc.nn.training import Schedule, train
-from jaxtpc.parallel.devices import light_key
+from jaxtpc.parallel.keys import light_key
 
 HELD_OUT = 4  # batches
 RAREST = 2e-5  # the share of the training events that lies beyond each end of a feature's range

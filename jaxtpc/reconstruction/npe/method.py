@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,13 +20,13 @@ from jaxtpc.io.columns import Fields, numbers
 from jaxtpc.io.identifiers import per_event
 from jaxtpc.parallel.events import Chunk
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.job import Answer, Job, interval
+from jaxtpc.reconstruction.job import Answer, Job, filled, interval
 from jaxtpc.reconstruction.npe import areas, pulse
 from jaxtpc.reconstruction.npe.marginals import Marginals, answer_of, marginals, s2_columns
 from jaxtpc.reconstruction.npe.summary import Summary, Table, quick_summary, summarise, table_of, thorough_summary
 from jaxtpc.reconstruction.quadrature import Z_95
 
-CHUNK, SMALL_CHUNK = Chunk(128, 32), Chunk(64, 4)
+CHUNK, SMALL_CHUNK = Chunk(128, 32), Chunk(64, 16)
 DRAWS, DEPTHS = 4000, 16
 REVISION = 1  # of what the settings do not show; a network cached under another is not used
 
@@ -58,11 +58,11 @@ def npe(job: Job) -> Fields:
     z = job.drift_z
     columns = interval("z", z, 0 * z, z.copy(), z.copy())
     if not (from_pulse.any() and from_pulse.all()):
-        _fill(columns, ~from_pulse, _at_known_depth(job._replace(rows=job.rows[~from_pulse]), model))
+        filled(columns, ~from_pulse, _at_known_depth(job._replace(rows=job.rows[~from_pulse]), model))
     if not from_pulse.any():
         return columns  # type: ignore[return-value]
     with_pulses = job._replace(events=(job.events, pulses), rows=job.rows[from_pulse])
-    return _fill(columns, from_pulse, with_pulses.run(_with_pulse, SMALL_CHUNK, model))
+    return filled(columns, from_pulse, with_pulses.run(_with_pulse, SMALL_CHUNK, model))
 
 
 def posteriors(job: Job) -> list[np.ndarray]:
@@ -113,13 +113,7 @@ def _pulses(job: Job) -> tuple[np.ndarray, np.ndarray] | None:
 def _at_known_depth(job: Job, model: Model) -> Fields:
     columns = job.run(_quickly, CHUNK, model)
     if (failed := columns.pop("failed")).any():
-        _fill(columns, failed, job._replace(rows=job.rows[failed], progress=None).run(_thoroughly, SMALL_CHUNK, model))
-    return columns
-
-
-def _fill(columns: dict[str, Any], some: np.ndarray, part: Fields) -> Fields:
-    for name, values in part.items():
-        columns.setdefault(name, np.empty(len(some), values.dtype))[some] = values
+        filled(columns, failed, job._replace(rows=job.rows[failed], progress=None).run(_thoroughly, SMALL_CHUNK, model))
     return columns
 
 

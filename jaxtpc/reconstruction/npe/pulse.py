@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtr, ndtri
+from jax.scipy.special import erf, ndtri
 from jaxtyping import Array
 
 from jaxtpc.detector import Detector
@@ -17,8 +17,8 @@ from jaxtpc.detector.optics import Scalar
 from jaxtpc.detector.waveform import waveform_event
 from jaxtpc.nn.mixture import Mixture
 from jaxtpc.nn.training import Schedule
-from jaxtpc.parallel.devices import light_key
 from jaxtpc.parallel.events import Chunk, map_events
+from jaxtpc.parallel.keys import light_key
 from jaxtpc.reconstruction.npe.estimator import Estimator
 from jaxtpc.reconstruction.quadrature import MASS
 
@@ -66,7 +66,7 @@ def features_of(detector: Detector, waveform: Array, dt: Scalar, x_s2: Scalar, y
     before, through = jnp.interp(jnp.stack([middle - reach, middle + reach]), edges, reached)
     times = dt * jnp.interp(before + (through - before) * LEVELS, reached, edges)
     width = times[-2] - times[1]
-    electrons = (through - before) / _area_per_electron(detector)
+    electrons = (through - before) / detector.area_per_electron
     u, v = x_s2 / detector.radius, y_s2 / detector.radius
     sizes = jnp.stack([jnp.minimum(electrons, 0.7 * MOST_ELECTRONS), width, jnp.maximum(dt, DT)])
     return jnp.concatenate([jnp.log(sizes), jnp.diff(times) / width, jnp.stack([u, v, u**2 + v**2])])
@@ -74,7 +74,7 @@ def features_of(detector: Detector, waveform: Array, dt: Scalar, x_s2: Scalar, y
 
 def misses_area(detector: Detector, waveform: Array, area: Scalar, live_share: Scalar) -> Array:
     """Whether it lacks more of the live tubes' `area` than a few late strays explain, or holds far too much."""
-    total, slack = jnp.nansum(waveform), 3.5 * _area_per_electron(detector)
+    total, slack = jnp.nansum(waveform), 3.5 * detector.area_per_electron
     return (total < 0.94 * area - slack) | (total > 1.5 * area / live_share + slack)
 
 
@@ -89,8 +89,9 @@ def depth_of(detector: Detector, weights: dict, features: Array) -> Depth:
 
     def score(place: Scalar, pull: Scalar) -> Scalar:
         known = PULLS.posterior(weights["pulls"], _given(features, place, scale))
-        below = jnp.exp(known.log_weights) * ndtr((pull - known.means[:, 0]) * jnp.exp(-known.log_scales[:, 0]))
-        return ndtri(jnp.clip(below.sum(), 1e-6, 1 - 1e-6))
+        parts = zip(known.log_weights, known.means[:, 0], known.log_scales[:, 0], strict=True)
+        excess = sum(jnp.exp(weight) * erf((pull - mean) * jnp.exp(-scale) / 2**0.5) for weight, mean, scale in parts)
+        return ndtri(jnp.clip((1 + excess) / 2, 1e-6, 1 - 1e-6))
 
     scores = jax.vmap(score)(jnp.asarray(PLACES), pulls)
     # Towards either end all 5% move into one tail, so that no interval is empty.
@@ -107,10 +108,6 @@ def train_on(key: Array, detector: Detector) -> dict:
     place, features = np.split(map_events(_example, (data_key, detector), rows, rows, CHUNK), [1], axis=1)
     weights = ESTIMATOR.fit(fit_key, features, place)
     return weights | {"pulls": PULLS.fit(pull_key, *map(np.asarray, _pulls(weights, features, place)))}
-
-
-def _area_per_electron(detector: Detector) -> Scalar:
-    return detector.photons_per_electron * detector.tubes.photon_moments()[0]
 
 
 def _depth_at(detector: Detector, place: Array | np.ndarray) -> Array:

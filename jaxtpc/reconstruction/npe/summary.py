@@ -17,7 +17,7 @@ from jaxtpc.detector.optics import Scalar, radius_of
 from jaxtpc.io.programs import Program
 from jaxtpc.reconstruction.ellipse import Ellipse
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.pattern_fit import FEW_TUBES, TopPattern, first_maximum
+from jaxtpc.reconstruction.pattern_fit import FEW_TUBES, TopPattern, first_maximum, matches
 
 NODES_PER_TUBE, FEWEST_NODES = 5.5, 48  # along a diameter
 QUICK_STEPS, THOROUGH_STEPS = 2, 3
@@ -73,12 +73,7 @@ def thorough_summary(detector: Detector, table: Table, event: Event) -> Summary:
     side, stride = _side(table), 1 if detector.tubes.n_top <= FEW_TUBES else 3
     i, j = np.mgrid[stride // 2 : side : stride, stride // 2 : side : stride].reshape(2, -1)
     nodes = (i * side + j)[np.hypot(2 * i / (side - 1) - 1, 2 * j / (side - 1) - 1) < 1]
-    area, weight, _ = TopPattern.of(detector, *event.seen_on_top(detector))
-    fit, live = (
-        jnp.matmul(a, b.T, precision="highest")
-        for a, b in [(area, jnp.log(table[0, nodes])), (weight, table[0, nodes])]
-    )
-    match = (fit - area.sum() * jnp.log(live)) / detector.tubes.dispersion
+    match = matches(detector, TopPattern.of(detector, *event.seen_on_top(detector)), table[0, nodes])
     (x, y, spacing), best = _node(detector, side, nodes), first_maximum(match)
     summary = _summary(detector, table, event, x[best], y[best], THOROUGH_STEPS)
     scan = Ellipse.of_points(x, y, jax.nn.softmax(match), floor=(stride * spacing) ** 2 / 12)
