@@ -34,7 +34,7 @@ class Prior(NamedTuple):
             raise InputError("the prior must be a NumPyro distribution, or a list of independent ones")
         for part in parts:
             ends = [getattr(part.support, end, np.nan) for end in ("lower_bound", "upper_bound")]
-            if not any(isinstance(end, jax.core.Tracer) for end in ends) and np.any(np.greater(*ends)):
+            if not any(isinstance(end, jax.core.Tracer) for end in ends) and np.any(ends[0] > ends[1]):
                 raise InputError(f"the prior's {type(part).__name__} runs from {ends[0]} to {ends[1]}; swap the two")
         return Prior(parts)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+from jaxtyping import Array
 
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.io.files import make_folder
@@ -74,13 +75,18 @@ def omnifold(
     study = Study(observed, mc, processes("signal", signals), subtracted, angles)
     varied = {name: replace(study, mc=other) for name, other in processes("variation", variations).items()}
     return unfold(
-        key, replace(study, variations=varied), iterations=iterations, model=model, preset=preset, replicas=replicas
+        key_of(key),
+        replace(study, variations=varied),
+        iterations=iterations,
+        model=model,
+        preset=preset,
+        replicas=replicas,
     )
 
 
 @single_precision
 def unfold(
-    key: Key,
+    key: Array,
     study: Study,
     *,
     iterations: int | None = None,
@@ -94,7 +100,7 @@ def unfold(
     if not isinstance(replicas, Replicas | None):
         raise InputError("replicas must be a jaxtpc.Replicas, such as Replicas(bootstrap=100)")
     check_variations(study)
-    key = jax.random.wrap_key_data(jax.random.key_data(key_of(key))[:2])
+    key = jax.random.wrap_key_data(jax.random.key_data(key)[:2])
     problem, replicas = Problem.of(key, study, model, preset), replicas or Replicas()
     cluster.check_same((problem.features, problem.weights, jax.random.key_data(key), repr((iterations, preset))))
     if replicas.checkpoints:
