@@ -23,11 +23,16 @@ SECTIONS = {  # by the package that a name lives in
     "errors": "Errors",
 }
 HIDDEN = "self", "cls", "parent", "name"  # Flax gives every module the last two
+INTERNAL = re.compile(  # methods that other modules need, and users do not
+    r"_\w+|point_on_disc|(mean_)?glow|with_pattern|top_light|shares_of|tubes_at|furthest_s2|area_per_electron|flagged"
+    r"|quantity|of"
+)
 INTRODUCTION = """\
 <!-- Edit the docstrings, then run: python docs/build_api.py -->
 # API reference
 
-Every name is an attribute of `jaxtpc`. The examples assume `from jaxtpc import *`, `import jax`,
+Every name is an attribute of `jaxtpc`, and what is not listed may change. A `key` is a JAX key or an integer seed.
+The examples assume `from jaxtpc import *`, `import jax`,
 `import jax.numpy as jnp` and `import numpy as np`."""
 
 
@@ -50,7 +55,7 @@ def members(owner: type) -> Iterator[str]:
     """A line for each documented method and property that the class adds to its bases."""
     for name, member in vars(owner).items():
         is_code = inspect.isfunction(member) or isinstance(member, property | staticmethod | classmethod)
-        if is_code and member.__doc__ and not name.startswith("_") and not hasattr(owner.__base__, name):
+        if is_code and member.__doc__ and not INTERNAL.fullmatch(name) and not hasattr(owner.__base__, name):
             prose = " ".join(member.__doc__.partition(">>>")[0].split())
             yield f"- `{signature(name, getattr(owner, name))}`: {prose}"
 

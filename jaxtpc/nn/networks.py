@@ -33,7 +33,7 @@ class Curves(nn.Module):
 
 class MLP(nn.Module):
     """Dense layers of these `widths`. `activation` names a function of `flax.linen`. With `outputs`, each event
-    gets a vector of that length; otherwise a `Curves` of so many `pieces` is added.
+    gets a vector of that length; otherwise a curve of so many `pieces` in each feature is added to the logit.
 
     >>> MLP((8, 8)).init_with_output(jax.random.key(0), jnp.ones((5, 3)))[0].shape
     (5,)
