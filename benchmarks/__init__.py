@@ -1,1 +1,1 @@
-"""Speed beside the peers, measured in one run."""
+"""Speed and accuracy beside the peers: `python -m benchmarks --help`."""

@@ -1,9 +1,8 @@
-"""What users run today, in plain NumPy: pax's TopPatternFit scan and an area-level simulator."""
+"""In plain NumPy: pax's TopPatternFit scan, and the simulators that ELFI and pyABC call."""
 
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 from scipy.ndimage import zoom
 
 WINDOW = 29
@@ -12,12 +11,10 @@ WINDOW = 29
 class NumpyDetector:
     """The top array of the reference data, on pax's map: enlarged twice, and read at the nearest node."""
 
-    def __init__(self, data: Path) -> None:
-        tubes = pd.read_csv(data / "pmts.csv").query("array == 'top'")
-        table = np.load(data / "s2_pattern_standin.npz")
-        self.tubes = tubes[["x_cm", "y_cm"]].to_numpy()
-        self.map = zoom(table["lce"].astype(float), [2, 2, 1], order=1) * tubes["qe"].to_numpy()
-        self.axis = np.linspace(table["x"][0], table["x"][-1], len(self.map))
+    def __init__(self, tubes: np.ndarray, qe: np.ndarray, lce: np.ndarray, nodes: np.ndarray) -> None:
+        self.tubes = tubes
+        self.map = zoom(lce.astype(float), [2, 2, 1], order=1) * qe
+        self.axis = np.linspace(nodes[0], nodes[-1], len(self.map))
 
     def node(self, position: np.ndarray) -> np.ndarray:
         index = np.round((position - self.axis[0]) / (self.axis[1] - self.axis[0]))
@@ -50,3 +47,8 @@ class NumpyDetector:
         low, high = (self.map[row, j] * (1 - v) + self.map[row, j + 1] * v for row in (i, i + 1))
         light = low * (1 - u) + high * u
         return 500 * light / light.sum(axis=1, keepdims=True) + random.standard_normal(light.shape)
+
+
+def vectorised(noise: float | None = None, **detector: np.ndarray) -> Callable[..., np.ndarray]:
+    """`simulate(random, theta)` for many theta: with `noise`, a normal around each; otherwise the toy TPC."""
+    return (lambda random, theta: random.normal(theta, noise)) if noise else NumpyDetector(**detector).toy

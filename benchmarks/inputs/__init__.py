@@ -1,0 +1,1 @@
+"""The events and jets that the parts run on."""

@@ -1,0 +1,69 @@
+"""Every case runs in a fresh process, pinned to the first allowed cores, on caches that start empty."""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from uuid import uuid4
+
+from benchmarks.bench import Bench, Failure
+from benchmarks.rows import Cost, Row
+
+HERE = Path(__file__).parent
+
+
+def run(bench: Bench, line: Sequence[object], cache: str, cores: int | None = 1) -> Cost:
+    """The cost of a whole process. Those that name the same `cache` share compiled programs, and all of a part
+    share trained networks. With no number of `cores`, it has the machine and whatever device JAX finds."""
+    variables = {"PYTHONPATH": HERE.parent, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0}
+    if cores:
+        variables |= {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": cores}
+    if not bench.quick:
+        variables |= {"JAX_COMPILATION_CACHE_DIR": bench.folder / "compiled" / cache, "XDG_CACHE_HOME": bench.folder}
+    launch = sys.executable, "-I", HERE / "launch.py", ",".join(map(str, bench.cores[:cores]))
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    cpu, wall, memory = map(float, output_of([*launch, *line], env=environment, cwd=bench.folder).split())
+    return Cost(wall if bench.wall else cpu, memory=memory)
+
+
+def output_of(line: Sequence[object], **options: object) -> str:
+    """If the command fails, its last words become a `Failure`, with all of them as a note."""
+    done = subprocess.run(list(map(str, line)), capture_output=True, text=True, check=False, **options)
+    if done.returncode:
+        failure = Failure((done.stderr.strip() or f"status {done.returncode}").splitlines()[-1][:200])
+        failure.add_note(done.stderr[-3000:])
+        raise failure
+    return done.stdout
+
+
+def command(bench: Bench, *arguments: object, cache: str, cores: int = 1) -> Cost:
+    """One run of `jaxtpc`."""
+    return run(bench, [sys.executable, "-m", "jaxtpc", *arguments], cache, cores)
+
+
+def cold_and_warm(bench: Bench, *arguments: object, cache: str, cores: int = 1) -> Cost:
+    """Two runs of `jaxtpc`, of which the first fills the cache."""
+    cold, warm = (command(bench, *arguments, cache=cache, cores=cores) for _ in range(2))
+    return replace(warm, first=cold.seconds)
+
+
+def isolated(
+    bench: Bench, case: Callable[..., Iterable[Row]], *arguments: object, cache: str = "", cores: int | None = 1
+) -> list[Row]:
+    """The rows of `case(bench, *arguments)`, or one that says why there are none."""
+    path = bench.folder / f"{uuid4().hex}.pickle"
+    path.write_bytes(pickle.dumps(partial(case, bench, *arguments)))
+    try:
+        run(bench, [sys.executable, "-m", "benchmarks.worker", path], cache or path.stem, cores)
+    except Failure as failure:
+        return [failed(case.__name__, failure)]
+    return pickle.loads(path.read_bytes())
+
+
+def failed(name: str, failure: Exception, peer: bool = False) -> Row:
+    print(*getattr(failure, "__notes__", []), file=sys.stderr)
+    return Row(name, peer=peer, fault=f"did not run: {failure}")
