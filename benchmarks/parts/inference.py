@@ -45,7 +45,7 @@ def sequential(bench: Bench, model: str) -> Iterator[Row]:
 
     for name, script, length in [
         ("ELFI's SMC", "elfi_smc", {"rounds": bench.pick(40, 3)}),
-        ("pyABC", "pyabc_smc", {"budget": bench.pick(30_000, 2000)}),
+        ("pyABC", "pyabc_smc", {"budget": bench.pick(20_000, 2000)}),
     ]:
         yield (theirs := peer(bench, f"{model}, {name}", script, inputs | length, judge))
         settings = {"max_simulations": theirs.events or 100_000, "particles": particles}

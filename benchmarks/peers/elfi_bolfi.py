@@ -3,7 +3,7 @@
 import elfi
 import numpy as np
 
-from benchmarks.peers.exchange import serve
+from benchmarks.peers.exchange import serve, timed
 from benchmarks.peers.numpy_models import NumpyDetector
 
 RADIUS = 47.9
@@ -31,9 +31,9 @@ def bolfi(area: np.ndarray, electrons: float, simulations: int, samples: int, **
         acq_noise_var=5,
         seed=0,
     )
-    search.fit(n_evidence=simulations, bar=False)
-    x, y = search.sample(samples).samples_array.mean(axis=0)
-    return {"x": [x], "y": [y]}
+    _, fitting = timed(lambda: search.fit(n_evidence=simulations, bar=False))
+    (x, y), sampling = timed(lambda: search.sample(samples).samples_array.mean(axis=0))
+    return {"x": [x], "y": [y], "seconds": fitting + sampling}
 
 
 if __name__ == "__main__":

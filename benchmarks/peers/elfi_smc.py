@@ -3,7 +3,7 @@
 import elfi
 import numpy as np
 
-from benchmarks.peers.exchange import serve
+from benchmarks.peers.exchange import serve, timed
 from benchmarks.peers.numpy_models import vectorised
 
 
@@ -16,8 +16,9 @@ def smc(observed: np.ndarray, centre: np.ndarray, sd: float, particles: int, rou
     model = elfi.new_model()
     priors = [elfi.Prior("norm", mean, sd, name=name, model=model) for name, mean in zip("xy", centre, strict=True)]
     distance = elfi.Distance("euclidean", elfi.Simulator(simulator, *priors, observed=observed[None], name="s"))
-    result = elfi.SMC(distance, batch_size=1000, seed=0).sample(particles, quantiles=[0.85] * rounds, bar=False)
-    return {"mean": result.sample_means_array, "simulations": result.n_sim}
+    search = elfi.SMC(distance, batch_size=1000, seed=0)
+    result, seconds = timed(lambda: search.sample(particles, quantiles=[0.85] * rounds, bar=False))
+    return {"mean": result.sample_means_array, "simulations": result.n_sim, "seconds": seconds}
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import numpy as np
 import pyabc
 
-from benchmarks.peers.exchange import serve
+from benchmarks.peers.exchange import serve, timed
 from benchmarks.peers.numpy_models import vectorised
 
 
@@ -17,9 +17,10 @@ def smc(observed: np.ndarray, centre: np.ndarray, sd: float, particles: int, bud
     prior = pyabc.Distribution(**{name: pyabc.RV("norm", mean, sd) for name, mean in zip("xy", centre, strict=True)})
     search = pyabc.ABCSMC(simulator, prior, population_size=particles, sampler=pyabc.SingleCoreSampler())
     search.new("sqlite://", {"summary": observed})
-    history = search.run(max_total_nr_simulations=budget)
+    history, seconds = timed(lambda: search.run(max_total_nr_simulations=budget))
     samples, weights = history.get_distribution()
-    return {"mean": weights @ samples[["x", "y"]].to_numpy(), "simulations": history.total_nr_simulations}
+    mean = weights @ samples[["x", "y"]].to_numpy()
+    return {"mean": mean, "simulations": history.total_nr_simulations, "seconds": seconds}
 
 
 if __name__ == "__main__":
