@@ -58,7 +58,10 @@ def run(name: str, given: argparse.Namespace) -> dict[str, Any]:
         try:
             for row in import_module(f"benchmarks.parts.{name}").rows(bench):
                 rows.append(row)
-                print(f"{name}: {row.name}: {row.fault or tables.duration(row.cost.seconds)}", file=sys.stderr)
+                print(
+                    f"{name}: {row.name}: {row.fault or tables.duration(row.cost.seconds or row.cost.first)}",
+                    file=sys.stderr,
+                )
         except Exception as error:
             if not isinstance(error, Failure):
                 traceback.print_exc()

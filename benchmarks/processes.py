@@ -23,7 +23,7 @@ def run(bench: Bench, line: Sequence[object], cache: str, cores: int | None = 1)
     if cores:
         variables |= {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": cores}
     if not bench.quick:
-        variables |= {"JAX_COMPILATION_CACHE_DIR": bench.folder / "compiled" / cache, "XDG_CACHE_HOME": bench.folder}
+        variables |= {"JAX_COMPILATION_CACHE_DIR": _compiled(bench, cache), "XDG_CACHE_HOME": bench.folder}
     launch = sys.executable, "-I", HERE / "launch.py", ",".join(map(str, bench.cores[:cores]))
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     cpu, wall, memory = map(float, output_of([*launch, *line], env=environment, cwd=bench.folder).split())
@@ -40,15 +40,13 @@ def output_of(line: Sequence[object], **options: object) -> str:
     return done.stdout
 
 
-def command(bench: Bench, *arguments: object, cache: str, cores: int = 1) -> Cost:
-    """One run of `jaxtpc`."""
-    return run(bench, [sys.executable, "-m", "jaxtpc", *arguments], cache, cores)
-
-
-def cold_and_warm(bench: Bench, *arguments: object, cache: str, cores: int = 1) -> Cost:
-    """Two runs of `jaxtpc`, of which the first fills the cache."""
-    cold, warm = (command(bench, *arguments, cache=cache, cores=cores) for _ in range(2))
-    return replace(warm, first=cold.seconds)
+def command(bench: Bench, *arguments: object, cache: str, cores: int = 1, again: bool = True) -> Cost:
+    """The cost of `jaxtpc`. A run that adds to the `cache` counts as the first, and with `again` a warm one follows."""
+    line, folder = [sys.executable, "-m", "jaxtpc", *arguments], _compiled(bench, cache)
+    before, cost = set(folder.glob("*")), run(bench, line, cache, cores)
+    if set(folder.glob("*")) == before:
+        return cost
+    return replace(run(bench, line, cache, cores) if again else Cost(memory=cost.memory), first=cost.seconds)
 
 
 def isolated(
@@ -67,3 +65,7 @@ def isolated(
 def failed(name: str, failure: Exception, peer: bool = False) -> Row:
     print(*getattr(failure, "__notes__", []), file=sys.stderr)
     return Row(name, peer=peer, fault=f"did not run: {failure}")
+
+
+def _compiled(bench: Bench, cache: str) -> Path:
+    return bench.folder / "compiled" / cache

@@ -15,7 +15,7 @@ from benchmarks.bench import Bench
 from benchmarks.clock import measured
 from benchmarks.environments import peer
 from benchmarks.inputs.events import pax_events, repeated, saved, simulated, top_array
-from benchmarks.processes import cold_and_warm, command, isolated
+from benchmarks.processes import command, isolated
 from benchmarks.rows import Row
 
 SCAN = "NumPy scan of a 29 x 29 window"
@@ -64,12 +64,10 @@ def in_python(bench: Bench, *cases: Case) -> Iterator[Row]:
 
 
 def by_command(bench: Bench, case: Case, cache: str = "", cores: int = 1) -> Iterator[Row]:
-    """The first size is run twice, cold and warm."""
     output, options = bench.folder / "found.parquet", [f"--{name}={value}" for name, value in case.options.items()]
     for size in case.sizes:
         line = "reconstruct", saved(bench, repeated(case.events, size)), "--detector", case.detector, "-o", output
-        runs = cold_and_warm if size == case.sizes[0] else command
-        cost = runs(bench, *line, *options, cache=cache or case.label, cores=cores)
+        cost = command(bench, *line, *options, cache=cache or case.label, cores=cores)
         yield case.row("CLI", pd.read_parquet(output), cost=cost)
 
 

@@ -11,8 +11,8 @@ from benchmarks.bench import Bench
 from benchmarks.clock import measured
 from benchmarks.flops import unfolding_flops
 from benchmarks.inputs.jets import as_options
-from benchmarks.processes import cold_and_warm, command
-from benchmarks.rows import Cost, Row
+from benchmarks.processes import command
+from benchmarks.rows import Row
 from jaxtpc import Replicas
 from jaxtpc.unfolding.files import Sources, read_study
 from jaxtpc.unfolding.omnifold import unfold
@@ -44,12 +44,10 @@ def in_python(bench: Bench, *cases: Case) -> Iterator[Row]:
         yield Row(f"{case.label}, Python", cost, None, scores.delta(study, result.weights), case.versus, flops)
 
 
-def by_command(bench: Bench, case: Case, cache: str = "", cores: int = 1) -> Iterator[Row]:
-    """A single run counts as a first one, unless it names a `cache`, which an earlier run has filled."""
+def by_command(bench: Bench, case: Case, cores: int = 1) -> Iterator[Row]:
     output = bench.folder / "weights.parquet"
     line = ["unfold", *as_options(case.sources), "--model", case.model, "--bootstrap", case.bootstrap, "-o", output]
     line += ["--iterations", case.iterations] if case.iterations else []
-    cost = (cold_and_warm if case.again else command)(bench, *line, cache=cache or case.label, cores=cores)
-    cost = cost if case.again or cache else Cost(first=cost.seconds, memory=cost.memory)
+    cost = command(bench, *line, cache=case.label, cores=cores, again=case.again)
     accuracy = scores.delta(case.study(), pd.read_parquet(output).weight.to_numpy())
     yield Row(f"{case.label}, CLI", cost, None, accuracy, case.versus)

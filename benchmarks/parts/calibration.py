@@ -11,7 +11,7 @@ from benchmarks import scores
 from benchmarks.bench import Bench
 from benchmarks.clock import measured
 from benchmarks.inputs.events import chamber, pax_events, saved, simulated
-from benchmarks.processes import cold_and_warm, isolated
+from benchmarks.processes import command, isolated
 from benchmarks.rows import Cost, Row
 
 
@@ -48,5 +48,5 @@ def in_python(bench: Bench, case: Case) -> Iterator[Row]:
 
 def by_command(bench: Bench, case: Case, cores: int = 1) -> Row:
     files, output = [saved(bench, each, f"source-{i}") for i, each in enumerate(case.samples)], bench.folder / "fitted"
-    cost = cold_and_warm(bench, "calibrate", *files, "--detector", case.start, "-o", output, cache="fit", cores=cores)
+    cost = command(bench, "calibrate", *files, "--detector", case.start, "-o", output, cache="fit", cores=cores)
     return case.row("CLI", cost, output)

@@ -7,15 +7,15 @@ from benchmarks.bench import Bench
 from benchmarks.inputs.events import pax_detector, pax_events
 from benchmarks.inputs.jets import resampled
 from benchmarks.parts import calibration, simulation
-from benchmarks.processes import cold_and_warm
+from benchmarks.processes import command
 from benchmarks.rows import Row
 
 CORES = 2
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    yield Row("`--help`", cold_and_warm(bench, "--help", cache="help", cores=CORES))
-    yield Row("`demo`", cold_and_warm(bench, "demo", cache="demo", cores=CORES))
+    yield Row("`--help`", command(bench, "--help", cache="help", cores=CORES))
+    yield Row("`demo`", command(bench, "demo", cache="demo", cores=CORES))
     for kind in simulation.SIZES:
         yield from simulation.by_command(bench, kind, (1000,), CORES)
     events = reconstructing.Case("`reconstruct`", pax_detector(bench), pax_events(bench), (1000,))
@@ -24,4 +24,4 @@ def rows(bench: Bench) -> Iterator[Row]:
     jets = unfolding.Case("`unfold`, 10,000 jets", resampled(bench, 10_000), iterations=bench.pick(None, 1))
     yield from unfolding.by_command(bench, jets, cores=CORES)
     line = "convert", bench.reference("zjets/sm_delphes.root"), "-o", "converted.npz"
-    yield Row("`convert`, a small Delphes file", cold_and_warm(bench, *line, cache="convert", cores=CORES))
+    yield Row("`convert`, a small Delphes file", command(bench, *line, cache="convert", cores=CORES))

@@ -28,13 +28,11 @@ def rows(bench: Bench) -> Iterator[Row]:
         yield from compared(partial(simulation.by_command, bench, kind, sizes))
         yield from compared(partial(isolated, bench, simulation.in_python, kind, sizes, cache=kind))
     count = bench.pick(6, 2)
-    settings = {"iterations": bench.pick(None, 1), "bootstrap": count, "again": False}
-    case = unfolding.Case(f"`unfold` and {count} replicas", zjets(bench), **settings)
-    small = replace(case, bootstrap=2, iterations=1)
-    yield from compared(
-        lambda cores: [row for each in (small, case) for row in unfolding.by_command(bench, each, "replicas", cores)]
-    )
-    yield from compared(partial(isolated, bench, unfolding.in_python, small, case, cache="replicas"))
+    label = f"`unfold` and {count} replicas"
+    case = unfolding.Case(label, zjets(bench), iterations=bench.pick(None, 1), bootstrap=count)
+    yield from compared(partial(unfolding.by_command, bench, case))
+    small, whole = replace(case, bootstrap=2, iterations=1, again=False), replace(case, again=False)
+    yield from compared(partial(isolated, bench, unfolding.in_python, small, whole, cache=label))
 
 
 def compared(run: Callable[..., Iterable[Row]]) -> Iterator[Row]:

@@ -11,7 +11,7 @@ from benchmarks import scores
 from benchmarks.bench import Bench
 from benchmarks.clock import measured
 from benchmarks.inputs.events import ELECTRONS, pax_detector, pax_events, repeated
-from benchmarks.processes import cold_and_warm, command, isolated
+from benchmarks.processes import command, isolated
 from benchmarks.rows import Cost, Row
 
 PAX = Row("pax, with waveforms and processing (published)", Cost(0.064), events=1, peer=True)
@@ -34,11 +34,10 @@ def rows(bench: Bench) -> Iterator[Row]:
 
 
 def by_command(bench: Bench, kind: str, sizes: tuple[int, ...], cores: int = 1) -> Iterator[Row]:
-    """The first size is run twice, cold and warm."""
     output, flag = bench.folder / "made.npz", "--waveforms" if kind == "waveforms" else "--no-waveforms"
     for size in sizes:
         line = "simulate", flag, "-n", size, "--detector", pax_detector(bench), "-o", output
-        cost = (cold_and_warm if size == sizes[0] else command)(bench, *line, cache=kind, cores=cores)
+        cost = command(bench, *line, cache=kind, cores=cores)
         yield Row(f"`simulate`, {kind}, CLI", cost, size, scores.area(np.load(output), pax_events(bench)), PAX.name)
 
 
