@@ -23,11 +23,10 @@ def rows(bench: Bench) -> Iterator[Row]:
         case = reconstructing.Case(f"`{method}`", pax_detector(bench), events, sizes, {"method": method} | options)
         yield from compared(partial(reconstructing.by_command, bench, case))
         yield from compared(partial(isolated, bench, reconstructing.in_python, case, cache=case.label))
-    for kind, size in [("areas", 500_000), ("waveforms", 10_000)]:
-        sizes = 100, bench.pick(size, 200)
-        yield from compared(partial(simulation.by_command, bench, kind, sizes))
-        yield from compared(partial(isolated, bench, simulation.in_python, kind, sizes, cache=kind))
-    count = bench.pick(6, 2)
+    sizes = 100, bench.pick(500_000, 200)
+    yield from compared(partial(simulation.by_command, bench, "areas", sizes))
+    yield from compared(partial(isolated, bench, simulation.in_python, "areas", sizes, cache="areas"))
+    count = bench.pick(4, 2)
     label = f"`unfold` and {count} replicas"
     case = unfolding.Case(label, zjets(bench), iterations=bench.pick(None, 1), bootstrap=count)
     yield from compared(partial(unfolding.by_command, bench, case))

@@ -17,7 +17,7 @@ LARGEST = {".npz": 1_000_000, ".parquet": 1_000_000, ".h5": 1_000_000, ".csv": 2
 def rows(bench: Bench) -> Iterator[Row]:
     events, output = pax_events(bench), bench.folder / "found.parquet"
     options = "--detector", pax_detector(bench), "-o", output
-    command(bench, "reconstruct", saved(bench, events), *options, cache="files")
+    command(bench, "reconstruct", saved(bench, events), *options, cache="files", again=False)
     for suffix, largest in LARGEST.items():
         for size in bench.pick((largest // 10, largest), (1000,)):
             write_table(path := bench.folder / f"events{suffix}", repeated(events, size), {})

@@ -22,7 +22,7 @@ from experiments.paper import EXAMPLE
 TRUTH = np.array(EXAMPLE)
 CENTRE, PRIOR_SD, NOISE = TRUTH + 2, 15.0, 0.1
 TOY, NORMAL = "Toy TPC", "Normal"
-TASKS = sbibm.two_moons, sbibm.gaussian_linear_uniform
+TASKS = sbibm.gaussian_mixture, sbibm.gaussian_linear_uniform
 
 
 def rows(bench: Bench) -> Iterator[Row]:

@@ -30,7 +30,7 @@ PFN_BATCH, VALIDATION = 10_000, 0.2
 def rows(bench: Bench) -> Iterator[Row]:
     mlp = Case("`mlp`", zjets(bench), iterations=bench.pick(None, 1), versus=MULTIFOLD)
     pfn = replace(mlp, label="`pfn`", model="pfn", versus=EXTRAPOLATED)
-    replicas = bench.pick(10, 2)
+    replicas = bench.pick(5, 2)
     with_replicas = replace(mlp, label=f"`mlp` and {replicas} replicas", bootstrap=replicas, again=False, versus=None)
 
     yield from multifolds(bench, mlp.study())

@@ -21,6 +21,6 @@ def rows(bench: Bench) -> Iterator[Row]:
             if model == "mlp":
                 yield from by_command(bench, case)
     count = bench.pick(100_000, 2000)
-    for features in bench.pick((2, 10, 50), (50,)):
+    for features in bench.pick((2, 50), (50,)):
         label = f"`mlp`, {count:,} events of {features} features"
         yield from isolated(bench, in_python, Case(label, gaussians(bench, count, features), **settings))

@@ -17,8 +17,12 @@ METHODS = {"likelihood": (100_000, {}), "npe": (100_000, {}), "bolfi": (64, {"el
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    """At 248 tubes, `npe` and `bolfi` have tables of their own."""
-    detectors = [(7, chamber(bench, "real"), METHODS), (248, "xenon1t", ["likelihood"]), (494, "xenonnt", METHODS)]
+    """At 248 tubes, `npe` and `bolfi` have tables of their own. At 494, `npe` is left out for its long training."""
+    detectors = [
+        (7, chamber(bench, "real"), METHODS),
+        (248, "xenon1t", ["likelihood"]),
+        (494, "xenonnt", ["likelihood", "bolfi"]),
+    ]
     for tubes, detector, methods in detectors:
         yield from isolated(bench, simulation, f"{tubes} tubes, `simulate`, Python", detector)
         for method in bench.pick(methods, ["likelihood"]):
