@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.stats import kstest
 
 from jaxtpc.errors import InputError
 from jaxtpc.inference.posterior import Posterior
@@ -30,6 +29,8 @@ class CalibrationCheck(NamedTuple):
     @property
     def p_values(self) -> np.ndarray:
         """For each parameter, of Kolmogorov and Smirnov's test that the ranks are uniform."""
+        from scipy.stats import kstest  # slow to import
+
         return kstest(self.ranks, "uniform").pvalue
 
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from jaxtpc.inference.linear import product
+from jaxtpc.inference.linear import inverse_factor, product
 
 NOISE_FLOOR = 3e-5  # of the signal's variance: with less, a float32 Cholesky factorisation fails
 LOG_LIMIT = 12.0
@@ -101,8 +100,7 @@ def condition(kernel: Kernel, points: Points, values: Values, used: Bool[Array, 
     >>> round(float(gp.mean(jnp.zeros(1))[0]), 3), round(float(gp.variance(jnp.zeros(1))), 3)
     (0.5, 0.5)
     """
-    factor = jax.lax.linalg.cholesky(kernel.matrix(points, used), symmetrize_input=False)
-    whitener = solve_triangular(factor, jnp.diag(used.astype(float)), lower=True)
+    whitener = inverse_factor(kernel.matrix(points, used)) * used[None]
     return GP(kernel, points, whitener, values).observing(jnp.where(used[:, None], values, 0))
 
 

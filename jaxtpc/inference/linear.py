@@ -1,8 +1,11 @@
 """Linear algebra that holds in float32, whatever the units."""
 
+import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve
+from jax.scipy.linalg import solve, solve_triangular
 from jaxtyping import Array, Float
+
+from jaxtpc.parallel.devices import in_turn_on_cpu
 
 
 def product(a: Array, b: Array) -> Array:
@@ -19,6 +22,17 @@ def solve_gram(x: Float[Array, "rows inputs"], right: Array) -> Array:
     """(xᵀ x)⁻¹ `right`, with a slight ridge."""
     gram = product(x.T, x)
     return solve(gram + jnp.diag(1e-5 * jnp.diag(gram) + 1e-20), right, assume_a="pos")
+
+
+def inverse_factor(covariance: Float[Array, "size size"]) -> Float[Array, "size size"]:
+    """The inverse of its Cholesky factor."""
+
+    def one(covariance: Array) -> Array:
+        factor = jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
+        return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
+
+    # jaxlib 0.10 hands a large batch to its threads and waits for them: with one such call on each, for ever.
+    return in_turn_on_cpu(one)(covariance)
 
 
 def whitening(

@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from jaxtpc.inference.counts import Counts
 from jaxtpc.inference.discrepancies import Discrepancy, distances
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.gp import GP
-from jaxtpc.inference.linear import product, slopes
+from jaxtpc.inference.linear import inverse_factor, product, slopes
 
 Conditioner = Callable[[Array, Array], GP]
 """Gives the GP for standardised parameters and values."""
@@ -200,4 +199,4 @@ def _whitener(noise: Array, weights: Array, floor: Array) -> Array:
     sd = jnp.sqrt((weights[:, None] * noise**2).sum(axis=0)) + 1e-6
     unit, identity, shrinkage = noise / sd[None], jnp.eye(noise.shape[1]), _shrinkage(noise, weights)
     correlation = (1 - shrinkage) * product(unit.T, weights[:, None] * unit) + shrinkage * identity
-    return solve_triangular(jnp.linalg.cholesky(correlation), identity, lower=True) / jnp.maximum(sd, floor)[None]
+    return inverse_factor(correlation) / jnp.maximum(sd, floor)[None]
