@@ -75,12 +75,10 @@ def _on_device(function: Callable[..., Any], batch: int, shared: tuple[Any, ...]
     fields = jnp.broadcast_arrays(*fields)
     shape, size = fields[0].shape, fields[0].size
 
-    def one(row: Array) -> Any:
-        return function(*shared, Interaction._make([*(field.ravel()[row] for field in fields), row]))
-
-    # Whole batches only: a shorter last one would be compiled apart.
     batch = max(1, min(size, batch))
-    found = jax.lax.map(one, jnp.arange(size + -size % batch), batch_size=batch)
+    rows = jnp.arange(size + -size % batch)  # whole batches only: a shorter last one would be compiled apart
+    events = Interaction._make([*(jnp.resize(field, rows.shape) for field in fields), rows])
+    found = jax.lax.map(partial(function, *shared), events, batch_size=batch)
     return jax.tree.map(lambda field: field[:size].reshape(shape + field.shape[1:]), found)
 
 

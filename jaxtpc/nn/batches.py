@@ -94,7 +94,8 @@ def in_batches(inputs: Inputs, rows: np.ndarray, size: int) -> Batches:
     [[0, 1, 2], [3, 4, 5]]
     """
     size = min(size, rounded_up(max(len(rows), 64)))
-    wanted, most = -(-len(rows) // size), -(-room_for(len(rows)) // size)
+    # Where it can, a shape follows the whole sample, so that the shapes change together.
+    wanted, most = -(-len(rows) // size), -(-room_for(min(len(inputs.features), 2 * len(rows))) // size)
     features = padded(inputs.features, len(inputs.features) + 1)
     if inputs.counts is None:
         slots = _slots(np.array_split(rows, wanted), (most, divisible(size)), NO_ROW)
@@ -102,7 +103,8 @@ def in_batches(inputs: Inputs, rows: np.ndarray, size: int) -> Batches:
 
     assert inputs.particles is not None and inputs.share is not None
     counts, width = inputs.counts[rows], int(SPARE_EVENTS * size) + 1
-    room = rounded_up(max(round(counts.mean() * size), counts.max(), 1), steps=8)
+    usual = inputs.counts.sum() / max(np.count_nonzero(inputs.counts), 1)
+    room = rounded_up(max(round(usual * size), counts.max(), 1), steps=8)
     # `before` counts the particles ahead of each row, and `cuts` holds the row at which each batch starts.
     before = np.concatenate([[0], np.cumsum(counts)])
     cuts = [0]

@@ -1,5 +1,6 @@
 """Several processes that `jax.distributed` has joined. Each makes the same calls, and gets the whole result."""
 
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from io import BytesIO
@@ -12,7 +13,7 @@ from jaxtpc.errors import InputError
 
 Arrays = dict[str, np.ndarray]
 
-SAMPLED = 1024  # rows of each array that are compared among the processes
+BLOCK = 2**26  # bytes that a process sends at a time
 FAILED = "failed"
 
 
@@ -45,8 +46,11 @@ def check_same(inputs: Any) -> None:
     if size() == 1:
         return
     checksum = 0
-    for leaf in map(np.atleast_1d, jax.tree.leaves(inputs)):
-        checksum = zlib.crc32(f"{leaf.shape}".encode() + leaf[:: 1 + len(leaf) // SAMPLED].tobytes(), checksum)
+    for leaf in jax.tree.leaves(inputs):
+        leaf = np.asarray(re.sub("0x[0-9a-f]+", "", leaf) if isinstance(leaf, str) else leaf)  # a function's address
+        checksum = zlib.crc32(f"{leaf.shape}".encode(), checksum)
+        if not leaf.dtype.hasobject:
+            checksum = zlib.crc32(leaf.ravel().view(np.uint8).data, checksum)
     if len({int(each["checksum"]) for each in _gathered({"checksum": checksum})}) > 1:
         raise InputError("the processes of this jax.distributed run were given different input; give each the same")
 
@@ -96,7 +100,12 @@ def _gathered(arrays: Mapping[str, Any]) -> list[Arrays]:
     from jax.experimental.multihost_utils import process_allgather
 
     np.savez(file := BytesIO(), **arrays)
-    lengths = process_allgather(np.int32(file.tell()))
-    room = 1 << int(lengths.max()).bit_length()  # few sizes, and so few programs
-    sent = process_allgather(np.frombuffer(file.getvalue().ljust(room), np.uint8))
-    return [dict(np.load(BytesIO(data[:length].tobytes()))) for data, length in zip(sent, lengths, strict=True)]
+    lengths = process_allgather(np.array([file.tell()], np.int64).view(np.int32)).view(np.int64).ravel()
+    block = min(1 << int(lengths.max()).bit_length(), BLOCK)  # few sizes, and so few programs
+    received = [BytesIO() for _ in lengths]
+    file.seek(0)
+    for start in range(0, lengths.max(), block):
+        sent = process_allgather(np.frombuffer(file.read(block).ljust(block), np.uint8))
+        for whole, part, length in zip(received, sent, lengths, strict=True):
+            whole.write(part[: max(length - start, 0)])
+    return [dict(np.load(BytesIO(whole.getvalue()))) for whole in received]

@@ -33,6 +33,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def plain_cpu() -> bool:
+    """Whether all the cores are one device, as they are by default."""
+    return on_cpu() and jax.local_device_count() == 1
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -64,7 +69,7 @@ def in_threads(function: Callable[[Any], Result], items: Sequence[Any]) -> Itera
         with jax.enable_x64(double):  # the setting belongs to a thread
             return function(item)
 
-    with ThreadPoolExecutor(cores() if on_cpu() and jax.local_device_count() == 1 else 2) as pool:
+    with ThreadPoolExecutor(cores() if plain_cpu() else 2) as pool:
         yield from pool.map(call, items)
 
 

@@ -10,25 +10,29 @@ import numpy as np
 
 from jaxtpc.parallel import devices
 
-BATCHES_PER_RUN = 8  # a run needs as much memory as so many of a CPU's batches of events
+MOST_RUNS = 32  # on one device
 LEAST_SHARE = 2**14  # rows of a batch for each device; with fewer, summing the gradients costs more than it saves
 
 
-def runs_at_once() -> int:
-    """How many independent runs `side_by_side` takes."""
-    if devices.on_cpu() and jax.local_device_count() == 1:
+def runs_at_once(count: int, bytes_each: int) -> int:
+    """How many of `count` independent runs `side_by_side` should take."""
+    if devices.plain_cpu():
         return devices.cores()
-    return jax.local_device_count() * max(devices.scale() // BATCHES_PER_RUN, 1)
+    fit = 1 if devices.on_cpu() else devices.scale() * devices.BATCH_BYTES // bytes_each
+    return jax.local_device_count() * max(min(fit, MOST_RUNS, -(-count // jax.local_device_count())), 1)
 
 
-def side_by_side(function: Callable[[Any, Any], jax.Array], shared: Any, runs: Sequence[Any]) -> list[np.ndarray]:
-    """`function(shared, run)` for each pytree: a core each on a CPU, or under `vmap` over this process's devices."""
-    local = jax.local_devices()
-    if devices.on_cpu() and len(local) == 1:
+def side_by_side(
+    function: Callable[[Any, Any], jax.Array], shared: Any, runs: Sequence[Any], size: int
+) -> list[np.ndarray]:
+    """`function(shared, run)` for each pytree: a core each on a CPU; or, filled up to the `size` that `runs_at_once`
+    gave, under `vmap` over this process's devices."""
+    if devices.plain_cpu():
         return list(devices.in_threads(lambda run: np.asarray(function(shared, run)), runs))
-    filled = jax.tree.map(lambda *fields: jnp.stack(fields), *(runs[i % len(runs)] for i in range(runs_at_once())))
-    mapped = jax.vmap(partial(function, jax.device_put(shared, devices.along(local, None))))
-    return list(np.asarray(mapped(jax.device_put(filled, devices.along(local, 0))))[: len(runs)])
+    filled = jax.tree.map(lambda *fields: jnp.stack(fields), *(runs[i % len(runs)] for i in range(size)))
+    whole, split = (devices.along(jax.local_devices(), axis) for axis in (None, 0))
+    mapped = jax.vmap(partial(function, jax.device_put(shared, whole)))
+    return list(np.asarray(mapped(jax.device_put(filled, split)))[: len(runs)])
 
 
 def divisible(size: int) -> int:

@@ -46,9 +46,11 @@ class Job(NamedTuple):
         shared = self.detector if model is None else model, self.electrons
         return map_events(function, shared, self.events, self.rows, chunk, self.progress, **options)
 
-    def shared_out(self, method: Callable[["Job"], Fields]) -> Fields:
+    def shared_out(self, method: Callable[["Job"], Fields], *settings: object) -> Fields:
         """The method's answers for all the rows, of which each process of a cluster takes its share."""
-        cluster.check_same((self.detector, self.events, repr((self.electrons, self.seed))))
+        cluster.check_same(
+            (self.detector, self.events, self.rows, self.timing, repr((self.electrons, self.seed, settings)))
+        )
         own = cluster.own_share(self.rows)
         answers = cluster.end_to_end(lambda: method(self._replace(rows=own)))
         if self.progress:

@@ -79,7 +79,7 @@ def reconstruct(
     run, fields = partial(method_function(method, options), **options), named_fields(events, field)
     job, status = job_for(fields, detector, electrons, seed, progress)
     copies = copied_fields(events, fields, [keep] if isinstance(keep, str) else keep, len(status))
-    columns = beside(copies, columns_of(job, status, job.shared_out(run)))
+    columns = beside(copies, columns_of(job, status, job.shared_out(run, method, sorted(options.items()))))
     return pd.DataFrame(columns, index=events.index if isinstance(events, pd.DataFrame) else None, copy=False)
 
 

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -19,7 +18,7 @@ from jaxtpc.io.tables import read_pieces
 from jaxtpc.parallel import Bars, cluster, devices
 from jaxtpc.parallel.devices import single_precision
 from jaxtpc.reconstruction.fields import named_fields, request_for
-from jaxtpc.reconstruction.job import Job
+from jaxtpc.reconstruction.job import CHUNK, Job
 from jaxtpc.reconstruction.methods import READ_PULSES, SLOW, columns_of, job_for, method_function
 from jaxtpc.reconstruction.scores import TRUTH, truth_of
 
@@ -62,8 +61,8 @@ def reconstruct_file(
     request = request_for(field, [*TRUTH, *map(canonical, keep)], method in READ_PULSES, ROWS)
     # For a slow method, a fault at the end of the file must not wait for hours.
     count = sum(len(piece.status) for piece in _checked(path, request, *given)) if method in SLOW else None
-    rows = min(SLOW.get(method, ROWS) * devices.width() * cluster.size(), ROWS)
-    settings = method, electrons, seed, field, options, rows, cluster.own_share(range(rows))
+    rows = _piece_rows(method)
+    settings = method, electrons, seed, field, options, devices.on_cpu(), rows, cluster.own_share(range(rows))
     tables: list[pd.DataFrame] = []
     truths, store = [], None
     for fields, job, status, copies, first, total in devices.one_ahead(
@@ -74,11 +73,19 @@ def reconstruct_file(
             if len(status) != (count or total):
                 store = Store.of(checkpoints, (detector, repr((settings, _identity(path)))))
         with concerning(path):
-            answers = job._replace(progress=progress).shared_out(partial(_resumed, store, f"rows_{first}", run))
+            answers = job._replace(progress=progress).shared_out(
+                partial(_resumed, store, f"rows_{first}", run), method, options
+            )
         tables.append(pd.DataFrame(beside(copies, columns_of(job, status, answers)), copy=False))
         truths.append(truth_of(fields, len(status)))
     truth = None if any(each is None for each in truths) else pd.concat(truths, ignore_index=True)
     return Reconstructed(stacked(tables), truth, first_events)
+
+
+def _piece_rows(method: str) -> int:
+    """Enough to keep every core or device busy; for a slow method, no more than that, since each is a checkpoint."""
+    batches = cluster.leaders(devices.width()) * cluster.size()
+    return SLOW[method] * batches if method in SLOW else max(ROWS, CHUNK.events * batches)
 
 
 def _resumed(store: Store | None, name: str, method: Callable[[Job], Fields], job: Job) -> Fields:
@@ -118,7 +125,7 @@ def _checked(
         first += len(status)
 
 
-def _identity(path: Path) -> tuple[int | str, ...]:
-    """Of the file and the device. Any write changes the file's `ctime`, even one that restores its size and date."""
+def _identity(path: Path) -> tuple[int, ...]:
+    """Any write changes the file's `ctime`, even one that restores its size and date."""
     about = path.stat()
-    return about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns, jax.default_backend()
+    return about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns

@@ -11,12 +11,15 @@ from jaxtpc.unfolding.problem import Problem
 
 
 def store_for(folder: str | Path | None, key: Array, problem: Problem, *settings: Any) -> Store | None:
-    if not folder:
-        return None
+    return Store.of(Path(folder), identity(key, problem, *settings)) if folder else None
+
+
+def identity(key: Array, problem: Problem, *settings: Any) -> Any:
+    """A pytree of all that decides a result."""
     study = problem.study
     samples = [
         [*each.arrays, each.weights, each.passes, repr(each.optional)]
         for each in (study.observed(), *study.simulated())
     ]
     described = repr((len(study.data), sorted(study.angles), problem.gen.network, problem.gen.preset, settings))
-    return Store.of(Path(folder), (samples, study.process_of_each(), jax.random.key_data(key), described))
+    return samples, study.process_of_each(), jax.random.key_data(key), described

@@ -29,6 +29,11 @@ class Networks(NamedTuple):
     detector_features: Float[Array, "rows features"]
     first_simulated: Any
 
+    @property
+    def training_bytes(self) -> int:
+        """What one run needs besides the samples, generously: the paper's PFN on a batch, and numbers for each row."""
+        return 2**13 * self.detector.batch_rows + 16 * (16 + self.detector_features.shape[1]) * self.detector.rows
+
     def split_among(self, team: Team) -> "Networks":
         return self._replace(detector=self.detector.split_among(team), particle=self.particle.split_among(team))
 

@@ -14,7 +14,7 @@ from jaxtpc.io.files import make_folder
 from jaxtpc.parallel import Bars, cluster
 from jaxtpc.parallel.devices import single_precision
 from jaxtpc.parallel.keys import Key, key_of
-from jaxtpc.unfolding.checkpoints import store_for
+from jaxtpc.unfolding.checkpoints import identity, store_for
 from jaxtpc.unfolding.nominal import nominal
 from jaxtpc.unfolding.problem import Problem
 from jaxtpc.unfolding.replicas import Replicas, with_replicas
@@ -102,7 +102,10 @@ def unfold(
     check_variations(study)
     key = jax.random.wrap_key_data(jax.random.key_data(key)[:2])
     problem, replicas = Problem.of(key, study, model, preset), replicas or Replicas()
-    cluster.check_same((problem.features, problem.weights, jax.random.key_data(key), repr((iterations, preset))))
+    if cluster.size() > 1:
+        cluster.check_same(
+            identity(key, problem, iterations, replace(replicas, checkpoints=None), list(study.variations))
+        )
     if replicas.checkpoints:
         make_folder(Path(replicas.checkpoints))
     result = nominal(

@@ -103,11 +103,12 @@ def _unfolded(
             yield run.name, fields["weight"]
         else:
             left.append(run)
-    for first in range(0, len(left), runs_at_once()):
-        group = left[first : first + runs_at_once()]
+    size = runs_at_once(len(left), problem.networks.training_bytes)
+    for first in range(0, len(left), size):
+        group = left[first : first + size]
         starts = [problem.start(run.key, _resampled(problem, run))[0] for run in group]
         jobs = [(run.key, problem.for_networks(start)) for run, start in zip(group, starts, strict=True)]
-        log_pushes = side_by_side(partial(_iterated, paces), problem.networks, jobs)
+        log_pushes = side_by_side(partial(_iterated, paces), problem.networks, jobs, size)
         for run, start, log_push in zip(group, starts, log_pushes, strict=True):
             weights = (start.gen * np.exp(log_push[: len(start.gen)])).astype(np.float32)
             if not np.isfinite(weights).all():

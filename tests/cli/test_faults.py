@@ -35,7 +35,7 @@ def test_a_reconstruction_resumes_unless_something_changed(run, tmp_path, xenon1
     areas[12] = 0
     np.save("events.npy", areas)
     (tmp_path / "o.parquet").write_text("earlier")
-    monkeypatch.setattr(stream, "ROWS", 10)
+    monkeypatch.setattr(stream, "_piece_rows", lambda method: 10)
     method = Counted(monkeypatch, likelihood, "likelihood", last=3)
     assert run("reconstruct events.npy -o o.parquet")[0] != 0
     assert (tmp_path / "o.parquet").read_text() == "earlier"

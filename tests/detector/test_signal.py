@@ -81,3 +81,15 @@ def test_simulation_matches_pax(pax_detector, pax_events, name):
     assert theirs.sum() / mean.sum() == pytest.approx(1, abs=0.006)
     assert (theirs.sum(1) / mean).std() == pytest.approx((mine.sum(1) / mean).std(), rel=0.1)
     assert (theirs == 0).mean() == pytest.approx((mine == 0).mean(), abs=0.02)
+
+
+def test_any_number_of_events_shares_one_program_and_its_draws_with_jit(xenon1t, traces):
+    simulate(0, "xenon1t", [0.0, 1.0], 0.0, 25)
+    traces.clear()
+    x = np.linspace(0, 40, 3000)
+    few, many, none = (simulate(0, xenon1t, x[:count], 0.0, 25)["area_per_channel"] for count in (5, 3000, 0))
+    assert not traces and none.shape == (0, 248)
+    np.testing.assert_array_equal(few, many[:5])
+    inside = jax.jit(lambda x: simulate(jax.random.key(0), xenon1t, x, 0.0, 25)["area_per_channel"])
+    np.testing.assert_allclose(inside(x[:5]), few, rtol=1e-4)
+    assert inside.eval_shape(x[:0]).shape == (0, 248)

@@ -24,6 +24,7 @@ if __name__ == "__main__":
     folder, prefix, *flags = sys.argv[1:]
     os.chdir(folder)
     networks.LEAST_SHARE, stream.ROWS, presets.STEPS = 8, 2200, STEPS
+    cluster.BLOCK = 2**15
     split, teams = networks.Team.split, []
     networks.Team.split = lambda team, batches: teams.append(split(team, batches)) or teams[-1]
     for index, (name, line) in enumerate(LINES.items()):
@@ -39,7 +40,12 @@ if __name__ == "__main__":
     particles = teams[0][0].particles
     print("share of a batch:", particles.addressable_shards[0].data.size / particles.size)
     if cluster.size() > 1:
-        try:
-            jaxtpc.reconstruct(np.full((5, 7), 1.0 + jax.process_index()), "lab.toml", "centroid")
-        except jaxtpc.InputError as error:
-            print(error)
+        areas = np.ones((5000, 7))
+        for events, method in [
+            (areas + (np.arange(5000) == 77 * jax.process_index())[:, None], "centroid"),
+            (areas, ["centroid", "max-pmt"][jax.process_index()]),
+        ]:
+            try:
+                jaxtpc.reconstruct(events, "lab.toml", method)
+            except jaxtpc.InputError as error:
+                print(error)

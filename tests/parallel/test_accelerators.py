@@ -10,13 +10,22 @@ import jaxtpc
 from jaxtpc.detector.sources import uniform_source
 from jaxtpc.io.programs import Program
 from jaxtpc.parallel import devices, networks
+from jaxtpc.reconstruction import likelihood
+from jaxtpc.reconstruction.ellipse import Ellipse
+from jaxtpc.reconstruction.methods import job_for
+from jaxtpc.reconstruction.npe import method as npe
 
 AREAS = np.ones((3, 248))
 JETS = np.random.default_rng(0).random((100, 4, 3))
+FIT = likelihood.Fit(*np.ones((4, 3)), Ellipse(*np.ones((5, 3))), *np.ones((3, 3)))
 CALLS = {
     "likelihood": lambda tpc: jaxtpc.reconstruct(AREAS, tpc),
     "bolfi": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "bolfi"),
     "abc": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "abc"),
+    "whole disc": lambda tpc: likelihood._for_fits(
+        job_for({"area_per_channel": AREAS}, tpc, None, 0, None)[0], np.arange(3), FIT, likelihood._broad_answer
+    ),
+    "npe": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "npe"),
     "calibrate": lambda tpc: jaxtpc.calibrate(np.full((200, 248), 9.0), tpc),
     "waveforms": lambda tpc: uniform_source(0, tpc, 3, simulator="waveforms"),
     "pfn": lambda tpc: jaxtpc.omnifold(0, JETS, JETS, JETS),
@@ -25,6 +34,11 @@ CALLS = {
 
 class Reached(Exception):
     pass
+
+
+def untrained(part, *_):
+    scaling = dict.fromkeys(["mean", "sd", "low", "high"], np.ones(12))
+    return scaling | {"network": part.ESTIMATOR._network.init(jax.random.key(0), np.ones((1, 12), "f"))}
 
 
 def pretend(monkeypatch, gigabytes):
@@ -37,11 +51,13 @@ def test_the_main_programs_lower_for_cuda_and_tpu(xenon1t, monkeypatch, name):
     def call(program, *arguments):
         if "stray_shape" in program.name:
             return program.jitted(*arguments)
-        if "init" in program.name:
+        if program.name.endswith(("init", "table_of")):
             return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), program.jitted.eval_shape(*arguments))
         raise Reached(program, *jax.tree.flatten(arguments))
 
     pretend(monkeypatch, 1)
+    monkeypatch.setattr(npe, "_trained", untrained)
+    monkeypatch.setattr(npe, "_table", npe._table.__wrapped__)
     monkeypatch.setattr(Program, "__call__", call)
     with pytest.raises(Reached) as reached:
         CALLS[name](xenon1t)
@@ -50,11 +66,11 @@ def test_the_main_programs_lower_for_cuda_and_tpu(xenon1t, monkeypatch, name):
     exported = jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves)  # it refuses any call back to the host
     assert jax.export.deserialize(exported.serialize()).platforms == ("cuda", "tpu")
     products = re.findall(r"stablehlo\.dot_general .*xf32>", exported.mlir_module())
-    if name not in ("pfn", "waveforms"):
+    if name not in ("npe", "pfn", "waveforms"):
         assert products and not [each for each in products if "HIGHEST" not in each]
 
 
 @pytest.mark.parametrize(("gigabytes", "scale", "runs"), [(0.1, 1, 1), (12, 64, 8), (60, 256, 32)])
 def test_chunks_follow_the_devices_memory(monkeypatch, gigabytes, scale, runs):
     pretend(monkeypatch, gigabytes)
-    assert (devices.scale(), networks.runs_at_once()) == (scale, runs)
+    assert (devices.scale(), networks.runs_at_once(100, 2**28), networks.runs_at_once(1, 2**28)) == (scale, runs, 1)

@@ -43,7 +43,11 @@ def folder(tmp_path_factory, make_lab):
 
 def start(folder, *arguments, **environment):
     line = [sys.executable, SCRIPT, folder, *arguments]
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")} | environment
+    environment = (
+        os.environ
+        | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache"), "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+        | environment
+    )
     return subprocess.Popen(line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
@@ -83,5 +87,7 @@ def test_two_processes_agree_with_one_and_refuse_different_input(folder):
     finally:
         for process in processes:
             process.kill()
-    assert all("share of a batch: 0.5" in each and "given different input" in each for each in printed), printed
+    assert all("share of a batch: 0.5" in each and each.count("given different input") == 2 for each in printed), (
+        printed
+    )
     check_agreement(folder, "cluster")

@@ -127,7 +127,7 @@ def test_padded_particles_with_empty_jets(tmp_path):
     data, gen = padded(2.6), padded(2.0)
     result, counts = omnifold(KEY, data, gen, gen, iterations=2), Particles.from_padded(gen).counts
     assert np.average(counts, weights=result.weights) == pytest.approx(2.6, abs=0.08)
-    assert result.weights[counts == 0].mean() == pytest.approx(np.exp(-0.6), rel=0.15)
+    assert result.weights[counts == 0].sum() == pytest.approx((data[:, 0, 0] == 0).sum(), rel=0.15)
     result.save(tmp_path / "result.npz")
     again = Unfolding.load(tmp_path / "result.npz").reweight(Particles.from_padded(gen[:, ::-1]))
     np.testing.assert_allclose(again, result.weights, rtol=1e-4)
