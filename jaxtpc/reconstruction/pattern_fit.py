@@ -17,7 +17,8 @@ from jaxtpc.detector.optics import PerTopTube, Scalar, radius_of, sunflower
 from jaxtpc.io.programs import returned
 from jaxtpc.reconstruction.ellipse import Ellipse
 
-FEW_TUBES, STARTS = 32, 32
+FEW_TUBES, VERY_FEW_TUBES = 32, 6
+REGIONS, NODES_EACH, STARTS = 32, 8, 8
 RIVAL_WITHIN = 5.0  # of the highest log-likelihood
 MAX_STEPS = 20
 SETTLED = 0.5
@@ -90,15 +91,14 @@ def search(detector: Detector, pattern: TopPattern, settled: float) -> tuple[Sca
     The fit ends with its first step shorter than `settled` standard deviations, which leaves about a sixth of it.
 
     Under many tubes the best node of a coarse scan lies on the right peak. A few tubes can see much the same
-    pattern from distant places, so there the fit is started all over the disc.
+    pattern from distant places, so there the fit is started in several regions.
     """
     if detector.tubes.n_top > FEW_TUBES:
         nodes_x, nodes_y = (detector.radius * unit for unit in sunflower(3 * (detector.tubes.n_top + 1) // 2))
         best = first_maximum(log_likelihood(detector, pattern, nodes_x, nodes_y))
         peak = _climb(detector, pattern, nodes_x[best], nodes_y[best], settled)
         return peak.x, peak.y, jnp.array(False)
-    starts = (detector.radius * unit for unit in sunflower(STARTS))
-    peaks = jax.vmap(lambda x, y: _climb(detector, pattern, x, y, SETTLED))(*starts)
+    peaks = jax.vmap(lambda x, y: _climb(detector, pattern, x, y, SETTLED))(*_starts(detector, pattern))
     # Relative to the pattern itself, since float32 cannot resolve differences in a bright event's raw sum.
     area, weight, _ = pattern
     light = weight[None] * jax.vmap(detector.top_light)(peaks.x, peaks.y)
@@ -107,6 +107,18 @@ def search(detector: Detector, pattern: TopPattern, settled: float) -> tuple[Sca
     peak = jax.tree.map(lambda field: field[first_maximum(height)], peaks)
     rival = (peak.chi2(peaks.x, peaks.y) > 4 * RIVAL_WITHIN) & (height > height.max() - RIVAL_WITHIN)
     return peak.x, peak.y, rival.any()
+
+
+def _starts(detector: Detector, pattern: TopPattern) -> tuple[Array, Array]:
+    """The best node in each of the regions whose best is highest; under very few tubes, in all."""
+    centres, offsets = (np.dot([1, 1j], sunflower(count)) for count in (REGIONS, NODES_EACH))
+    nodes = (centres[:, None] + offsets[None] * 1.2 / REGIONS**0.5).ravel()
+    nodes /= np.maximum(abs(nodes), 1)
+    x, y = (detector.radius * axis.astype(np.float32) for axis in (nodes.real, nodes.imag))
+    scan = log_likelihood(detector, pattern, x, y).reshape(REGIONS, NODES_EACH)
+    _, regions = jax.lax.top_k(scan.max(axis=1), STARTS if detector.tubes.n_top > VERY_FEW_TUBES else REGIONS)
+    best = NODES_EACH * regions + jax.vmap(first_maximum)(scan[regions])
+    return x[best], y[best]
 
 
 def _climb(detector: Detector, pattern: TopPattern, x: Scalar, y: Scalar, settled: float) -> Ellipse:
