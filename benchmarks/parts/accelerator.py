@@ -20,7 +20,7 @@ from benchmarks.inputs.jets import toy_jets, zjets
 from benchmarks.processes import isolated
 from benchmarks.rows import Cost, Row
 from jaxtpc.detector.sources import uniform_source
-from jaxtpc.unfolding.scores import BINS
+from jaxtpc.unfolding.scores import BINS, noise
 
 AIMS = {
     "likelihood": Row("Aim for `likelihood`", Cost(1), events=5_000_000, peer=True),
@@ -83,8 +83,8 @@ def simulation(bench: Bench, detector: str, events: dict) -> Iterator[Row]:
 def unfold(bench: Bench, case: unfolding.Case) -> Iterator[Row]:
     """Between two samples of one distribution, 4 Δ / (1 / n + 1 / m) follows a χ²."""
     [row], study, freedom = unfolding.in_python(bench, case), case.study(), BINS - 1
-    noise = 250 * freedom * (1 / len(study.truth) + 1 / len(study.mc.gen))
-    yield checked(row, {"delta": (row.accuracy["delta"], noise * np.sqrt(2 / freedom), (0, MOST_DELTA * noise))})
+    level = noise(study.truth.weights, study.mc.gen.weights)
+    yield checked(row, {"delta": (row.accuracy["delta"], level * np.sqrt(2 / freedom), (0, MOST_DELTA * level))})
 
 
 def checked(row: Row, checks: dict[str, tuple[float, float, tuple[float, float]]]) -> Row:

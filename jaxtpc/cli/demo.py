@@ -77,7 +77,7 @@ def demo(
     print("bolfi was told the charge; the other methods inferred it.")
     figures["truth"] = truth_figure(detector, tables, truth)
     print("\nUnfolding the electrons that `likelihood` found, with a simulation that lacks the data's line at 50.")
-    print_unfolding(scores.headline(study, unfolded))
+    print_unfolding(scores.headline(study, unfolded), scores.noise(study.data.weights, unfolded.weights))
     figures["unfolding"] = spectra_figure(study, unfolded, study.mc.sim.names)
     for name, figure in figures.items():
         save_png(output / f"{name}.png", figure)

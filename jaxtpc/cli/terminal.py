@@ -76,10 +76,10 @@ def print_calibration(scores: Mapping[str, Mapping[str, float]], dead: list[int]
     print("The events could not determine:", *undetermined, sep="\n- ")
 
 
-def print_unfolding(scores: Mapping[str, Mapping[str, float]]) -> None:
+def print_unfolding(scores: Mapping[str, Mapping[str, float]], noise: float) -> None:
     """A row of `unfolding.scores.headline` for each feature."""
     columns = {key: (key.replace(", ", "\n"), ".2f") for key in next(iter(scores.values()), {})}
-    print("1000 Δ, the triangular discriminator in 20 equally filled bins (0 is a perfect match):")
+    print(f"1000 Δ, the triangular discriminator in 20 equally filled bins. Noise alone gives about {noise:.2f}:")
     _print_table(scores, columns, "feature")
 
 

@@ -52,7 +52,7 @@ def unfold(
     from jaxtpc.unfolding.omnifold import unfold
     from jaxtpc.unfolding.presets import network_for
     from jaxtpc.unfolding.replicas import Replicas
-    from jaxtpc.unfolding.scores import headline
+    from jaxtpc.unfolding.scores import headline, noise
 
     network_for(model, preset)
     sources = Sources(data, mc, signal or [], background or [], named("--variation", variation or []), luminosity)
@@ -82,7 +82,7 @@ def unfold(
     print(f"Wrote {len(result.weights):,} weights to {output}: worth {result.effective_events:,.0f} unweighted events")
     print(f"Stopped at iteration {settings['iterations']}: {settings['stopped']}. Against the data, p = {p_value:.2g}")
     if study.mc.sim.names:
-        print_unfolding(headline(study, result))
+        print_unfolding(headline(study, result), noise(result.start.observed, result.sim_weights))
     if rates:
         print_rates(rates)
     print_regions(regions)

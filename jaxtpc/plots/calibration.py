@@ -72,10 +72,14 @@ def _tubes_figure(result: Calibration) -> Figure:
 def _maps_figure(result: Calibration) -> Figure:
     figure = Figure(figsize=(13, 4.2), layout="constrained")
     profile, *yields = figure.subplots(1, 3)
+    images = []
     for axes, name, detector in zip(yields, COLOURS, [result.start, result.detector], strict=True):
         _draw_profiles(profile, detector, name)
-        draw_map(axes, detector, jax.jit(jax.vmap(detector.photons)), "photons per electron")
+        images.append(draw_map(axes, detector, jax.jit(jax.vmap(detector.photons)), "photons per electron"))
         axes.set_title(f"light yield {name}")
+    ends = [end for image in images for end in image.get_clim()]
+    for image in images:
+        image.set_clim(min(ends), max(ends))
     profile.set(xlabel="S2's place along the tube's diameter (cm)", ylabel="light map, over its peak", yscale="log")
     profile.legend(frameon=False)
     return figure

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 
 from jaxtpc.detector import Detector
@@ -31,7 +32,7 @@ def resolution_figure(detector: Detector | str | Path = "xenon1t", electrons: fl
     return figure
 
 
-def draw_map(axes: Axes, detector: Detector, function: Callable[[Any, Any], Any], label: str) -> None:
+def draw_map(axes: Axes, detector: Detector, function: Callable[[Any, Any], Any], label: str) -> QuadMesh:
     """Colour the disc by a function of arrays of x and y."""
     radius = float(detector.radius)
     axis = np.linspace(-radius, radius, NODES)
@@ -42,3 +43,4 @@ def draw_map(axes: Axes, detector: Detector, function: Callable[[Any, Any], Any]
     image = axes.pcolormesh(axis, axis, values, vmin=low, vmax=high, rasterized=True)
     image.set_clip_path(draw_wall(axes, detector))
     axes.figure.colorbar(image, ax=axes, label=label, shrink=0.85)
+    return image

@@ -10,7 +10,6 @@ from jaxtyping import Array
 from jaxtpc.detector import Detector
 from jaxtpc.detector.optics import PerTopTube, Scalar, radius_of
 from jaxtpc.detector.signal import simulate_one
-from jaxtpc.io.cache import cached_tree
 from jaxtpc.io.columns import Fields
 from jaxtpc.nn.networks import MLP
 from jaxtpc.nn.training import Schedule, train
@@ -18,6 +17,7 @@ from jaxtpc.parallel.keys import light_key
 from jaxtpc.reconstruction.baselines import point_answer
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job
+from jaxtpc.reconstruction.trained import Same, trained
 
 NETWORK = MLP((64, 64), outputs=2)
 SCHEDULE = Schedule(epochs=30, patience=30, learning_rate=2e-2, one_cycle=True)
@@ -29,10 +29,8 @@ REVISION = 1  # of what the constants above do not show; a network cached under 
 
 def nn(job: Job) -> Fields:
     """The network is trained on the detector's own simulation, once for each detector and seed."""
-    settings = REVISION, NETWORK.widths, SCHEDULE, BATCHES, BATCH, ELECTRONS, job.seed
-    variables = cached_tree(
-        "nn", (job.detector, repr(settings)), lambda: _train(jax.random.key(job.seed), job.detector)
-    )
+    settings = repr((REVISION, NETWORK.widths, SCHEDULE, BATCHES, BATCH, ELECTRONS))
+    variables = trained("nn", _train, Same(job.detector), job.seed, settings)
     return job.run(_answers, model=(job.detector, variables))
 
 

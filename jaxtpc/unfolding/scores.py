@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from jaxtpc.unfolding.histograms import effective_events
 from jaxtpc.unfolding.result import Unfolding
 from jaxtpc.unfolding.samples import Sample
 from jaxtpc.unfolding.study import Study
@@ -28,6 +29,15 @@ def triangular(p: np.ndarray, q: np.ndarray) -> float:
     """
     p, q = np.maximum(p / p.sum(), 0), np.maximum(q / q.sum(), 0)
     return float(500 * ((p - q) ** 2 / np.maximum(p + q, 1e-300)).sum())
+
+
+def noise(first: np.ndarray, second: np.ndarray) -> float:
+    """The mean 1000 Δ between two samples of one distribution, which have these weights.
+
+    >>> round(noise(np.ones(10_000), np.ones(10_000)), 2)
+    0.95
+    """
+    return 250 * (BINS - 1) * (1 / effective_events(first) + 1 / effective_events(second))
 
 
 def distances(target: Sample, sample: Sample, weightings: Sequence[np.ndarray]) -> pd.DataFrame:

@@ -21,7 +21,7 @@ def test_it_matches_the_likelihood_on_pax_events(pax_events, xenon1t, errors, co
 def test_one_training_serves_any_dead_tubes_and_depth(xenon1t, coverage, monkeypatch, electrons):
     events = uniform_source(0, xenon1t, 3000, (electrons, electrons), (0, 60))
     whole = reconstruct(events, xenon1t, "npe")
-    method._trained.cache_clear()
+    method.trained.cache_clear()
     monkeypatch.setattr(areas, "train_on", None)
     events["alive"] = np.random.default_rng(0).random((3000, 248)) > 0.15
     table = reconstruct(events, xenon1t.with_dead(range(10)), "npe")

@@ -1,6 +1,5 @@
 """`--method npe`: train or load the networks, and run them on each event."""
 
-from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from types import ModuleType
 from typing import NamedTuple
@@ -15,7 +14,6 @@ from jaxtpc.detector import Detector
 from jaxtpc.detector.digitiser import DT
 from jaxtpc.detector.optics import Scalar, radius_of
 from jaxtpc.errors import InputError
-from jaxtpc.io.cache import cached_tree
 from jaxtpc.io.columns import Fields, numbers
 from jaxtpc.io.identifiers import per_event
 from jaxtpc.parallel.events import Chunk
@@ -25,6 +23,7 @@ from jaxtpc.reconstruction.npe import areas, pulse
 from jaxtpc.reconstruction.npe.marginals import Marginals, answer_of, marginals, s2_columns
 from jaxtpc.reconstruction.npe.summary import Summary, Table, quick_summary, summarise, table_of, thorough_summary
 from jaxtpc.reconstruction.quadrature import Z_95
+from jaxtpc.reconstruction.trained import Same, trained
 
 CHUNK, SMALL_CHUNK = Chunk(128, 32), Chunk(64, 16)
 DRAWS, DEPTHS = 4000, 16
@@ -36,18 +35,6 @@ class Model(NamedTuple):
     table: Table
     areas: dict
     pulses: dict | None
-
-
-@dataclass(frozen=True)
-class _Same:
-    """A detector as the key of a cache in memory. Its large tables count by identity, which spares reading them."""
-
-    detector: Detector = field(compare=False)
-    leaves: tuple = field(init=False)
-
-    def __post_init__(self) -> None:
-        leaves = jax.tree.leaves(self.detector)
-        object.__setattr__(self, "leaves", tuple(id(v) if v.size > 10_000 else np.asarray(v).tobytes() for v in leaves))
 
 
 def npe(job: Job) -> Fields:
@@ -82,20 +69,18 @@ def _prepared(job: Job) -> tuple[Model, tuple[np.ndarray, np.ndarray] | None, np
     from_pulse = np.zeros(len(job.rows), bool)
     if pulses is not None:
         from_pulse = (~job.has_s1 & (np.fmax.reduce(pulses[0], axis=1, initial=0) > 0))[job.rows]
-    whole = _Same(areas.all_alive(job.detector))
+    whole = Same(areas.all_alive(job.detector))
     of_pulses = _trained(pulse, whole, job.seed) if from_pulse.any() else None
     return Model(job.detector, _table(whole), _trained(areas, whole, job.seed), of_pulses), pulses, from_pulse
 
 
 @lru_cache(2)
-def _table(whole: _Same) -> Table:
+def _table(whole: Same) -> Table:
     return table_of(whole.detector)
 
 
-@lru_cache(4)
-def _trained(part: ModuleType, whole: _Same, seed: int) -> dict:
-    inputs = whole.detector, repr((REVISION, part.ESTIMATOR, part.EVENTS, seed))
-    return cached_tree("npe", inputs, lambda: part.train_on(jax.random.key(seed), whole.detector))
+def _trained(part: ModuleType, whole: Same, seed: int) -> dict:
+    return trained("npe", part.train_on, whole, seed, repr((REVISION, part.ESTIMATOR, part.EVENTS)))
 
 
 def _pulses(job: Job) -> tuple[np.ndarray, np.ndarray] | None:
