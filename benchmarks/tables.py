@@ -48,6 +48,10 @@ def with_tables(page: str, results: Results) -> str:
     for name, part in results.items():
         if not (found := re.search(rf"<!-- benchmarks: {name} -->\n(.*?)<!-- end -->", page, re.DOTALL)):
             raise ValueError(f"the page has no marker <!-- benchmarks: {name} -->")
+        # A busy moment lowers one measurement of the peak, which would flatter that part.
+        machines = (each["machine"] for each in results.values())
+        peak = max(each["throughput"] for each in machines if each["device"] == part["machine"]["device"])
+        part = part | {"machine": part["machine"] | {"throughput": peak}}
         page = f"{page[: found.start(1)]}{table(part)}\n{page[found.end(1) :]}"
     return page
 
