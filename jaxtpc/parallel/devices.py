@@ -3,12 +3,15 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import wraps
+from importlib import import_module
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from threadpoolctl import threadpool_limits
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -80,6 +83,12 @@ def one_ahead(items: Iterator[Result]) -> Iterator[Result]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
+
+
+def lapack_on_one_thread() -> AbstractContextManager:
+    """For a program that factorises small matrices on every core: LAPACK's own threads would spin on the others."""
+    import_module("scipy.linalg")  # JAX uses its LAPACK, which must be loaded to be limited
+    return threadpool_limits(1, "blas")
 
 
 def in_turn_on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:

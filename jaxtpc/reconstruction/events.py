@@ -1,6 +1,7 @@
 """Events as users hold them, checked and brought to the one form that every method reads."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -106,12 +107,13 @@ def _status(area: np.ndarray, detector: Detector) -> np.ndarray:
     live = np.asarray(detector.tubes.alive) > 0
     weights = live / np.asarray(detector.tubes.area_scale)
     arrays = weights, weights * (np.arange(len(live)) < detector.tubes.n_top)
+    summed = partial(np.einsum, "et,t->e")  # not `@`, whose threads would spin while the events are worked on
     with np.errstate(all="ignore"):
-        total, top = (area @ each for each in arrays)
+        total, top = (summed(area, each) for each in arrays)
         absent = np.zeros(len(area), bool)
         for rows in np.array_split(np.flatnonzero(np.isnan(total)), 1 + len(area) // 4096):
             seen = live & ~np.isnan(some := area[rows])
-            total[rows], top[rows] = (np.where(seen, some, 0) @ each for each in arrays)
+            total[rows], top[rows] = (summed(np.where(seen, some, 0), each) for each in arrays)
             absent[rows] = ~seen.any(axis=1)
     faults = [absent | ~live.any(), ~np.isfinite(total), total <= 0, top <= 0]
     return np.select(faults, range(1, len(faults) + 1))

@@ -19,7 +19,7 @@ from jaxtpc.inference.discrepancies import bray_curtis, energy
 from jaxtpc.inference.posterior import Status
 from jaxtpc.inference.problem import Summary, observed_summary, traced_simulator
 from jaxtpc.io.columns import Fields
-from jaxtpc.parallel.devices import in_turn_on_cpu
+from jaxtpc.parallel.devices import in_turn_on_cpu, lapack_on_one_thread
 from jaxtpc.parallel.events import Chunk
 from jaxtpc.parallel.keys import light_key
 from jaxtpc.reconstruction.event_prior import EventPrior, event_prior
@@ -77,7 +77,10 @@ def _pattern_and_energy(n_top: int, observed: Array, simulated: Array) -> Array:
 
 
 def _run(job: Job, settings: Settings, part: Callable[[Any], Any]) -> Any:
-    return job.run(_answer_and_position, settings.chunk, (settings, jax.random.key(job.seed), job.detector), part=part)
+    with lapack_on_one_thread():
+        return job.run(
+            _answer_and_position, settings.chunk, (settings, jax.random.key(job.seed), job.detector), part=part
+        )
 
 
 def _answer_and_position(
