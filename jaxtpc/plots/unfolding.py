@@ -156,7 +156,7 @@ def _draw_support(ratio: Axes, support: Axes, found: Histogram, reference: np.nd
     ratio.tick_params(labelbottom=False)
     support.sharex(ratio)
     support.stairs(np.maximum(found.effective_events, 0.5), found.edges, baseline=None, color="crimson")
-    support.set(ylabel="effective\nevents", yscale="log", ylim=(1, None))
+    support.set(ylabel="effective\nevents", yscale="log", ylim=(1, 5 * max(found.effective_events.max(), 1)))
 
 
 def _edges(values: np.ndarray) -> np.ndarray:
