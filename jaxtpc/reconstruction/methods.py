@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -130,7 +131,7 @@ def job_for(
     """The checked input, and each event's index into `STATUSES`."""
     if electrons is not None and (np.ndim(electrons) or not 0 < electrons < np.inf):
         raise InputError(f"electrons must be one positive number, or be left out; got {electrons}")
-    loaded, events, status = checked_events(fields, Detector.load(detector), first_row)
+    loaded, events, status = checked_events(fields, jax.device_put(Detector.load(detector)), first_row)
     charge = None if electrons is None else float(electrons)
     timing = {name: fields[name] for name in ("drift_time", "sum_waveform", "dt") if name in fields}
     return Job(loaded, events, np.flatnonzero(status == 0), charge, seed, progress, timing), status

@@ -118,7 +118,8 @@ class Problem:
     def for_networks(self, weights: Weights) -> Weights:
         """As `iteration.step` takes them: on one scale, and filling the networks' rows."""
         rooms = self.networks.detector.rows, self.networks.particle.rows, self.networks.particle.rows
-        return Weights(*map(padded, ((w / weights.sim.sum()).astype(np.float32) for w in weights), rooms))
+        scaled = ((w / weights.sim.sum()).astype(np.float32) for w in weights)
+        return jax.device_put(Weights(*map(padded, scaled, rooms)))
 
 
 def random_of(key: Array) -> np.random.Generator:

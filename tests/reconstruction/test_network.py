@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -28,3 +30,9 @@ def test_the_cache_follows_its_inputs_and_rebuilds_a_damaged_file(xenon1t, tmp_p
     for path in tmp_path.glob("kind/*"):
         path.write_bytes(path.read_bytes()[:50])
     assert [value(xenon1t), value(xenon1t)] == [2, 2]
+
+
+def test_a_detector_may_hold_plain_numbers(xenon1t):
+    areas = uniform_source(0, xenon1t, 3)["area_per_channel"]
+    plain = replace(xenon1t, top_fraction=float(xenon1t.top_fraction))
+    np.testing.assert_array_equal(reconstruct(areas, plain, "nn").x, reconstruct(areas, xenon1t, "nn").x)
