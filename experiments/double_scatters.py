@@ -3,15 +3,12 @@
 python -m experiments.double_scatters -o DIR
 """
 
-import argparse
-from pathlib import Path
-
 import jax
 import numpy as np
 from matplotlib.figure import Figure
 
 import jaxtpc
-from jaxtpc.io.files import make_folder
+from experiments.arguments import output_folder
 from jaxtpc.plots.saving import save_png
 
 PAIRS = [(12, 12), (100, 100), (180, 20), (1000, 1000)]
@@ -30,10 +27,7 @@ def rejected(detector: jaxtpc.Detector, electrons: tuple[int, int], separation: 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("-o", type=Path, required=True)
-    folder = parser.parse_args().o
-    make_folder(folder)
+    folder = output_folder(__doc__)
     detector, figure = jaxtpc.Detector.load("xenon1t"), Figure(figsize=(6.5, 4), layout="constrained")
     axes = figure.subplots()
     for pair in PAIRS:

@@ -3,9 +3,6 @@
 python -m experiments.front_page -o DIR
 """
 
-import argparse
-from pathlib import Path
-
 import jax
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 import jaxtpc
-from jaxtpc.io.files import make_folder
+from experiments.arguments import output_folder
 from jaxtpc.plots.events import TRUTH, draw_tubes, draw_wall
 from jaxtpc.plots.posteriors import COLOUR, draw_regions
 from jaxtpc.plots.saving import save_png
@@ -64,10 +61,7 @@ def draw_spectrum(axes: Axes, detector: jaxtpc.Detector) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("-o", type=Path, required=True)
-    folder = parser.parse_args().o
-    make_folder(folder)
+    folder = output_folder(__doc__)
     detector, figure = jaxtpc.Detector.load("xenon1t"), Figure(figsize=(11.5, 3.5), layout="constrained")
     whole, close, spectrum = figure.subplots(1, 3, width_ratios=[1, 1, 1.5])
     draw_event(whole, close, detector)

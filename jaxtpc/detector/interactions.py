@@ -13,6 +13,7 @@ from jaxtyping import Array
 from jaxtpc.detector.model import Detector
 from jaxtpc.detector.optics import Scalar
 from jaxtpc.errors import InputError
+from jaxtpc.io.programs import is_traced
 from jaxtpc.parallel.events import Chunk, map_events
 from jaxtpc.parallel.keys import Key, key_of
 
@@ -30,7 +31,7 @@ class Interaction(NamedTuple):
 
 def _checked(detector: Detector, *fields: Any) -> list[Any]:
     """The fields as float arrays, checked unless they are being traced."""
-    if _traced(detector, fields):
+    if is_traced((detector, fields)):
         return [jnp.asarray(field, float) for field in fields]
     try:
         x, y, electrons, depth = np.broadcast_arrays(*(np.asarray(field, float) for field in fields))
@@ -54,7 +55,7 @@ def over_interactions(
     shared = *shared, Detector.load(detector)
     fields = _checked(shared[-1], *given)
     shape = np.broadcast_shapes(*(field.shape for field in fields))
-    if not shape or _traced(shared, fields):
+    if not shape or is_traced((shared, fields)):
         return _on_device(function, chunk.for_this_device().events, shared, fields)
     rows = np.arange(np.prod(shape))
     found = map_events(function, shared, Interaction._make([*map(np.ravel, fields), rows]), rows, chunk)
@@ -80,7 +81,3 @@ def _on_device(function: Callable[..., Any], batch: int, shared: tuple[Any, ...]
     events = Interaction._make([*(jnp.resize(field, rows.shape) for field in fields), rows])
     found = jax.lax.map(partial(function, *shared), events, batch_size=batch)
     return jax.tree.map(lambda field: field[:size].reshape(shape + field.shape[1:]), found)
-
-
-def _traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))

@@ -12,6 +12,7 @@ from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import IdentityTransform, Transform, biject_to
 
 from jaxtpc.errors import InputError
+from jaxtpc.io.programs import is_traced
 
 EDGE = 16.0  # the free coordinate of a value on a bound: float32 resolves no more
 
@@ -34,7 +35,7 @@ class Prior(NamedTuple):
             raise InputError("the prior must be a NumPyro distribution, or a list of independent ones")
         for part in parts:
             ends = [getattr(part.support, end, np.nan) for end in ("lower_bound", "upper_bound")]
-            if not any(isinstance(end, jax.core.Tracer) for end in ends) and np.any(ends[0] > ends[1]):
+            if not is_traced(ends) and np.any(ends[0] > ends[1]):
                 raise InputError(f"the prior's {type(part).__name__} runs from {ends[0]} to {ends[1]}; swap the two")
         return Prior(parts)
 

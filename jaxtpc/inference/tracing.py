@@ -3,7 +3,6 @@
 `jax.jit` knows a function by its identity, so it would go on running an object or a global as it once was.
 """
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +13,7 @@ from jax.errors import ConcretizationTypeError, TracerArrayConversionError, Trac
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError
+from jaxtpc.io.programs import without_addresses
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def traced(draw: Callable[[Array, Array], Array], key: Array, dim: int, sources:
             raise InputError("JAX cannot trace the simulator or the summary; for plain Python, use AskTell") from error
         # A bound method is a new object at every look-up.
         identities = tuple(id(getattr(each, part, each)) for each in sources for part in ("__self__", "__func__"))
-        text = re.sub(r"0x[0-9a-f]+", "", str(closed.jaxpr))
+        text = without_addresses(str(closed.jaxpr))
         return Traced(list(closed.consts), _Program(identities, text, closed.jaxpr, sources))
 
     first = trace()

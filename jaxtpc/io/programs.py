@@ -47,6 +47,15 @@ def keep_programs() -> None:
     warnings.showwarning = remove_damaged
 
 
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def without_addresses(text: str) -> str:
+    """A description of functions that reads the same in every process."""
+    return re.sub(r"0x[0-9a-f]+", "", text)
+
+
 def returned(named_tuple: Tuple) -> Tuple:
     """Marks a `NamedTuple` that a `Program` gives back."""
     name = f"{named_tuple.__module__}.{named_tuple.__name__}"
@@ -62,15 +71,15 @@ class Program:
         self._restored: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        leaves, tree = jax.tree.flatten(arguments if _traces else ())
-        if not _traces or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):  # a stored trace has no `vmap`
+        if not _traces or is_traced(arguments):  # a stored trace has no `vmap`
             return self.jitted(*arguments)
+        leaves, tree = jax.tree.flatten(arguments)
         if (signature := (tree, *map(jax.typeof, leaves))) not in self._restored:
             self._restored[signature] = self._restore(_traces, signature, leaves)
         return self._restored[signature](*leaves)
 
     def _restore(self, folder: Path, signature: tuple, leaves: list[Any]) -> Callable[..., Any]:
-        described = re.sub(r"0x[0-9a-f]+", "", f"{self.name} {signature}")
+        described = without_addresses(f"{self.name} {signature}")
         store = Store.of(folder, (described, _circumstances()))
         if (stored := store.get("trace")) is None:
             flat = jax.jit(lambda *leaves: self.jitted(*signature[0].unflatten(leaves)))

@@ -57,9 +57,8 @@ def train(
     """The fitted parameters, and each epoch's training and validation loss (NaN after an early stop).
 
     `training` and `validation` hold batches along their first axis, of which the first `counts` are used, or
-    all. The parameters returned are those of the last epoch
-    whose validation loss is within `noise` of the least so far: a small validation set must not prefer an
-    early, unsettled epoch by chance.
+    all. The parameters returned are those of the last epoch whose validation loss is within `noise` of the least so
+    far: a small validation set must not prefer an early, unsettled epoch by chance.
 
     >>> data = jnp.array([[1.0], [3.0]])
     >>> schedule = Schedule(epochs=200, patience=200, learning_rate=0.1, one_cycle=True)

@@ -1,6 +1,5 @@
 """Several processes that `jax.distributed` has joined. Each makes the same calls, and gets the whole result."""
 
-import re
 import zlib
 from collections.abc import Callable, Mapping
 from io import BytesIO
@@ -10,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxtpc.errors import InputError
+from jaxtpc.io.programs import without_addresses
 
 Arrays = dict[str, np.ndarray]
 
@@ -47,7 +47,7 @@ def check_same(inputs: Any) -> None:
         return
     checksum = 0
     for leaf in jax.tree.leaves(inputs):
-        leaf = np.asarray(re.sub("0x[0-9a-f]+", "", leaf) if isinstance(leaf, str) else leaf)  # a function's address
+        leaf = np.asarray(without_addresses(leaf) if isinstance(leaf, str) else leaf)
         checksum = zlib.crc32(f"{leaf.shape}".encode(), checksum)
         if not leaf.dtype.hasobject:
             checksum = zlib.crc32(leaf.ravel().view(np.uint8).data, checksum)

@@ -17,7 +17,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 AXIS = "devices"
-BATCH_BYTES = 2**25  # the most that a batch of a CPU's size works in
+BATCH_BYTES = 2**25  # allowed for each batch of a CPU's size
 MOST_SCALE = 256
 
 

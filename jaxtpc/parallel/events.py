@@ -42,27 +42,30 @@ def map_events(
     """
     chunk, local = chunk.for_this_device(), tuple(jax.local_devices())
     program, size = program_for(function, chunk, local), chunk.events * chunk.batches
+    per_call, progress = size * len(local), progress or (lambda count: None)
 
     def launch(some: np.ndarray) -> Any:
         index = slice(some[0], some[-1] + 1) if len(some) and (np.diff(some) == 1).all() else some  # spares a copy
-        padded = jax.tree.map(lambda field: _padded(field[index], size * len(local)), events)
+        padded = jax.tree.map(lambda field: _padded(field[index], per_call), events)
         counts = np.clip(len(some) - size * np.arange(len(local), dtype=np.int32), 0, size)
         return jax.tree.map(lambda field: np.asarray(field)[: len(some)], part(program(shared, padded, counts)))
 
     def fill(start: int) -> int:
-        some = rows[start : start + size * len(local)]
+        some = rows[start : start + per_call]
         for whole, found in zip(jax.tree.leaves(joined), jax.tree.leaves(launch(some)), strict=True):
             whole[start : start + len(some)] = found
         return len(some)
 
     with jax.core.eval_context():  # the caller may be tracing, with these as its constants
         shared = jax.device_put(shared, devices.along(local, None)) if len(local) > 1 else shared
-        # With more to come, a call without events compiles, so that the threads do not each do so.
-        joined = launch(first := rows if len(rows) <= size * len(local) else rows[:0])
-    joined = jax.tree.map(lambda field: np.resize(field, (len(rows), *field.shape[1:])), joined)
-    for count in [len(rows)] if first is rows else devices.in_threads(fill, range(0, len(rows), size * len(local))):
-        if progress:
-            progress(count)
+        if len(rows) <= per_call:
+            found = jax.tree.map(np.array, launch(rows))  # copies, which callers may write to
+            progress(len(rows))
+            return found
+        empty = launch(rows[:0])  # this compiles, so that the threads do not each do so
+    joined = jax.tree.map(lambda field: np.empty((len(rows), *field.shape[1:]), field.dtype), empty)
+    for count in devices.in_threads(fill, range(0, len(rows), per_call)):
+        progress(count)
     return joined
 
 

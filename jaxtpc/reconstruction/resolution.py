@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxtpc.detector import Detector
 from jaxtpc.detector.interactions import Interaction, over_interactions
 from jaxtpc.detector.optics import PerTopTube, Scalar
-from jaxtpc.parallel.events import Chunk
+from jaxtpc.detector.signal import CHUNK
 
 
 def resolution(
@@ -24,7 +24,7 @@ def resolution(
     >>> round(float(resolution(Detector.load("xenon1t"), 0.0, 0.0, 25)), 1)
     0.6
     """
-    return over_interactions(_bound, (), Chunk(128, 8), detector, x, y, electrons, depth)
+    return over_interactions(_bound, (), CHUNK, detector, x, y, electrons, depth)
 
 
 def _bound(detector: Detector, event: Interaction) -> Scalar:
