@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class Failure(Exception):
@@ -22,7 +19,7 @@ class Bench:
     quick: bool = False
     wall: bool = False
 
-    def pick(self, full: T, quick: T) -> T:
+    def pick[T](self, full: T, quick: T) -> T:
         return quick if self.quick else full
 
     def reference(self, name: str) -> Path:

@@ -4,20 +4,17 @@ import resource
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 import jax
 
 from benchmarks.bench import Bench
 from benchmarks.rows import Cost
 
-T = TypeVar("T")
-
 MOST_REPEATS, ENOUGH_SECONDS = 5, 1.5
 NOTICEABLE = 0.1  # seconds of compiling
 
 
-def measured(bench: Bench, call: Callable[[], T], again: bool = True) -> tuple[T, Cost]:
+def measured[T](bench: Bench, call: Callable[[], T], again: bool = True) -> tuple[T, Cost]:
     """The result, and the least time of a few calls that compile nothing. Without `again`, there is one call, and
     its compiling is subtracted."""
     result, seconds, compiling = _once(bench, call)
@@ -37,7 +34,7 @@ def covered(spans: list[tuple[float, float]]) -> float:
     return total
 
 
-def _once(bench: Bench, call: Callable[[], T]) -> tuple[T, float, float]:
+def _once[T](bench: Bench, call: Callable[[], T]) -> tuple[T, float, float]:
     spans = []
 
     def listen(event: str, start: float, end: float, **_: object) -> None:

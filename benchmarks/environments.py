@@ -20,7 +20,7 @@ INSTALLS = {
     "keras": ["tensorflow-cpu", "keras>=3"],
     "omnifold": ["tensorflow-cpu matplotlib pyyaml", "--no-deps omnifold"],  # it asks for the larger `tensorflow`
 }
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 def installed(folder: Path, package: str) -> tuple[Path, str]:

@@ -9,9 +9,9 @@ from flax.traverse_util import flatten_dict
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 from jaxtpc import Unfolding
-from jaxtpc.unfolding.presets import validation_share
+from jaxtpc.unfolding.inputs.study import Study
+from jaxtpc.unfolding.omnifold.presets import validation_share
 from jaxtpc.unfolding.samples import Sample
-from jaxtpc.unfolding.study import Study
 
 
 def traced_flops(call: Callable[[], object]) -> float:

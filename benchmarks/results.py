@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-Results = dict[str, dict[str, Any]]
+type Results = dict[str, dict[str, Any]]
 
 
 def load(paths: Iterable[Path]) -> Results:

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.reconstruction.scores import compare, truth_of
+from jaxtpc.unfolding.inputs.study import Study
 from jaxtpc.unfolding.scores import distances
-from jaxtpc.unfolding.study import Study
 
 FEWEST_TO_COVER = 30
 

@@ -14,9 +14,9 @@ from benchmarks.inputs.jets import as_options
 from benchmarks.processes import command
 from benchmarks.rows import Row
 from jaxtpc import Replicas
-from jaxtpc.unfolding.files import Sources, read_study
-from jaxtpc.unfolding.omnifold import unfold
-from jaxtpc.unfolding.study import Study
+from jaxtpc.unfolding.api import unfold
+from jaxtpc.unfolding.inputs.files import Sources, read_study
+from jaxtpc.unfolding.inputs.study import Study
 
 
 @dataclass(frozen=True)

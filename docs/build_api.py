@@ -15,6 +15,7 @@ PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {  # by the package that a name lives in
     "detector": "Detectors",
     "reconstruction": "Reconstructing",
+    "calibration": "Reconstructing",
     "inference": "Any simulator",
     "unfolding": "Unfolding distributions",
     "jets": "Jets",
@@ -24,7 +25,7 @@ SECTIONS = {  # by the package that a name lives in
 }
 HIDDEN = "self", "cls", "parent", "name"  # Flax gives every module the last two
 INTERNAL = re.compile(  # methods that other modules need, and users do not
-    r"_\w+|point_on_disc|(mean_)?glow|with_pattern|top_light|shares_of|tubes_at|furthest_s2|area_per_electron|flagged"
+    r"_\w+|point_on_disc|(mean_)?light_collection|top_light|shares_of|tubes_at|furthest_s2|area_per_electron|flagged"
     r"|quantity|of"
 )
 INTRODUCTION = """\
@@ -52,10 +53,11 @@ def markdown(docstring: str) -> str:
 
 
 def members(owner: type) -> Iterator[str]:
-    """A line for each documented method and property that the class adds to its bases."""
-    for name, member in vars(owner).items():
+    """A line for each documented method and property that jaxtpc adds to the class's foreign bases."""
+    own = [each for each in owner.__mro__ if each.__module__.startswith("jaxtpc")]
+    for name, member in (item for each in own for item in vars(each).items()):
         is_code = inspect.isfunction(member) or isinstance(member, property | staticmethod | classmethod)
-        if is_code and member.__doc__ and not INTERNAL.fullmatch(name) and not hasattr(owner.__base__, name):
+        if is_code and member.__doc__ and not INTERNAL.fullmatch(name) and not hasattr(own[-1].__base__, name):
             prose = " ".join(member.__doc__.partition(">>>")[0].split())
             yield f"- `{signature(name, getattr(owner, name))}`: {prose}"
 

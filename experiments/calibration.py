@@ -15,8 +15,9 @@ from scipy.ndimage import gaussian_filter
 
 import jaxtpc
 from experiments.accuracy import ratio
-from jaxtpc.detector.grid import Grid
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.physics.grid import Grid
+from jaxtpc.detector.physics.strays import with_pattern
+from jaxtpc.detector.simulation.sources import uniform_source
 from jaxtpc.reconstruction.scores import compare, headline, truth_of
 
 FILES = ["e25", "e10", "e5to200"]
@@ -27,17 +28,17 @@ def geometry_alone(detector: jaxtpc.Detector, height: float = 7.0) -> jaxtpc.Det
     """With each tube's solid angle for a light map."""
     old = detector.pattern
     plain = {"width": height, "power": 1.5, "direct": 1, "diffuse": 0, "mirror": 0}
-    return detector.with_pattern(old._replace(**{key: 0 * getattr(old, key) + plain[key] for key in plain}))
+    return with_pattern(detector, old._replace(**{key: 0 * getattr(old, key) + plain[key] for key in plain}))
 
 
 def roughened(detector: jaxtpc.Detector, error: float, length: float, nodes: int = 200) -> jaxtpc.Detector:
     """Each tube's map times its own random field, of rms `error`, which is smooth over `length` cm."""
     radius = float(detector.radius)
     axis = np.linspace(-radius, radius, nodes, dtype="f")
-    values = jax.jit(jax.vmap(jax.vmap(detector.glow, (None, 0)), (0, None)))(axis, axis)
+    values = jax.jit(jax.vmap(jax.vmap(detector.light_collection, (None, 0)), (0, None)))(axis, axis)
     field = np.random.default_rng(0).normal(size=values.shape)
     field = gaussian_filter(field, length / (axis[1] - axis[0]), mode="wrap", axes=(0, 1))
-    return detector.with_pattern(Grid(values * (1 + error * field / field.std()), axis[[0, 0]], axis[[-1, -1]]))
+    return with_pattern(detector, Grid(values * (1 + error * field / field.std()), axis[[0, 0]], axis[[-1, -1]]))
 
 
 def on_pax(data: Path) -> Iterator[list[str]]:

@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import jaxtpc
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.simulation.sources import uniform_source
 from jaxtpc.io.files import make_folder
 from jaxtpc.plots.saving import save_png
 

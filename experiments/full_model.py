@@ -13,11 +13,11 @@ from matplotlib.axes import Axes
 import jaxtpc
 from experiments.paper import EXAMPLE, side_by_side
 from jaxtpc import Detector, Posterior
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.simulation.sources import uniform_source
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.io.tables import read_table
 
-Events = dict[str, np.ndarray]
+type Events = dict[str, np.ndarray]
 
 
 def samples(given: argparse.Namespace) -> dict[int, Events]:

@@ -20,21 +20,21 @@ from experiments.paper import save
 from experiments.zjets import MASS_EDGES, Samples, mass_scores, parted
 from jaxtpc import MLP
 from jaxtpc.nn.batches import in_batches
-from jaxtpc.unfolding import Unfolding
-from jaxtpc.unfolding.classifier import Classifier, logits_of
-from jaxtpc.unfolding.omnifold import unfold
+from jaxtpc.unfolding.api import unfold
+from jaxtpc.unfolding.inputs.study import Study, joined
+from jaxtpc.unfolding.omnifold.classifier import Classifier, logits_of
 from jaxtpc.unfolding.problem import Level
+from jaxtpc.unfolding.result import Unfolding
 from jaxtpc.unfolding.samples import Sample, pooled
-from jaxtpc.unfolding.study import Study, joined
 
 EVENTS = {"mlp": 50_000, "pfn": 6000}  # of data, and of the Standard Model in the Generation
 QUICK = 1500
 ENRICHMENT = 0.05  # each signal's weight in the paper's Generation, against the Standard Model's
 SIGNAL_EVENTS = 0.1  # the most of each signal, for each of the Standard Model's
 CUTS = {0.1: [0.5, 0.6, 0.7, 0.8, 0.9, 0.95], 0.001: [0.8, 0.85, 0.9, 0.95, 0.98]}
-Recipes = dict[str, dict]
+type Recipes = dict[str, dict]
 RECIPES: Recipes = {"paper": {"preset": "paper", "iterations": 5}, "default": {}}
-Runs = dict[str, tuple[Study, Unfolding]]
+type Runs = dict[str, tuple[Study, Unfolding]]
 
 
 def by_recipe(study: Study, offered: str | None, model: str, recipes: Recipes) -> Runs:

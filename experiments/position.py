@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from experiments.full_model import distances, draw_discrepancies, example, radius_of, results, samples
 from experiments.paper import EXAMPLE, against, errors_figure, parse, save
 from jaxtpc import Detector, DiscNormal
-from jaxtpc.inference.bolfi import recipe_for
-from jaxtpc.inference.recipes import Paper
+from jaxtpc.inference.bolfi.api import recipe_for
+from jaxtpc.inference.bolfi.recipes import Paper
 from jaxtpc.plots.posteriors import draw_regions
 
 ANALYSES = {

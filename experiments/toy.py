@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 import jaxtpc
 from experiments.paper import EXAMPLE, against, errors_figure, parse, save, side_by_side
 from jaxtpc import Detector, DiscNormal, Posterior
-from jaxtpc.detector.sources import uniform_source
-from jaxtpc.inference import pmc
+from jaxtpc.detector.simulation.sources import uniform_source
+from jaxtpc.inference.abc import pmc
 from jaxtpc.inference.discrepancies import euclidean
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import traced_simulator

@@ -10,8 +10,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxtpc.unfolding.files import Sources, read_study
-from jaxtpc.unfolding.omnifold import unfold
+from jaxtpc.unfolding.api import unfold
+from jaxtpc.unfolding.inputs.files import Sources, read_study
 from jaxtpc.unfolding.samples import Sample, sample_of
 from jaxtpc.unfolding.scores import distances, headline
 

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 import jaxtpc
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.simulation.sources import uniform_source
 
 
 def central_width(waveforms: np.ndarray, share: float, dt: float = 10.0) -> np.ndarray:

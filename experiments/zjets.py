@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxtpc.unfolding.files import Sources, read_study
+from jaxtpc.unfolding.inputs.files import Sources, read_study
+from jaxtpc.unfolding.inputs.study import Process, Study, joined
 from jaxtpc.unfolding.scores import triangular
-from jaxtpc.unfolding.study import Process, Study, joined
 
 MASS_EDGES = np.linspace(100, 300, 51)
 

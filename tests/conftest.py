@@ -20,24 +20,10 @@ width = 2.0
 
 
 @pytest.fixture(scope="session", autouse=True)
-def cache_shared_between_workers(tmp_path_factory, worker_id):
-    base = tmp_path_factory.getbasetemp()
-    folder = (base if worker_id == "master" else base.parent) / "cache"
-    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
-    return folder
+def train_the_pulse_network_briefly():
+    from jaxtpc.reconstruction.methods.npe import pulse
 
-
-@pytest.fixture(autouse=True)
-def leave_the_users_cache_alone(monkeypatch, cache_shared_between_workers):
-    monkeypatch.setattr("jaxtpc.io.cache.cache_folder", lambda: cache_shared_between_workers)
-    monkeypatch.setattr("jaxtpc.io.programs.keep_programs", lambda: None)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def train_npe_briefly():
-    from jaxtpc.reconstruction.npe import areas, pulse
-
-    areas.EVENTS, pulse.EVENTS, pulse.MOST_ELECTRONS = 2**18, 2**13, 80.0
+    pulse.EVENTS, pulse.MOST_ELECTRONS = 2**13, 80.0
 
 
 @pytest.fixture

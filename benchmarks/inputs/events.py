@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmarks.bench import Bench
 from jaxtpc import Detector
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.simulation.sources import uniform_source
 
 ELECTRONS = 25
 FIELDS = "area_per_channel", "x", "y", "electrons"

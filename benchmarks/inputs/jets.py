@@ -4,12 +4,12 @@ import numpy as np
 
 from benchmarks.bench import Bench
 from benchmarks.inputs.events import saved
-from jaxtpc.unfolding.files import Sources
+from jaxtpc.unfolding.inputs.files import Sources
 
 LEVELS = "gen", "sim"
 SIMULATED_PER_OBSERVED = 5
 SMEARING = 0.01
-Fields = dict[str, np.ndarray]
+type Fields = dict[str, np.ndarray]
 
 
 def zjets(bench: Bench) -> Sources:

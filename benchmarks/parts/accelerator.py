@@ -19,7 +19,7 @@ from benchmarks.inputs.events import ELECTRONS, pax_detector, pax_events, repeat
 from benchmarks.inputs.jets import toy_jets, zjets
 from benchmarks.processes import isolated
 from benchmarks.rows import Cost, Row
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.simulation.sources import uniform_source
 from jaxtpc.unfolding.scores import BINS, noise
 
 AIMS = {

@@ -16,11 +16,11 @@ from benchmarks.processes import isolated
 from benchmarks.rows import Cost, Row
 from benchmarks.unfolding import Case, by_command, in_python
 from jaxtpc import Particles, jet_observables
-from jaxtpc.unfolding.classifier import Classifier
-from jaxtpc.unfolding.encoding import Encoding
-from jaxtpc.unfolding.presets import network_for, plan_for
+from jaxtpc.unfolding.inputs.encoding import Encoding
+from jaxtpc.unfolding.inputs.study import Study
+from jaxtpc.unfolding.omnifold.classifier import Classifier
+from jaxtpc.unfolding.omnifold.presets import network_for, plan_for
 from jaxtpc.unfolding.samples import Sample
-from jaxtpc.unfolding.study import Study
 
 MULTIFOLD, EXTRAPOLATED = "Keras, MultiFold", "Keras, PFN, extrapolated"
 RECIPE = {"iterations": 5, "epochs": 20, "patience": 10, "batch": 500}

@@ -11,7 +11,7 @@ from benchmarks.processes import isolated
 from benchmarks.reconstructing import Case, in_python
 from benchmarks.rows import Row
 from jaxtpc import Detector
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.simulation.sources import uniform_source
 
 METHODS = {"likelihood": (100_000, {}), "npe": (100_000, {}), "bolfi": (64, {"electrons": ELECTRONS})}
 

@@ -23,19 +23,17 @@ def calibrate(
     seed: Seed = 0,
 ) -> None:
     """Fit gains, dead tubes, the light map and the yield map to events whose positions are unknown."""
-    from jaxtpc.detector import Detector
-    from jaxtpc.detector.config import FILE_NAME, files_of
-    from jaxtpc.detector.saving import replaced_files, save
+    from jaxtpc.calibration.api import calibrate_samples
+    from jaxtpc.detector.api import Detector
+    from jaxtpc.detector.files.config import FILE_NAME, files_of
+    from jaxtpc.detector.files.saving import replaced_files, save
     from jaxtpc.io.files import check_writable, make_folder
-    from jaxtpc.io.programs import keep_programs
     from jaxtpc.io.tables import read_pieces, write_table
     from jaxtpc.plots.calibration import report_figures
     from jaxtpc.plots.saving import save_pdf
-    from jaxtpc.reconstruction.calibration.entrance import calibrate_samples
     from jaxtpc.reconstruction.fields import request_for
     from jaxtpc.reconstruction.stream import ROWS
 
-    keep_programs()
     start = Detector.load(detector).with_dead(channels(dead))
     request = request_for(field, [], with_pulses=False, rows=ROWS)
     samples = {str(path): (piece.fields for piece in read_pieces(path, request)) for path in events}

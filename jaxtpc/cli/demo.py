@@ -26,22 +26,20 @@ def demo(
     """Reconstruct simulated XENON1T events with five methods, and unfold a spectrum from its reconstruction."""
     import jax
 
-    from jaxtpc.detector import Detector
-    from jaxtpc.detector.sources import uniform_source
+    from jaxtpc.detector.api import Detector
+    from jaxtpc.detector.simulation.sources import uniform_source
     from jaxtpc.io.files import make_folder
-    from jaxtpc.io.programs import keep_programs
     from jaxtpc.plots.reconstruction import report_figures
     from jaxtpc.plots.samples import truth_figure
     from jaxtpc.plots.saving import save_png
     from jaxtpc.plots.unfolding import spectra_figure
-    from jaxtpc.reconstruction import reconstruct
+    from jaxtpc.reconstruction.api import reconstruct
     from jaxtpc.reconstruction.scores import headline, truth_of
     from jaxtpc.unfolding import scores
-    from jaxtpc.unfolding.omnifold import unfold
-    from jaxtpc.unfolding.study import Process, Study, joined, process_of
+    from jaxtpc.unfolding.api import unfold
+    from jaxtpc.unfolding.inputs.study import Process, Study, joined, process_of
 
     make_folder(output)
-    keep_programs()
     detector = Detector.load("xenon1t")
     print(f"Simulating {EVENTS} events of {ELECTRONS} electrons in XENON1T. A first run is mostly compiling.")
     events = uniform_source(seed, detector, EVENTS, (ELECTRONS, ELECTRONS))

@@ -32,21 +32,19 @@ def reconstruct(
     seed: Seed = 0,
 ) -> None:
     """Find each event's position and charge, with their uncertainties."""
-    from jaxtpc.detector import Detector
-    from jaxtpc.detector.config import files_of
-    from jaxtpc.io.cache import checkpoints_for, finished
-    from jaxtpc.io.programs import keep_programs
+    from jaxtpc.detector.api import Detector
+    from jaxtpc.detector.files.config import files_of
     from jaxtpc.io.tables import write_table
     from jaxtpc.parallel.cluster import leads
-    from jaxtpc.reconstruction.methods import method_function, units_of
+    from jaxtpc.reconstruction.api import method_function, units_of
     from jaxtpc.reconstruction.scores import headline
     from jaxtpc.reconstruction.stream import reconstruct_file
+    from jaxtpc.store.entries import checkpoints_for, finished
 
     given = {"preset": preset, "discrepancy": discrepancy, "simulator": simulator, "charge_prior": charge_prior}
     options = {name: value for name, value in given.items() if value}
     method_function(method, options)
     check_outputs([events, *files_of(detector)], output, report)
-    keep_programs()
     tpc = Detector.load(detector).with_dead(channels(dead))
 
     settings: dict[str, Any] = {"electrons": electrons, "seed": seed, **options}

@@ -18,17 +18,15 @@ def simulate(
     seed: Seed = 0,
 ) -> None:
     """Simulate events spread evenly over the disc, and save them with their truth."""
-    from jaxtpc.detector import Detector
-    from jaxtpc.detector.config import files_of
-    from jaxtpc.detector.signal import UNITS
-    from jaxtpc.detector.sources import uniform_source
-    from jaxtpc.io.programs import keep_programs
+    from jaxtpc.detector.api import Detector
+    from jaxtpc.detector.files.config import files_of
+    from jaxtpc.detector.simulation.areas import UNITS
+    from jaxtpc.detector.simulation.sources import uniform_source
     from jaxtpc.io.tables import write_table
     from jaxtpc.parallel.cluster import leads
 
     ranges = number_range("--electrons", electrons), number_range("--depth", depth)
     check_outputs(files_of(detector), output)
-    keep_programs()
     tpc = Detector.load(detector)
     simulator = "waveforms" if waveforms else "areas"
     with progress_bars() as bar:

@@ -85,7 +85,7 @@ def print_unfolding(scores: Mapping[str, Mapping[str, float]], noise: float) -> 
 
 def print_rates(rates: Mapping[str, Mapping[str, float]]) -> None:
     """A row of `Unfolding.rates` for each signal."""
-    from jaxtpc.unfolding.rates import POOR_FIT
+    from jaxtpc.unfolding.signals.rates import POOR_FIT
 
     _print_table(rates, RATES, "signal")
     if (p_value := next(iter(rates.values()))["fit_p_value"]) < POOR_FIT:

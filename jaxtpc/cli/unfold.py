@@ -43,21 +43,19 @@ def unfold(
     """Weight the simulated events so that their particle level is the unfolded data."""
     import jax
 
-    from jaxtpc.io.cache import checkpoints_for, finished
     from jaxtpc.io.identifiers import beside
-    from jaxtpc.io.programs import keep_programs
     from jaxtpc.io.tables import write_table
     from jaxtpc.parallel.cluster import leads
-    from jaxtpc.unfolding.files import Sources, read_study
-    from jaxtpc.unfolding.omnifold import unfold
-    from jaxtpc.unfolding.presets import network_for
-    from jaxtpc.unfolding.replicas import Replicas
+    from jaxtpc.store.entries import checkpoints_for, finished
+    from jaxtpc.unfolding.api import unfold
+    from jaxtpc.unfolding.inputs.files import Sources, read_study
+    from jaxtpc.unfolding.omnifold.presets import network_for
     from jaxtpc.unfolding.scores import headline, noise
+    from jaxtpc.unfolding.uncertainty.replicas import Replicas
 
     network_for(model, preset)
     sources = Sources(data, mc, signal or [], background or [], named("--variation", variation or []), luminosity)
     check_outputs(sources.paths, output, report)
-    keep_programs()
     study, copies = read_study(
         sources, items(features), model == "pfn", items(optional), items(angles), items(*keep or [])
     )

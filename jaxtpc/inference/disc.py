@@ -62,11 +62,11 @@ class DiscNormal(Distribution):
         def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             key, points, done = state
             key, subkey = jax.random.split(key)
-            area, turn, luck = jax.random.uniform(subkey, (3, *sample_shape, 1))
+            area, turn, accept_uniform = jax.random.uniform(subkey, (3, *sample_shape, 1))
             direction = jnp.concatenate([jnp.cos(2 * np.pi * turn), jnp.sin(2 * np.pi * turn)], axis=-1)
             flat = self.radius * jnp.sqrt(area) * direction
             normal = self.loc + self.scale * jnp.sqrt(-2 * jnp.log1p(-area)) * direction
-            flat_kept = jnp.log(luck[..., 0]) < self._exponent(flat) + (gap / self.scale) ** 2 / 2
+            flat_kept = jnp.log(accept_uniform[..., 0]) < self._exponent(flat) + (gap / self.scale) ** 2 / 2
             narrow = (self.scale < self.radius) & (gap < 2 * self.scale)
             kept = jnp.where(narrow, self.support(normal), flat_kept) | jnp.isnan(gap + self.scale)
             return key, jnp.where(done[..., None], points, jnp.where(narrow, normal, flat)), done | kept

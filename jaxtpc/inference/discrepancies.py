@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 
 from jaxtpc.errors import InputError
 
-Summary = Float[Array, "... summaries"]
-Discrepancy = Callable[[Array, Array], Array]
+type Summary = Float[Array, "... summaries"]
+type Discrepancy = Callable[[Array, Array], Array]
 
 
 def euclidean(observed: Summary, simulated: Summary) -> Float[Array, "..."]:

@@ -6,10 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxtpc.io.programs import returned
 
-
-@returned
 class Evidence(NamedTuple):
     """Fixed-size buffers, so that a step compiles once. A row is `used` if it is filled and finite. `discrepancy`
     is that from the observation, or 0 where the method learns its own."""

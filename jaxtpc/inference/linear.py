@@ -31,7 +31,7 @@ def inverse_factor(covariance: Float[Array, "size size"]) -> Float[Array, "size 
         factor = jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
         return solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
 
-    # jaxlib 0.10 hands a large batch to its threads and waits for them: with one such call on each, for ever.
+    # jaxlib hands a large batch to its threads and waits for them: with one such call on each, for ever.
     return in_turn_on_cpu(one)(covariance)
 
 

@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import IdentityTransform, Transform, biject_to
 
 from jaxtpc.errors import InputError
-from jaxtpc.io.programs import is_traced
+from jaxtpc.parallel.programs import is_traced
 
 EDGE = 16.0  # the free coordinate of a value on a bound: float32 resolves no more
 
@@ -79,14 +79,14 @@ class Prior(NamedTuple):
     def is_free_integer(self) -> np.ndarray:
         return self._integers(self._free_shapes)
 
-    def freed(self, theta: Float[Array, " dim"]) -> Float[Array, " free"]:
+    def unconstrain(self, theta: Float[Array, " dim"]) -> Float[Array, " free"]:
         """In coordinates without bounds, where random steps stay in the support. Integers and discs keep theirs."""
         values = zip(self._bijections, _split(theta, self._shapes), strict=True)
         free = jnp.concatenate([bijection.inv(value).ravel() for bijection, value in values])
         return jnp.nan_to_num(free, posinf=EDGE, neginf=-EDGE)
 
-    def bound(self, free: Float[Array, " free"]) -> Float[Array, " dim"]:
-        """The inverse of `freed`."""
+    def constrain(self, free: Float[Array, " free"]) -> Float[Array, " dim"]:
+        """The inverse of `unconstrain`."""
         values = zip(self._bijections, _split(free, self._free_shapes), strict=True)
         return jnp.concatenate([bijection(value).ravel() for bijection, value in values])
 
@@ -94,7 +94,7 @@ class Prior(NamedTuple):
         """The density in the free coordinates."""
         values = zip(self._bijections, _split(free, self._free_shapes), strict=True)
         stretch = sum(bijection.log_abs_det_jacobian(value, bijection(value)).sum() for bijection, value in values)
-        return self.log_prob(self.bound(free)) + stretch
+        return self.log_prob(self.constrain(free)) + stretch
 
     def moved(self, old: Float[Array, "count free"], new: Float[Array, "count free"]) -> tuple[Array, Array]:
         """The rows of `new` that lie in the support, with those of `old` for the rest; and which are new."""

@@ -15,15 +15,15 @@ from jaxtpc.inference.discrepancies import DISCREPANCIES, Discrepancy
 from jaxtpc.inference.posterior import Posterior, Status
 from jaxtpc.inference.tracing import Traced, traced
 
-Simulator = Callable[[Array, Array], Any]
-Summary = Callable[[Any], Any] | None
+type Simulator = Callable[[Array, Array], Any]
+type Summary = Callable[[Any], Any] | None
 
 
 def observed_summary(summary: Summary, observed: Any) -> Array:
     """The summary of the observation as a flat vector, all of it finite."""
     vector = _flat(_summarised(summary, observed))
-    if not isinstance(vector, jax.core.Tracer) and not np.isfinite(vector).all():
-        raise InputError(f"value {np.isfinite(vector).argmin()} of the observed summary is not finite")
+    if not isinstance(vector, jax.core.Tracer) and not (finite := np.isfinite(np.asarray(vector))).all():
+        raise InputError(f"value {finite.argmin()} of the observed summary is not finite")
     return vector
 
 

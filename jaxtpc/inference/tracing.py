@@ -13,7 +13,7 @@ from jax.errors import ConcretizationTypeError, TracerArrayConversionError, Trac
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError
-from jaxtpc.io.programs import without_addresses
+from jaxtpc.parallel.programs import without_addresses
 
 
 @dataclass(frozen=True)

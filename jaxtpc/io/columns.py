@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxtpc.errors import InputError
 
-Fields = dict[str, np.ndarray]
+type Fields = dict[str, np.ndarray]
 
 IDENTIFIERS = ("time", "endtime", "run", "run_id", "run_number", "event", "event_id", "event_number")
 

@@ -1,7 +1,8 @@
 """HDF5 files: a dataset for each field, records, or a DataFrame in pandas's fixed format."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from io import FileIO
 from pathlib import Path, PurePosixPath
 from posixpath import commonpath
 from typing import Any
@@ -41,6 +42,34 @@ class _Block:
         return self._values[rows].view(self.dtype)[:, 0]
 
 
+class _DeferringErrors(FileIO):
+    """A file that reports a failed write only as it is left. HDF5 cannot close a file after such an error."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        left = memoryview(data).cast("B")
+        size = len(left)
+        while left and not self.error:
+            left = left[self._attempted(super().write, left) :]
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        return self._attempted(super().truncate, size)
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        if self.error:
+            raise self.error
+
+    def _attempted(self, method: Callable[[Any], int], argument: Any) -> int:
+        try:
+            return method(argument)
+        except OSError as error:
+            self.error = error
+            return 0
+
+
 def hdf5_pieces(path: Path, request: Request) -> Iterator[Piece]:
     with h5py.File(path, "r") as file:
         unstamped(file.attrs.get(METADATA_KEY, "{}"))
@@ -48,7 +77,11 @@ def hdf5_pieces(path: Path, request: Request) -> Iterator[Piece]:
 
 
 def write_hdf5(path: Path, fields: Fields | pd.DataFrame, metadata: Mapping[str, Any]) -> None:
-    with writing(path) as temporary, temporary.open("w+b") as stream, h5py.File(stream, "w", track_order=True) as file:
+    with (
+        writing(path) as temporary,
+        _DeferringErrors(temporary, "w+") as stream,
+        h5py.File(stream, "w", track_order=True) as file,
+    ):
         file.attrs[METADATA_KEY] = stamped(metadata)
         for name, given in fields.items():
             values, link = without_objects(given), name.replace("/", "∕")  # a slash would make a group

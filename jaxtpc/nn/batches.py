@@ -80,7 +80,7 @@ def padded(values: np.ndarray, rows: int) -> np.ndarray:
 
 
 def joined(first: Inputs, second: Inputs) -> Inputs:
-    return Inputs._make(None if a is None else np.concatenate([a, b]) for a, b in zip(first, second, strict=True))
+    return jax.tree.map(lambda a, b: np.concatenate([a, b]), first, second)
 
 
 def in_batches(inputs: Inputs, rows: np.ndarray, size: int) -> Batches:

@@ -15,15 +15,16 @@ FAR = 1e6  # standard deviations that stand in for an infinite bound
 LOG_SCALE_LIMIT = 15.0  # keeps the squares and their gradients within float32
 
 
-class Mixture(NamedTuple):
+class TruncatedNormalMixture(NamedTuple):
     """In component k, theta[j] given the earlier ones is normal with mean
     means[k, j] + Σ slopes[k, j, i] (theta[i] − means[k, i]) and scale exp(log_scales[k, j]), cut to its bounds.
 
     Each conditional is normalised, so the mixture is too. Without bounds, a component is a normal of any covariance.
     The methods are for one example: use `vmap` for many.
 
-    >>> mixture = jax.jit(lambda vector: Mixture.of(vector, components=1, dim=2))(np.zeros(Mixture.size(1, 2)))
-    >>> round(float(np.exp(jax.jit(Mixture.log_prob)(mixture, np.zeros(2), 0.0, np.inf))), 3)  # 4 / 2π
+    >>> zeros = np.zeros(TruncatedNormalMixture.size(components=1, dim=2))
+    >>> mixture = jax.jit(lambda vector: TruncatedNormalMixture.of(vector, components=1, dim=2))(zeros)
+    >>> round(float(np.exp(jax.jit(TruncatedNormalMixture.log_prob)(mixture, np.zeros(2), 0.0, np.inf))), 3)  # 4 / 2π
     0.637
     """
 
@@ -38,14 +39,14 @@ class Mixture(NamedTuple):
         return components * (1 + 2 * dim + dim * (dim - 1) // 2)
 
     @staticmethod
-    def of(vector: Float[Array, " size"], components: int, dim: int) -> "Mixture":
+    def of(vector: Float[Array, " size"], components: int, dim: int) -> "TruncatedNormalMixture":
         """From any vector. Zeros give components of unit scale whose means differ, so that training can part them;
         a single component is then the standard normal."""
         rows = vector.reshape(-1, components)
         logits, means, log_scales, *lower = jnp.split(rows, np.cumsum([1, dim, dim, *range(dim - 1)]))
         slopes = jnp.stack([jnp.pad(row, ((0, dim - len(row)), (0, 0))) for row in lower])
         start = np.random.default_rng(0).uniform(-1, 1, (components, dim))
-        return Mixture(
+        return TruncatedNormalMixture(
             jax.nn.log_softmax(logits[0]),
             means.T + jnp.asarray(start - start.mean(axis=0), vector.dtype),
             jnp.clip(log_scales.T, -LOG_SCALE_LIMIT, LOG_SCALE_LIMIT),

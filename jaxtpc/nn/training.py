@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxtpc.nn.batches import batch_at
 
-Loss = Callable[[Any, Any], Array]
+type Loss = Callable[[Any, Any], Array]
 """From the parameters and one batch. Its mean over the batches is the sample's loss."""
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-Progress = Callable[[int], None]
+type Progress = Callable[[int], None]
 """Told how many more events are finished."""
-Bars = Callable[[str, int | None], Progress]
+type Bars = Callable[[str, int | None], Progress]
 """Adds a progress bar, from its name and its length, if that is known."""

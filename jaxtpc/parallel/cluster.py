@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from jaxtpc.errors import InputError
-from jaxtpc.io.programs import without_addresses
+from jaxtpc.parallel.programs import without_addresses
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 BLOCK = 2**26  # bytes that a process sends at a time
 FAILED = "failed"

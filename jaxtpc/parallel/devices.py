@@ -6,22 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import wraps
 from importlib import import_module
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import threadpool_limits
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
 AXIS = "devices"
 BATCH_BYTES = 2**25  # allowed for each batch of a CPU's size
 MOST_SCALE = 256
 
 
-def single_precision(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def single_precision[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Run `function` in float32 even where `jax_enable_x64` is on: its results are the same either way."""
 
     @wraps(function)
@@ -63,7 +60,7 @@ def along(devices: Sequence[jax.Device], axis: int | None) -> NamedSharding:
     return NamedSharding(Mesh(devices, AXIS), PartitionSpec(*([] if axis is None else [None] * axis + [AXIS])))
 
 
-def in_threads(function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
+def in_threads[Result](function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
     """`function` of each item, in order. A CPU gets a thread for each core, since XLA spreads small programs poorly;
     devices get two, so that one feeds them while the other waits."""
     double = jax.enable_x64.value
@@ -76,7 +73,7 @@ def in_threads(function: Callable[[Any], Result], items: Sequence[Any]) -> Itera
         yield from pool.map(call, items)
 
 
-def one_ahead(items: Iterator[Result]) -> Iterator[Result]:
+def one_ahead[Result](items: Iterator[Result]) -> Iterator[Result]:
     """The same items, each made by another core while the one before it is in use."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)

@@ -1,15 +1,15 @@
 """Map a function over events, in chunks of one size, on every core or device of this process."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtpc.io.programs import Program
 from jaxtpc.parallel import Progress, devices
+from jaxtpc.parallel.programs import run
 
 BATCH_AXIS = "batch"
 """The name under which a mapped function can sum over its batch, with `jax.lax.psum`."""
@@ -41,7 +41,7 @@ def map_events(
     array([ 2,  8, 14], dtype=int32)
     """
     chunk, local = chunk.for_this_device(), tuple(jax.local_devices())
-    program, size = program_for(function, chunk, local), chunk.events * chunk.batches
+    program, size = partial(run, _on_each_device, function=function, chunk=chunk), chunk.events * chunk.batches
     per_call, progress = size * len(local), progress or (lambda count: None)
 
     def launch(some: np.ndarray) -> Any:
@@ -69,14 +69,13 @@ def map_events(
     return joined
 
 
-@cache
-def program_for(function: Callable[..., Any], chunk: Chunk, local: tuple[jax.Device, ...]) -> Callable[..., Any]:
+def _on_each_device(shared: tuple, events: Any, counts: jax.Array, function: Callable[..., Any], chunk: Chunk) -> Any:
     """From the shared arguments, a chunk for each device, and how many events of each chunk count."""
     body = partial(_in_batches, function, chunk)
-    if len(local) == 1:
-        return Program(body, f"{function.__module__}.{function.__name__} {chunk}")
-    mesh, split, whole = (each := devices.along(local, 0)).mesh, each.spec, jax.P()
-    return jax.jit(jax.shard_map(body, mesh=mesh, in_specs=(whole, split, split), out_specs=split, check_vma=False))
+    if jax.local_device_count() > 1:
+        mesh, split = (each := devices.along(jax.local_devices(), 0)).mesh, each.spec
+        body = jax.shard_map(body, mesh=mesh, in_specs=(jax.P(), split, split), out_specs=split, check_vma=False)
+    return body(shared, events, counts)
 
 
 def _in_batches(function: Callable[..., Any], chunk: Chunk, shared: tuple, events: Any, counts: jax.Array) -> Any:

@@ -1,5 +1,6 @@
 """The report of a calibration: before and after."""
 
+from functools import partial
 from textwrap import fill
 from typing import Any
 
@@ -9,11 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
-from jaxtpc.detector import Detector
+from jaxtpc.calibration.result import Calibration
+from jaxtpc.calibration.yield_map import light_yield_at
+from jaxtpc.detector.api import Detector
+from jaxtpc.parallel.programs import run
 from jaxtpc.plots.events import draw_tubes, draw_wall
 from jaxtpc.plots.posteriors import COLOUR
 from jaxtpc.plots.resolution import draw_map
-from jaxtpc.reconstruction.calibration import Calibration
 
 COLOURS = {"before": "darkgray", "after": COLOUR}
 
@@ -75,7 +78,7 @@ def _maps_figure(result: Calibration) -> Figure:
     images = []
     for axes, name, detector in zip(yields, COLOURS, [result.start, result.detector], strict=True):
         _draw_profiles(profile, detector, name)
-        images.append(draw_map(axes, detector, jax.jit(jax.vmap(detector.photons)), "photons per electron"))
+        images.append(draw_map(axes, detector, partial(light_yield_at, detector), "photons per electron"))
         axes.set_title(f"light yield {name}")
     ends = [end for image in images for end in image.get_clim()]
     for image in images:
@@ -91,5 +94,9 @@ def _draw_profiles(axes: Axes, detector: Detector, name: str) -> None:
     along = float(detector.radius) * np.linspace(-1, 1, 201)
     for tube, label in [(abs(position).argmin(), name), (abs(position).argmax(), None)]:
         path = along * np.exp(1j * np.angle(position[tube]))
-        light = np.asarray(jax.jit(jax.vmap(detector.glow))(path.real, path.imag))[:, tube]
+        light = np.asarray(run(_light_collection, detector, path.real, path.imag))[:, tube]
         axes.plot(along, light / light.max(), color=COLOURS[name], label=label)
+
+
+def _light_collection(detector: Detector, x: jax.Array, y: jax.Array) -> jax.Array:
+    return jax.vmap(detector.light_collection)(x, y)

@@ -12,8 +12,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Circle
 from scipy.spatial import KDTree
 
-from jaxtpc.detector import Detector
-from jaxtpc.inference import Posterior
+from jaxtpc.detector.api import Detector
+from jaxtpc.inference.posterior import Posterior
 from jaxtpc.plots.posteriors import COLOUR, draw_regions
 
 ESTIMATE = {"marker": "+", "color": "crimson", "markersize": 11, "markeredgewidth": 1.8, "linestyle": ""}

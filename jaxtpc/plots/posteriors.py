@@ -11,8 +11,8 @@ from scipy.ndimage import gaussian_filter
 from scipy.stats import binom
 
 from jaxtpc.errors import InputError
-from jaxtpc.inference import Posterior
 from jaxtpc.inference.diagnostics import CalibrationCheck, PredictiveCheck
+from jaxtpc.inference.posterior import Posterior
 
 COLOUR, TRUTH_COLOUR = "tab:blue", "crimson"
 BINS = 32
@@ -26,7 +26,7 @@ def corner_figure(posterior: Posterior, names: Sequence[str] | None = None, trut
     >>> len(corner_figure(Posterior(samples, np.full(500, 0.002)), ["x", "y"], truth=[0, 0]).axes)
     3
     """
-    if posterior.samples.ndim != 2 or np.isnan(posterior.weights).any():
+    if posterior.samples.ndim != 2 or np.isnan(np.asarray(posterior.weights)).any():
         raise InputError(f"only a single posterior with an answer can be drawn; the status is {posterior.status!r}")
     samples, weights = np.asarray(posterior.samples), np.asarray(posterior.weights)
     names, count = _names(names, samples.shape[1], "parameter"), samples.shape[1]

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jaxtpc.detector import Detector
+from jaxtpc.detector.api import Detector
 from jaxtpc.io.columns import Fields
 from jaxtpc.plots.events import Example, events_figure
 from jaxtpc.plots.samples import overview_figure, truth_figure
+from jaxtpc.reconstruction.api import POSTERIORS
 from jaxtpc.reconstruction.events import checked_events
-from jaxtpc.reconstruction.methods import POSTERIORS
 from jaxtpc.reconstruction.posteriors import event_posteriors
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 
-from jaxtpc.detector import Detector
+from jaxtpc.detector.api import Detector
 from jaxtpc.plots.events import draw_wall
 from jaxtpc.reconstruction.resolution import resolution
 

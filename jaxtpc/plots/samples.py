@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxtpc.detector import Detector
+from jaxtpc.detector.api import Detector
 from jaxtpc.plots.events import draw_wall
 from jaxtpc.reconstruction.scores import compare
 
@@ -30,8 +30,8 @@ def overview_figure(detector: Detector, table: pd.DataFrame) -> Figure:
     where.set_title(f"{len(good):,} of {len(table):,} events have an answer")
     if has_spectrum:
         least, most = good.electrons.min(), good.electrons.max()
-        spacing, scale = (np.geomspace, "log") if most > 30 * least else (np.linspace, "linear")
-        rest[0].hist(good.electrons, spacing(0.9 * least, 1.1 * most, 41), histtype="step")
+        scale, span = "log" if most > 30 * least else "linear", (0.9 * least, 1.1 * most, 41)
+        rest[0].hist(good.electrons, np.geomspace(*span) if scale == "log" else np.linspace(*span), histtype="step")
         rest[0].set(xlabel="electrons", ylabel="events", xscale=scale)
     if has_p_value:
         rest[-1].hist(good.p_value, 20, range=(0, 1), histtype="step")

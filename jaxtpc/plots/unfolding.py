@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jaxtpc.unfolding.histograms import Histogram
+from jaxtpc.unfolding.inputs.study import Study
 from jaxtpc.unfolding.result import Unfolding
 from jaxtpc.unfolding.scores import by_iteration, net_data
-from jaxtpc.unfolding.study import Study
 
 FEATURES_A_PAGE = 3
 BINS = 30

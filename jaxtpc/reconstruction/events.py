@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
-from jaxtpc.detector import Detector
+from jaxtpc.detector.api import Detector
 from jaxtpc.errors import InputError
 from jaxtpc.io.columns import numbers
 from jaxtpc.io.identifiers import per_event

@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
+from jax.tree_util import Partial
 from jaxtyping import Array
 
-from jaxtpc.detector import Detector
+from jaxtpc.detector.api import Detector
 from jaxtpc.io.columns import Fields
-from jaxtpc.io.programs import returned
 from jaxtpc.parallel import Progress, cluster
 from jaxtpc.parallel.events import Chunk, map_events
+from jaxtpc.store.results import remembered
 
 CHUNK = Chunk(128, 8)
 
-Answer = dict[str, Array]
+type Answer = dict[str, Array]
 """One event's output columns."""
 
 
@@ -46,6 +48,10 @@ class Job(NamedTuple):
         shared = self.detector if model is None else model, self.electrons
         return map_events(function, shared, self.events, self.rows, chunk, self.progress, **options)
 
+    def trained(self, train: Callable[..., Any], *arguments: Any) -> Any:
+        """`train(key, *arguments)` with the job's seed, computed only once for each seed and arguments."""
+        return remembered(_with_key, Partial(train), self.seed, *arguments)
+
     def shared_out(self, method: Callable[["Job"], Fields], *settings: object) -> Fields:
         """The method's answers for all the rows, of which each process of a cluster takes its share."""
         cluster.check_same(
@@ -58,13 +64,8 @@ class Job(NamedTuple):
         return answers
 
 
-@returned
-class PosteriorMap(NamedTuple):
-    """An event's posterior density (any scale) over the interaction's position, on the axes `x` and `y`."""
-
-    x: Any
-    y: Any
-    density: Any
+def _with_key(function: Callable[..., Any], seed: int, *arguments: Any) -> Any:
+    return function(jax.random.key(seed), *arguments)
 
 
 def filled(columns: dict[str, Any], some: np.ndarray, part: Fields) -> Fields:

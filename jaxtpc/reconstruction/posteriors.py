@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import zoom
 
-from jaxtpc.detector import Detector
+from jaxtpc.detector.api import Detector
 from jaxtpc.errors import InputError, unknown
-from jaxtpc.inference import Posterior
+from jaxtpc.inference.posterior import Posterior
 from jaxtpc.parallel.devices import single_precision
-from jaxtpc.reconstruction import likelihood_free, npe
+from jaxtpc.reconstruction.api import POSTERIORS, job_for, method_function
 from jaxtpc.reconstruction.fields import named_fields
-from jaxtpc.reconstruction.job import PosteriorMap
-from jaxtpc.reconstruction.likelihood import likelihood_maps
-from jaxtpc.reconstruction.methods import POSTERIORS, job_for, method_function
+from jaxtpc.reconstruction.methods.likelihood import likelihood_maps
+from jaxtpc.reconstruction.methods.likelihood_free import method as likelihood_free
+from jaxtpc.reconstruction.methods.npe import method as npe
+from jaxtpc.reconstruction.pattern.quadrature import PosteriorMap
 
 NODES = 64
 

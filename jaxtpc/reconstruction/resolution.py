@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxtpc.detector import Detector
-from jaxtpc.detector.interactions import Interaction, over_interactions
-from jaxtpc.detector.optics import PerTopTube, Scalar
-from jaxtpc.detector.signal import CHUNK
+from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.optics import PerTopTube, Scalar
+from jaxtpc.detector.simulation.areas import CHUNK
+from jaxtpc.detector.simulation.interactions import Interaction, over_interactions
 
 
 def resolution(

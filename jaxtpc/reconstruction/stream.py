@@ -5,22 +5,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
-from jaxtpc.detector import Detector
+from jaxtpc.detector.api import Detector
 from jaxtpc.errors import InputError, concerning
-from jaxtpc.io.cache import Store
 from jaxtpc.io.columns import Fields, canonical
 from jaxtpc.io.identifiers import beside, copied_fields, stacked
 from jaxtpc.io.pieces import Request
 from jaxtpc.io.tables import read_pieces
 from jaxtpc.parallel import Bars, cluster, devices
 from jaxtpc.parallel.devices import single_precision
+from jaxtpc.reconstruction.api import READ_PULSES, SLOW, columns_of, job_for, method_function
 from jaxtpc.reconstruction.fields import named_fields, request_for
 from jaxtpc.reconstruction.job import CHUNK, Job
-from jaxtpc.reconstruction.methods import READ_PULSES, SLOW, columns_of, job_for, method_function
 from jaxtpc.reconstruction.scores import TRUTH, truth_of
+from jaxtpc.store.entries import Store
 
 ROWS = 2**16  # in a piece, and so between checkpoints
 
@@ -71,7 +72,7 @@ def reconstruct_file(
         if not tables:
             first_events, progress = fields, bars(method, count or total)
             if len(status) != (count or total):
-                store = Store.of(checkpoints, (detector, repr((settings, _identity(path)))))
+                store = Store.of(checkpoints, (jax.tree.leaves(detector), repr((settings, _identity(path)))))
         with concerning(path):
             answers = job._replace(progress=progress).shared_out(
                 partial(_resumed, store, f"rows_{first}", run), method, options

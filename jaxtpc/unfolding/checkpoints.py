@@ -6,12 +6,14 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
-from jaxtpc.io.cache import Store
+from jaxtpc.store.entries import Store
 from jaxtpc.unfolding.problem import Problem
 
+type Checkpoints = Store | None
 
-def store_for(folder: str | Path | None, key: Array, problem: Problem, *settings: Any) -> Store | None:
-    return Store.of(Path(folder), identity(key, problem, *settings)) if folder else None
+
+def store_for(folder: str | Path | None, key: Array, problem: Problem, *settings: Any) -> Checkpoints:
+    return Store.of(Path(folder), jax.tree.leaves(identity(key, problem, *settings))) if folder else None
 
 
 def identity(key: Array, problem: Problem, *settings: Any) -> Any:

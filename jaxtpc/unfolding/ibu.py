@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxtpc.errors import InputError, concerning
+from jaxtpc.errors import InputError
 from jaxtpc.unfolding.histograms import Histogram, bin_of, edges_of, rescaled
-from jaxtpc.unfolding.samples import events_of
-from jaxtpc.unfolding.study import Study, check, process_of, sample_like
+from jaxtpc.unfolding.inputs.study import check, process_of, study_of
 
 OUTER_BINS = 4  # on each side
 STEP = 1e-20  # of the complex-step derivative, which is exact to rounding
@@ -37,13 +36,7 @@ def ibu(
     mc = process_of(sim, gen)
     if mc.sim.features.shape[1] != 1 or mc.gen.features.shape[1] != 1 or iterations < 1:
         raise InputError("IBU takes one feature at each level, and at least one iteration")
-    with concerning("data"):
-        study = Study(
-            sample_like(events_of(data, "sim"), mc.sim),
-            mc,
-            {},
-            None if background is None else sample_like(events_of(background, "sim"), mc.sim),
-        )
+    study = study_of(data, mc, background)
     check(study)
     observed = study.observed()
     edges = edges_of(mc.gen.features, bins)

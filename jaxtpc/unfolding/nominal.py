@@ -6,23 +6,24 @@ import pandas as pd
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError
-from jaxtpc.io.cache import Store
 from jaxtpc.parallel import Progress, cluster
 from jaxtpc.parallel.networks import Team
-from jaxtpc.unfolding import iteration
-from jaxtpc.unfolding.agreement import Agreement, agreement
-from jaxtpc.unfolding.pacing import pace, reason_to_stop
-from jaxtpc.unfolding.presets import takes_plain_steps
+from jaxtpc.parallel.programs import run
+from jaxtpc.unfolding.checkpoints import Checkpoints
+from jaxtpc.unfolding.checks.agreement import Agreement, agreement
+from jaxtpc.unfolding.checks.support import unsupported_regions
+from jaxtpc.unfolding.omnifold import step as iteration
+from jaxtpc.unfolding.omnifold.presets import takes_plain_steps
+from jaxtpc.unfolding.omnifold.reweighter import Reweighter
+from jaxtpc.unfolding.omnifold.stopping import reason_to_stop, step_size
 from jaxtpc.unfolding.problem import Problem
-from jaxtpc.unfolding.rates import rate_table
 from jaxtpc.unfolding.result import Unfolding
-from jaxtpc.unfolding.reweighter import Reweighter
-from jaxtpc.unfolding.support import unsupported_regions
+from jaxtpc.unfolding.signals.rates import rate_table
 
 LEAST_LOSS = 0.1  # a classifier that does better than this (chance is 0.69) finds next to no overlap
 
 
-def nominal(key: Array, problem: Problem, iterations: int | None, store: Store | None, progress: Progress) -> Unfolding:
+def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpoints, progress: Progress) -> Unfolding:
     """In a cluster every process runs this, and they share its batches if those are large."""
 
     def test(push: np.ndarray | float) -> Agreement:
@@ -31,20 +32,22 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Store |
     (start, rates), ranks = problem.start(key, problem.weights), problem.ranks
     start, team = cluster.leaders(start), Team.for_batches_of(problem.networks.detector.batch_rows)
     networks, weights = problem.networks.split_among(team), problem.for_networks(start)
-    state = team.whole(iteration.init(key, networks))
+    state = team.whole(run(iteration.init, key, networks))
     tests, variables = [test(1)], [state.particle.variables]
-    pushes, records, paces = [], [], []
+    pushes, records, step_sizes = [], [], []
 
     def factor(log_factor: Array) -> np.ndarray:
         found = np.exp(np.asarray(log_factor, float)[: len(start.sim)])
         return found * (start.sim.sum() / (start.sim @ found))
 
     while not (stopped := reason_to_stop(tests, iterations)):
-        paces.append(1.0 if takes_plain_steps(problem.gen.preset) else pace(tests))
-        name, like = f"iteration_{len(paces)}", (state, iteration.Record._make(iteration.Record._fields))
+        step_sizes.append(1.0 if takes_plain_steps(problem.gen.preset) else step_size(tests))
+        name, like = f"iteration_{len(step_sizes)}", (state, iteration.Record._make(iteration.Record._fields))
         stored = store.get_tree(name, like) if store else None
         resumes = cluster.everywhere(stored is not None)
-        state, record = team.whole(stored if resumes else iteration.step(key, networks, weights, state, paces[-1]))
+        state, record = team.whole(
+            stored if resumes else run(iteration.step, key, networks, weights, state, step_sizes[-1])
+        )
         if store and not resumes:
             store.put_tree(name, (state, record))
         _check(record.detector_losses, state.log_push)
@@ -78,7 +81,7 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Store |
         unsupported_regions(problem.observed, start.observed, problem.sim.sample, start.sim, start.sim * pushes[-1]),
         rate_table(problem.mixture(problem.weights), rates, list(study.signals)) if rates else pd.DataFrame(),
         reweighter,
-        {"iterations": len(paces), "stopped": stopped, "paces": paces, "preset": gen.preset},
+        {"iterations": len(step_sizes), "stopped": stopped, "step_sizes": step_sizes, "preset": gen.preset},
     )
 
 
@@ -88,7 +91,7 @@ def _check(detector_losses: Array, log_push: Array) -> None:
             "data: the events lie outside the simulation's reach: a classifier finds next to no overlap between them. "
             "Check the features' definitions, or simulate that region"
         )
-    if not np.isfinite(log_push).all():
+    if not np.isfinite(np.asarray(log_push)).all():
         raise InputError(
             "training gave weights that are not finite; check the model, and that few weights are negative"
         )

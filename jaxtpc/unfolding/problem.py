@@ -11,15 +11,15 @@ from jaxtyping import Array
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.nn.batches import Inputs, joined, padded
 from jaxtpc.nn.networks import MLP, PFN
-from jaxtpc.unfolding.agreement import ranks_of
-from jaxtpc.unfolding.classifier import Classifier, matching_factor
-from jaxtpc.unfolding.encoding import Encoding
-from jaxtpc.unfolding.iteration import Networks, Weights
-from jaxtpc.unfolding.presets import network_for, plan_for, takes_plain_steps, validation_share
-from jaxtpc.unfolding.process_ratios import log_ratios_of
-from jaxtpc.unfolding.rates import Mixture, Rates
+from jaxtpc.unfolding.checks.agreement import ranks_of
+from jaxtpc.unfolding.inputs.encoding import Encoding
+from jaxtpc.unfolding.inputs.study import Study, check
+from jaxtpc.unfolding.omnifold.classifier import Classifier, matching_factor
+from jaxtpc.unfolding.omnifold.presets import network_for, plan_for, takes_plain_steps, validation_share
+from jaxtpc.unfolding.omnifold.step import Networks, Weights
 from jaxtpc.unfolding.samples import Sample
-from jaxtpc.unfolding.study import Study, check
+from jaxtpc.unfolding.signals.process_ratios import log_ratios_of
+from jaxtpc.unfolding.signals.rates import Rates, SignalMixture
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,12 @@ class Problem:
         """As they were given."""
         return Weights(self.observed.weights, self.sim.sample.weights, self.gen.sample.weights)
 
-    def mixture(self, weights: Weights) -> Mixture:
+    def mixture(self, weights: Weights) -> SignalMixture:
         assert self.log_ratios is not None
         is_data, process = self.study.is_data(), self.study.process_of_each()
-        return Mixture(self.log_ratios, self.features, self.ranks, weights.observed, is_data, weights.sim, process)
+        return SignalMixture(
+            self.log_ratios, self.features, self.ranks, weights.observed, is_data, weights.sim, process
+        )
 
     def start(self, key: Array, weights: Weights) -> tuple[Weights, Rates | None]:
         """In data events, with each process at its fitted rate, and without the fakes; and those rates."""

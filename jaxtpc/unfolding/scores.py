@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.unfolding.histograms import effective_events
+from jaxtpc.unfolding.inputs.study import Study
 from jaxtpc.unfolding.result import Unfolding
 from jaxtpc.unfolding.samples import Sample
-from jaxtpc.unfolding.study import Study
 
 BINS = 20
 

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import subprocess
 import sys
@@ -87,18 +86,3 @@ def test_help_imports_nothing_heavy():
     )
     assert result.returncode == 0 and "reconstruct" in result.stdout
     assert " numpy" not in result.stderr
-
-
-def test_bolfis_program_is_the_same_in_every_process_so_that_the_cache_finds_it():
-    script = """
-import hashlib, jax, jaxtpc, numpyro.distributions as dist
-def posterior(key, centre):
-    prior = [jaxtpc.DiscNormal(centre, 1.0, 3.0), dist.Uniform(-centre[0], 2 * centre[0])]
-    return jaxtpc.bolfi(key, lambda key, theta: theta + jax.random.normal(key, (3,)), prior, centre[[0, 1, 1],])
-print(hashlib.sha256(jax.jit(posterior).lower(jax.random.key(0), jax.numpy.ones(2)).as_text().encode()).hexdigest())
-"""
-    first, second = (
-        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})
-        for seed in "12"
-    )
-    assert first == second

@@ -1,7 +1,5 @@
 import os
 import resource
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,9 +7,10 @@ import pandas as pd
 import pytest
 
 from jaxtpc import InputError, reconstruct
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.simulation.sources import uniform_source
 from jaxtpc.io.tables import read_table, write_table
-from jaxtpc.reconstruction import likelihood, stream
+from jaxtpc.reconstruction import stream
+from jaxtpc.reconstruction.methods import likelihood
 from jaxtpc.unfolding import nominal
 
 
@@ -79,23 +78,6 @@ def test_a_full_disk_leaves_the_earlier_output(tmp_path, suffix):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, old)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
-
-
-def test_a_damaged_compiled_program_is_replaced_quietly(tmp_path):
-    script = """
-import jax, pathlib, sys
-from jaxtpc.io.programs import keep_programs
-keep_programs()
-double = jax.jit(lambda x: 2 * x)
-double(1.0)
-[entry] = pathlib.Path(sys.argv[1]).glob("*lambda*-cache")
-entry.write_bytes(entry.read_bytes()[:20])
-jax.clear_caches()
-print(double(1.0), entry.stat().st_size > 20)
-"""
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
-    done = subprocess.run([sys.executable, "-c", script, tmp_path], env=environment, capture_output=True, text=True)
-    assert done.stdout == "2.0 True\n" and "Error" not in done.stderr
 
 
 def test_runs_that_share_a_cache_never_see_half_a_file(tmp_path):

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import jaxtpc
-from jaxtpc.unfolding.files import Sources, read_study
+from jaxtpc.unfolding.inputs.files import Sources, read_study
 
 
 @pytest.fixture

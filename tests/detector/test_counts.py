@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxtpc.detector.counts import binomial, photoelectrons
+from jaxtpc.detector.physics.counts import binomial, photoelectrons
 
 UNIFORM = jnp.linspace(0, 1, 20_001)[:-1]
 

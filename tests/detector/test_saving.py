@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxtpc import Detector, InputError, expected_signal
-from jaxtpc.detector.saving import save
+from jaxtpc.detector.files.saving import save
 
 
 @pytest.mark.parametrize("name", ["xenon1t", "pax_detector"])

@@ -4,8 +4,8 @@ import pytest
 
 from experiments import waveforms as against_pax
 from jaxtpc import expected_signal, expected_waveform, simulate_waveforms
-from jaxtpc.detector.digitiser import _widened
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.physics.digitiser import _widened
+from jaxtpc.detector.simulation.sources import uniform_source
 
 
 def source(detector, count, electrons, depth=0.0):

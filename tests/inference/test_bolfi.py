@@ -7,7 +7,7 @@ from scipy.special import owens_t
 from scipy.stats import norm, truncnorm
 
 from jaxtpc import InputError, bolfi
-from jaxtpc.inference.acquisition import log_acceptance_variance
+from jaxtpc.inference.bolfi.acquisition import log_acceptance_variance
 
 KEY = jax.random.key(0)
 KEYS = jax.random.split(KEY, 4)

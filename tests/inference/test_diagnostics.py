@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from jaxtpc import InputError, Posterior, calibration_check, corner_figure, event_posteriors, predictive_check
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.simulation.sources import uniform_source
 
 RANDOM = np.random.default_rng(0)
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
-from jaxtpc.inference import gp
+from jaxtpc.inference.bolfi import gp
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(-2, 2, (80, 2))

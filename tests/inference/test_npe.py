@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from jaxtpc import DiscNormal, InputError, calibration_check, npe, train_npe
-from jaxtpc.parallel.keys import light_key
+from jaxtpc.parallel.keys import philox_key
 
 KEY, RUNS = jax.random.key(0), 40
 PRIOR = [dist.Uniform(1000.0, 1001.0), dist.LogNormal(-10.0, 3.0), dist.DiscreteUniform(0, 9), DiscNormal([0, 0], 1, 2)]
@@ -23,7 +23,7 @@ def data_of(normal):
 
 
 def simulator(key, theta):
-    noise = jax.random.normal(light_key(key), (6,))
+    noise = jax.random.normal(philox_key(key), (6,))
     return data_of(jnp.where(noise[5] > 1.28, jnp.nan, theta.at[1].set(jnp.log(theta[1])) + NOISE * noise[:5]))
 
 

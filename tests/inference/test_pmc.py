@@ -10,7 +10,7 @@ from scipy import stats
 
 from experiments import sbibm as benchmark
 from jaxtpc import InputError, abc_pmc, calibration_check
-from jaxtpc.inference import pmc
+from jaxtpc.inference.abc import pmc
 
 KEY = jax.random.key(0)
 

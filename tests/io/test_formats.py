@@ -18,7 +18,7 @@ from jaxtpc.io.tables import read_pieces, read_table
 from jaxtpc.jets import Particles
 from jaxtpc.reconstruction import stream
 from jaxtpc.reconstruction.fields import named_fields, request_for
-from jaxtpc.unfolding.files import Sources, read_study
+from jaxtpc.unfolding.inputs.files import Sources, read_study
 from jaxtpc.unfolding.samples import sample_of
 
 AREAS = np.random.default_rng(0).integers(0, 400, (23, 12)).astype("f4") / 4

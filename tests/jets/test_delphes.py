@@ -6,7 +6,7 @@ from jaxtpc import InputError
 from jaxtpc.cli import main
 from jaxtpc.io import root
 from jaxtpc.jets.delphes import read_delphes
-from jaxtpc.unfolding.files import Sources, read_study
+from jaxtpc.unfolding.inputs.files import Sources, read_study
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxtpc.nn.mixture import Mixture
+from jaxtpc.nn.mixture import TruncatedNormalMixture
 
 INF = np.inf
 BOUNDS = np.array(
@@ -25,12 +25,12 @@ BOUNDS = np.array(
 
 
 def standard(vector):
-    return Mixture.of(vector, 1, 1)
+    return TruncatedNormalMixture.of(vector, 1, 1)
 
 
 def random_mixture(components, dim):
-    vector = 0.5 * np.random.default_rng(1).normal(size=Mixture.size(components, dim))
-    return jax.jit(Mixture.of, static_argnums=(1, 2))(vector, components, dim)
+    vector = 0.5 * np.random.default_rng(1).normal(size=TruncatedNormalMixture.size(components, dim))
+    return jax.jit(TruncatedNormalMixture.of, static_argnums=(1, 2))(vector, components, dim)
 
 
 def test_one_dimension_is_scipys_truncated_normal_with_its_gradient():

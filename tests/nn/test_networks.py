@@ -5,7 +5,7 @@ import numpy as np
 from jaxtpc import PFN
 from jaxtpc.nn.batches import Inputs, in_batches
 from jaxtpc.nn.training import Schedule, train
-from jaxtpc.unfolding.classifier import logits_of
+from jaxtpc.unfolding.omnifold.classifier import logits_of
 
 
 def jets(counts):

@@ -11,7 +11,7 @@ import jaxtpc
 from jaxtpc.cli import main
 from jaxtpc.parallel import cluster, networks
 from jaxtpc.reconstruction import stream
-from jaxtpc.unfolding import presets
+from jaxtpc.unfolding.omnifold import presets
 
 STEPS = 100
 LINES = {

@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 
 import jaxtpc
-from jaxtpc.detector.sources import uniform_source
-from jaxtpc.io.programs import Program
-from jaxtpc.parallel import devices, networks
-from jaxtpc.reconstruction import likelihood
-from jaxtpc.reconstruction.ellipse import Ellipse
-from jaxtpc.reconstruction.methods import job_for
-from jaxtpc.reconstruction.npe import method as npe
+from jaxtpc.detector.simulation.sources import uniform_source
+from jaxtpc.parallel import devices, networks, programs
+from jaxtpc.reconstruction.api import job_for
+from jaxtpc.reconstruction.job import Job
+from jaxtpc.reconstruction.methods import likelihood
+from jaxtpc.reconstruction.methods.npe import areas
+from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 
 AREAS = np.ones((3, 248))
 JETS = np.random.default_rng(0).random((100, 4, 3))
-FIT = likelihood.Fit(*np.ones((4, 3)), Ellipse(*np.ones((5, 3))), *np.ones((3, 3)))
+FIT = likelihood.PatternFit(*np.ones((4, 3)), Gaussian2D(*np.ones((5, 3))), *np.ones((3, 3)))
 CALLS = {
     "likelihood": lambda tpc: jaxtpc.reconstruct(AREAS, tpc),
     "bolfi": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "bolfi"),
@@ -36,9 +36,11 @@ class Reached(Exception):
     pass
 
 
-def untrained(part, *_):
+def untrained(job, train, detector, *_):
+    if train is not areas.train_on:
+        return train(None, detector)
     scaling = dict.fromkeys(["mean", "sd", "low", "high"], np.ones(12))
-    return scaling | {"network": part.ESTIMATOR._network.init(jax.random.key(0), np.ones((1, 12), "f"))}
+    return scaling | {"network": areas.ESTIMATOR._network.init(jax.random.key(0), np.ones((1, 12), "f"))}
 
 
 def pretend(monkeypatch, gigabytes):
@@ -48,23 +50,24 @@ def pretend(monkeypatch, gigabytes):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_the_main_programs_lower_for_cuda_and_tpu(xenon1t, monkeypatch, name):
-    def call(program, *arguments):
-        if "stray_shape" in program.name:
-            return program.jitted(*arguments)
-        if program.name.endswith(("init", "table_of")):
-            return jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), program.jitted.eval_shape(*arguments))
-        raise Reached(program, *jax.tree.flatten(arguments))
+    def executable(function, program, leaves):
+        if program.function.__name__ == "_stray_shape":
+            return jax.jit(function)
+        if program.function.__name__ in ("init", "_table"):
+            return lambda *_: jax.tree.map(
+                lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(function, *leaves)
+            )
+        raise Reached(jax.jit(function), leaves)
 
     pretend(monkeypatch, 1)
-    monkeypatch.setattr(npe, "_trained", untrained)
-    monkeypatch.setattr(npe, "_table", npe._table.__wrapped__)
-    monkeypatch.setattr(Program, "__call__", call)
+    monkeypatch.setattr(Job, "trained", untrained)
+    monkeypatch.setattr(programs, "_executables", lambda program: {})
+    monkeypatch.setattr(programs, "executable", executable)
     with pytest.raises(Reached) as reached:
         CALLS[name](xenon1t)
-    program, leaves, tree = reached.value.args
-    flat = jax.jit(lambda *leaves: program.jitted(*tree.unflatten(leaves)))
+    flat, leaves = reached.value.args
     exported = jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves)  # it refuses any call back to the host
-    assert jax.export.deserialize(exported.serialize()).platforms == ("cuda", "tpu")
+    assert exported.platforms == ("cuda", "tpu")
     products = re.findall(r"stablehlo\.dot_general .*xf32>", exported.mlir_module())
     if name not in ("npe", "pfn", "waveforms"):
         assert products and not [each for each in products if "HIGHEST" not in each]

@@ -34,7 +34,7 @@ def folder(tmp_path_factory, make_lab):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         script = runpy.run_path(str(SCRIPT))
-        patch.setattr("jaxtpc.unfolding.presets.STEPS", script["STEPS"])
+        patch.setattr("jaxtpc.unfolding.omnifold.presets.STEPS", script["STEPS"])
         for name, line in script["LINES"].items():
             with pytest.raises(SystemExit, match="0"):
                 main([*line.split(), "-o", f"one_{name}"])

@@ -3,7 +3,7 @@ import pytest
 
 from experiments.calibration import geometry_alone, roughened
 from jaxtpc import InputError, calibrate, reconstruct
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.simulation.sources import uniform_source
 
 GAIN = np.exp(0.25 * np.random.default_rng(0).normal(size=248))
 

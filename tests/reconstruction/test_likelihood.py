@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from jaxtpc import Detector, reconstruct, simulate
-from jaxtpc.detector.sources import uniform_source
+from jaxtpc.detector.simulation.sources import uniform_source
 
 # Mean error (cm) of the posterior mean with distortion, all events and r > 30 cm, from the data's README.
 PUBLISHED = {"e25": (0.620, 0.673), "e10": (0.989, 1.053), "e5to200": (0.390, 0.413), "e25_dead": (0.682, 0.743)}

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from jaxtpc import Detector, InputError, reconstruct, simulate
-from jaxtpc.detector.sources import uniform_source
-from jaxtpc.reconstruction import METHODS
+from jaxtpc.detector.simulation.sources import uniform_source
+from jaxtpc.reconstruction.api import METHODS
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import pytest
 
 from experiments.depth import width_of
 from jaxtpc import event_posteriors, reconstruct
-from jaxtpc.detector.sources import uniform_source
-from jaxtpc.reconstruction.npe import areas, method
+from jaxtpc.detector.simulation.sources import uniform_source
+from jaxtpc.reconstruction.methods.npe import areas, method
 
 
 @pytest.mark.parametrize("name", ["e25", "e10", "e5to200", "e25_dead"])

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxtpc.unfolding.files import Sources, read_study
-from jaxtpc.unfolding.study import process_of
+from jaxtpc.unfolding.inputs.files import Sources, read_study
+from jaxtpc.unfolding.inputs.study import process_of
 
 FAKE = np.arange(100) < 10
 

@@ -4,7 +4,7 @@ import pytest
 
 from experiments.gaussians import CASES, misses, moments, pulls, toy
 from jaxtpc import Events, Replicas, Unfolding, omnifold
-from jaxtpc.unfolding import replicas
+from jaxtpc.unfolding.uncertainty import replicas
 
 KEY = jax.random.key(0)
 

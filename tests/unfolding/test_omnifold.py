@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from jaxtpc import Events, InputError, Particles, Unfolding, omnifold
-from jaxtpc.unfolding.encoding import Encoding
+from jaxtpc.unfolding.inputs.encoding import Encoding
 from jaxtpc.unfolding.samples import sample_of
 from jaxtpc.unfolding.scores import distances, triangular
 

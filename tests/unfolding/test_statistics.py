@@ -9,11 +9,11 @@ from scipy import stats
 import jaxtpc
 from experiments.gaussians import toy
 from jaxtpc.nn.batches import Inputs
-from jaxtpc.unfolding.agreement import agreement, ranks_of
-from jaxtpc.unfolding.rates import Mixture, rate_table
+from jaxtpc.unfolding.checks.agreement import agreement, ranks_of
+from jaxtpc.unfolding.checks.support import unsupported_regions
 from jaxtpc.unfolding.samples import sample_of
-from jaxtpc.unfolding.support import unsupported_regions
-from jaxtpc.unfolding.templates import Templates
+from jaxtpc.unfolding.signals.rates import SignalMixture, rate_table
+from jaxtpc.unfolding.signals.templates import Templates
 
 EDGES = np.linspace(-2, 2, 9)
 
@@ -38,7 +38,7 @@ def mixture(seed, share, shift=0.0, coarse=False):
     log_ratios = 0.6 * (x[:, None] ** 2 / 2 - (x[:, None] - centres) ** 2 / 0.3) + random.normal(0.5, 0.3, (len(x), 2))
     process = np.repeat([0, 1, 2], [3000, 300, 300])
     ranks = ranks_of(Inputs(x[:, None]))
-    given = Mixture(
+    given = SignalMixture(
         (x[:, None] > [1, 9]) - 0.5 if coarse else log_ratios,
         x[:, None],
         ranks,

@@ -8,8 +8,8 @@ import pytest
 from experiments import new_physics
 from experiments.unfolding import charged_share, nature
 from experiments.zjets import Samples, mass_scores
-from jaxtpc.unfolding.files import Sources, read_study
-from jaxtpc.unfolding.omnifold import unfold
+from jaxtpc.unfolding.api import unfold
+from jaxtpc.unfolding.inputs.files import Sources, read_study
 from jaxtpc.unfolding.scores import distances
 
 

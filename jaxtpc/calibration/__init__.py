@@ -1,0 +1,1 @@
+"""A detector fitted to events that carry no true positions."""

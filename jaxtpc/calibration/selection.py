@@ -1,0 +1,83 @@
+"""The events that a calibration uses, and the tubes that are dead in them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.optics import sunflower
+from jaxtpc.detector.simulation.areas import expected_signal
+from jaxtpc.errors import InputError, concerning
+from jaxtpc.reconstruction.api import job_for
+from jaxtpc.reconstruction.events import Event
+from jaxtpc.reconstruction.fields import named_fields
+
+DIMMEST = 50.0  # pe in the top array; a dimmer event has no single peak to sum over
+FEWEST_EVENTS, MOST_EVENTS = 100, 20_000
+DEAD_BELOW = 0.03  # of the area expected
+
+
+class Selection(NamedTuple):
+    """The `detector` lacks the tubes that are dead throughout, of which the input itself had `masked` some. A tube
+    that only some events lack is NaN in those. `log_factors` start the fit of the tubes that are far off."""
+
+    events: Event
+    source: np.ndarray
+    detector: Detector
+    masked: np.ndarray
+    log_factors: np.ndarray
+    notes: list[str]
+
+
+def selected(
+    samples: Mapping[str, Iterable[Any]], start: Detector, electrons: float | None, seed: int, field: str | None
+) -> Selection:
+    area, depth, source = _bright_events(samples, start, electrons, seed, field)
+    masked, notes = np.isnan(area).all(axis=0), []
+    x, y = (float(start.radius) * unit for unit in sunflower(2048))
+    expected = np.asarray(expected_signal(start, x, y, 1e4)).mean(axis=0)  # from a uniform source
+
+    def ratios(area: np.ndarray) -> np.ndarray:
+        ratio = np.nan_to_num(pd.DataFrame(area).mean().to_numpy()) / np.maximum(expected, 1e-20)
+        for array in np.split(ratio, [start.tubes.n_top]):
+            array /= np.quantile(array[array > 0], 0.75) if (array > 0).any() else 1
+        return ratio
+
+    dead = ratios(area) < DEAD_BELOW
+    for name in samples:
+        own = source == name
+        if own.sum() >= FEWEST_EVENTS / 4 and (off := np.flatnonzero((ratios(area[own]) < DEAD_BELOW) & ~dead)).size:
+            area[np.ix_(own, off)] = np.nan
+            notes.append(f"Whether tubes {', '.join(map(str, off))} work: they are dead in {name} alone, and are kept.")
+    if (~dead[: start.tubes.n_top]).sum() < 3:
+        raise InputError("fewer than three top tubes see light; check the events, and the order of the channels")
+    log = np.log(np.where(dead, 1, np.maximum(ratios(area), DEAD_BELOW)))
+    events = Event._make([area, depth, np.arange(len(area), dtype=np.int32)])
+    return Selection(events, source, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), notes)
+
+
+def _bright_events(
+    samples: Mapping[str, Iterable[Any]], start: Detector, electrons: float | None, seed: int, field: str | None
+) -> list[np.ndarray]:
+    """Their areas, depths and samples. Each event draws a lot, and the lowest lots are held."""
+    random = np.random.default_rng(seed)
+    held: list[np.ndarray] = []
+    read = dict.fromkeys(samples, 0)
+    for name, piece in ((name, piece) for name, pieces in samples.items() for piece in pieces):
+        with concerning(name):
+            job, status = job_for(named_fields(piece, field), start, electrons, seed, None, read[name])
+        read[name] += len(status)
+        tubes, rows = job.detector.tubes, job.rows
+        area = np.where(np.asarray(tubes.alive) > 0, job.events.area[rows], np.nan)
+        bright = np.nansum((area / np.asarray(tubes.area_scale))[:, : tubes.n_top], axis=1) >= DIMMEST
+        new = [area[bright], job.events.depth[rows][bright], np.full(bright.sum(), name), random.random(bright.sum())]
+        held = [np.concatenate(pair) for pair in zip(held, new, strict=True)] if held else new
+        held = [each[np.sort(np.argsort(held[-1])[:MOST_EVENTS])] for each in held]
+    if len(held[0]) < FEWEST_EVENTS:
+        raise InputError(
+            f"{', '.join(samples)}: only {len(held[0])} events have {DIMMEST:g} pe or more in the top array; "
+            f"calibration needs {FEWEST_EVENTS}, and about 2,000 for a good map"
+        )
+    return held[:-1]

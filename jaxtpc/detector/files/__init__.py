@@ -1,0 +1,1 @@
+"""Loading and saving a detector: TOML files, tube tables, maps and the built-in detectors."""

@@ -1,0 +1,251 @@
+"""A detector from a built-in name or a TOML file: its keys, their defaults and their limits."""
+
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtpc.detector.files import maps
+from jaxtpc.detector.files.builtin import BUILT_IN
+from jaxtpc.detector.files.tube_table import tube_fields
+from jaxtpc.detector.physics.digitiser import DT, Digitiser
+from jaxtpc.detector.physics.distortion import DistortionFormula
+from jaxtpc.detector.physics.model import ForwardModel
+from jaxtpc.detector.physics.optics import Paraboloid, PatternFormula
+from jaxtpc.detector.physics.strays import with_pattern
+from jaxtpc.detector.physics.timing import Gas, Timing
+from jaxtpc.detector.physics.tubes import MAX_THRESHOLD, Tubes
+from jaxtpc.errors import InputError, concerning, unknown
+from jaxtpc.io.files import read_text, reading
+from jaxtpc.io.tables import read_table
+
+
+class Key(NamedTuple):
+    """A number in the file. With no default, it is required."""
+
+    default: float | None
+    least: float = 1e-9
+    most: float = 1e30
+    per_tube: bool = False
+
+
+FILE_NAME, FORMAT_VERSION = "detector.toml", 1
+ANY, MOST_ERROR = -1e30, 0.3
+CONSTANTS = {
+    "radius": Key(None),
+    "drift_length": Key(None),
+    "photons_per_electron": Key(None),
+    "top_fraction": Key(0.5, most=1),
+    "yield_error": Key(0, 0, MOST_ERROR),
+    "stray_electrons": Key(0, 0, 1),
+    "electron_lifetime": Key(np.inf, 1e3, np.inf),
+    "drift_velocity": Key(1.5e-4, most=1e-2),
+    "drift_offset": Key(0, 0),
+}
+RESPONSE = {
+    "double_pe": Key(0, 0, 1),
+    "charge_spread": Key(0.35, 1e-3, 1),
+    "tail_loss": Key(0, 0, 0.5),
+    "tail_photons": Key(16),
+    "model_error": Key(0, 0, MOST_ERROR),
+}
+TIMING = {
+    "diffusion": Key(22.8, 0, 1e3),
+    "trapping": Key(140, 0, 1e4),
+    "stray_delay": Key(2170, 0, 1e5),
+    "stray_spread": Key(810, 0, 1e5),
+    "transit_time": Key(46, 0, 500),
+    "transit_spread": Key(12, 0, 500),
+}
+GAS = {
+    "gate_to_anode": Key(0.5, most=5),
+    "anode_voltage": Key(4, 0.5, 100),
+    "pressure": Key(1.94, 0.1, 20),
+    "temperature": Key(177.45, 150, 300),
+    "wire_zone": Key(0.0372),
+    "wire_radius": Key(0.01175),
+}
+DIGITISER = {
+    "adc_range": Key(np.inf, 1, np.inf),
+    "noise": Key(0, 0),
+    "hit_threshold": Key(np.inf, 0, np.inf),
+    "pulse_width": Key(20, 1, 100),
+    "pulse_tail": Key(0, 0, 0.9),
+}
+FINE_DIGITISER = 1e4  # counts per pe, where none are given: so many that rounding loses nothing
+THRESHOLD = {"threshold": Key(0, 0, MAX_THRESHOLD), "adc_per_pe": Key(0, 0)}
+FORMULAS = {
+    "pattern": {
+        "width": Key(None),
+        "power": Key(1.5),
+        "direct": Key(1, per_tube=True),
+        "diffuse": Key(0, 0, per_tube=True),
+        "diffuse_width": Key(100),
+        "mirror": Key(0, 0),
+        "mirror_width": Key(10),
+        "mirror_radius": Key(1),
+    },
+    "light_yield": {"centre": Key(1), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY))},
+    "distortion": {
+        **dict.fromkeys(["bulk", "wall", "wall_growth"], Key(0, ANY)),
+        **dict.fromkeys(["sharpness", "softening"], Key(0, 0)),
+    },
+    "gas_gap": {"centre": Key(0.266), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY))},
+}
+MAPS = ["pattern_map", "light_yield_map", "distortion_map"]
+FILES = ["pmts", *MAPS]
+KEYS = [
+    "format_version",
+    "notes",
+    "base",
+    "dead",
+    *FILES,
+    *CONSTANTS,
+    *RESPONSE,
+    *THRESHOLD,
+    *TIMING,
+    *GAS,
+    *DIGITISER,
+    *FORMULAS,
+]
+
+
+def load[Model: ForwardModel](cls: type[Model], source: str | Path) -> Model:
+    """The detector, of the class `cls`, of this built-in name, TOML file or saved folder."""
+    if not isinstance(source, str | Path):
+        raise InputError(f"the detector is a {type(source).__name__}; give a Detector, a built-in name or a path")
+    if str(source) in BUILT_IN:
+        return _built_in(cls, str(source))  # type: ignore[arg-type]
+    settings = _settings(source)
+    with concerning(source):
+        return _build(cls, settings)
+
+
+@cache
+def _built_in(cls: type[ForwardModel], name: str) -> Any:
+    with jax.core.eval_context():  # the first call may come from inside `jit`
+        return _build(cls, BUILT_IN[name]())
+
+
+def files_of(source: str | Path) -> list[Path]:
+    """The files from which `load` makes this detector."""
+    return [_file(source), *(value for value in _settings(source).values() if isinstance(value, Path))]
+
+
+def _file(source: str | Path) -> Path:
+    return Path(source) / FILE_NAME if Path(source).is_dir() else Path(source)
+
+
+def _settings(source: str | Path) -> dict[str, Any]:
+    if str(source) in BUILT_IN:
+        return BUILT_IN[str(source)]()
+    path = _file(source)
+    if not path.suffix and not path.exists():
+        raise unknown("detector", str(source), [*BUILT_IN, "the path of a TOML file"])
+    with reading(path):
+        given = tomllib.loads(read_text(path))
+        if (version := given.get("format_version", FORMAT_VERSION)) not in range(1, FORMAT_VERSION + 1):
+            raise InputError(
+                f"has format version {version!r}, and this jaxtpc reads up to {FORMAT_VERSION}; upgrade it"
+            )
+        for key, value in given.items():
+            if key not in KEYS:
+                raise unknown("key", key, KEYS)
+            if key in FORMULAS and f"{key}_map" in given:
+                raise InputError(f"has both [{key}] and '{key}_map'; keep one")
+            if key in ["base", *FILES] and not isinstance(value, str):
+                raise InputError(f"{key!r} must be a name in quotes")
+            if key in FORMULAS and not isinstance(value, dict):
+                raise InputError(f"{key!r} must be a table, [{key}]; for a file, use '{key}_map'")
+            if key == "dead" and not isinstance(value, list):
+                raise InputError("'dead' must be a list of channels, such as [1, 2, 12]")
+        if "base" in given and given["base"] not in BUILT_IN:
+            raise unknown("base", given["base"], BUILT_IN)
+    base = BUILT_IN[given["base"]]() if "base" in given else {}
+    formulas = {name: base.get(name, {}) | given.get(name, {}) for name in FORMULAS}
+    files = {key: path.parent / Path(given[key]).expanduser() for key in FILES if key in given}
+    return base | given | formulas | files
+
+
+def _build[Model: ForwardModel](cls: type[Model], settings: dict[str, Any]) -> Model:
+    constants = _numbers(settings, CONSTANTS)
+    radius = float(constants["radius"])
+    tubes = _tubes(settings, radius)
+    if tubes.n_top == len(tubes):
+        constants["top_fraction"] = np.float32(1)
+
+    def formula(name: str, **defaults: float) -> dict[str, Any]:
+        with concerning(f"[{name}]"):
+            if strange := settings[name].keys() - FORMULAS[name].keys():
+                raise unknown("key", min(strange), FORMULAS[name])
+            return _numbers(defaults | settings[name], FORMULAS[name], tubes.n_top)
+
+    files = {key.removesuffix("_map"): settings.get(key) for key in MAPS}
+    timing = Timing(_gas(settings, Paraboloid(**formula("gas_gap"))), **_numbers(settings, TIMING))
+    unset: dict[str, Any] = {"pattern": None, "stray_shape": None}
+    detector = cls(
+        tubes=tubes,
+        timing=timing,
+        digitiser=_digitiser(settings, timing, constants),
+        **unset,  # `with_pattern` sets them
+        light_yield=Paraboloid(**formula("light_yield")),
+        distortion=DistortionFormula(**formula("distortion")),
+        **constants,
+    )
+    if isinstance(detector.light_yield, Paraboloid) and detector.light_yield.bounds()[0] <= 0:
+        raise InputError("[light_yield] must stay positive: 'centre' is too small for its slopes and curvature")
+    if not files["pattern"]:
+        detector = with_pattern(detector, PatternFormula(**formula("pattern", mirror_radius=radius)))
+    return jax.device_put(maps.with_maps(detector, **files)).with_dead(settings.get("dead", []))
+
+
+def _tubes(settings: dict[str, Any], radius: float) -> Tubes:
+    if "pmts" not in settings:
+        raise InputError("key 'pmts' is missing; give the tube table's file, or a 'base'")
+    source = settings["pmts"]
+    table = read_table(source, landmarks=("array", "x_cm")) if isinstance(source, Path) else source
+    threshold = _numbers(settings, THRESHOLD)
+    with concerning(source if isinstance(source, Path) else "the base's tubes"):
+        fields, n_top = tube_fields(table, radius, **threshold)
+    per_tube: dict[str, Any] = {name: values.astype(np.float32) for name, values in fields.items()}
+    return Tubes(n_top=n_top, **per_tube, **_numbers(settings, RESPONSE))
+
+
+def _gas(settings: dict[str, Any], gap: Paraboloid) -> Gas:
+    gas, (narrowest, widest) = Gas(gap, **_numbers(settings, GAS)), gap.bounds()
+    if not gas.wire_radius < gas.wire_zone < narrowest <= widest <= gas.gate_to_anode:
+        raise InputError(
+            f"[gas_gap] runs from {narrowest:.3g} to {widest:.3g} cm; 'wire_radius', 'wire_zone', the gap and "
+            "'gate_to_anode' must rise in that order"
+        )
+    return gas
+
+
+def _digitiser(settings: dict[str, Any], timing: Timing, constants: dict[str, Any]) -> Digitiser:
+    """Its window reaches four standard deviations to each side of a pulse from the full depth, and holds strays."""
+    velocity = constants["drift_velocity"]
+    spread = timing.diffusion_time(constants["drift_length"] / velocity + constants["drift_offset"], velocity)
+    reach = 4 * np.hypot(spread, 250 + timing.trapping)
+    if constants["stray_electrons"]:
+        reach = np.maximum(reach, float(timing.stray_delay + 3.5 * timing.stray_spread))
+    adc_per_pe: Any = _numbers(settings, THRESHOLD)["adc_per_pe"] or np.float32(FINE_DIGITISER)
+    samples = 32 * int(np.ceil(2 * reach / DT / 32)) + 8  # a power of two would make the traces collide in the cache
+    return Digitiser(adc_per_pe, samples=samples, **_numbers(settings, DIGITISER))
+
+
+def _numbers(given: dict[str, Any], keys: dict[str, Key], n_top: int = 0) -> dict[str, Any]:
+    checked = {}
+    for name, key in keys.items():
+        if (value := given.get(name, key.default)) is None:
+            raise InputError(f"key {name!r} is missing; give it, or a 'base'")
+        shape = (n_top,) if key.per_tube else ()
+        if np.shape(value) not in ((), shape) or np.asarray(value).dtype.kind not in "fi":
+            listed = f", or a list of one for each of the {n_top} top tubes" if key.per_tube else ""
+            raise InputError(f"{name!r} must be a number{listed}; set it in this file")
+        if not np.all((key.least <= np.asarray(value)) & (np.asarray(value) <= key.most)):
+            raise InputError(f"{name!r} is {value}; it must be from {key.least:g} to {key.most:g} (units: cm, ns, pe)")
+        checked[name] = np.full(shape, value, np.float32)
+    return checked

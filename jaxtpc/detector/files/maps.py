@@ -1,0 +1,102 @@
+"""A detector's grids from the map files of pax and straxen, checked against its geometry."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtpc.detector.physics.grid import Grid, fill_gaps, regular
+from jaxtpc.detector.physics.model import ForwardModel
+from jaxtpc.detector.physics.strays import with_pattern
+from jaxtpc.errors import InputError, concerning
+from jaxtpc.io.maps import point_map, read_map
+
+TOLERANCE = 1e-4  # cm, of an inverted distortion
+DARKEST = 1e-7  # of the brightest tube: an optical Monte Carlo's empty cell must not rule a position out
+
+
+def with_maps[Model: ForwardModel](detector: Model, **sources: Any) -> Model:
+    """With its `pattern`, `light_yield` or `distortion` from a file's path or from a loaded map."""
+    makers = {"pattern": _pattern_grid, "light_yield": _yield_grid, "distortion": _distortion_grid}
+    for name, source in sources.items():
+        if source is not None:
+            is_file = isinstance(source, str | Path)
+            content = read_map(Path(source)) if is_file else source
+            with concerning(source if is_file else name):
+                grid: Any = makers[name](detector, content)
+            detector = with_pattern(detector, grid) if name == "pattern" else replace(detector, **{name: grid})
+    return detector
+
+
+def _pattern_grid(detector: ForwardModel, content: Any) -> Grid:
+    """Light per top tube over (x, y). A map of all tubes is cut to the top array."""
+    (_, points, values), n_top, n_tubes = point_map(content, ["map", "lce"]), detector.tubes.n_top, len(detector.tubes)
+    if values.shape[1] not in (n_top, n_tubes):
+        raise InputError(f"is for {values.shape[1]} tubes, but the detector has {n_top} on top, {n_tubes} in all")
+    nodes, low, high = _positive(points, values[:, :n_top], float(detector.radius))
+    return _grid(np.maximum(nodes * (1 / nodes.max(axis=-1).mean()), DARKEST), low, high)
+
+
+def _yield_grid(detector: ForwardModel, content: Any) -> Grid:
+    """Relative light yield over (x, y)."""
+    _, points, values = point_map(content, ["map"])
+    if values.shape[1] != 1:
+        raise InputError(f"holds {values.shape[1]} values at each point; a light yield map holds one")
+    return _grid(*_positive(points, values, float(detector.radius)))
+
+
+def _distortion_grid(detector: ForwardModel, content: Any) -> Grid:
+    """Radial shift from the interaction to the S2, over (r, z) or (x, y, z)."""
+    name, points, values = point_map(content, ["to_distorted_r", "to_true_r", "map"])
+    length = float(detector.drift_length)
+    if points.shape[1] not in (2, 3) or values.shape[1] != 1:
+        raise InputError("must hold one radial shift at each (r, z) or (x, y, z)")
+    _check_extent(points[:, :-1], float(detector.radius))
+    if points[:, -1].max() > 100 * length:  # straxen's later maps run over drift time in ns
+        points = np.column_stack([points[:, :-1], -float(detector.drift_velocity) * points[:, -1]])
+    if not 0.5 < -points[:, -1].min() / length < 2:
+        raise InputError(f"its z must run from about {-length:g} to 0 cm; check its units and sign")
+    nodes, low, high = regular(points, values)
+    nodes = fill_gaps(nodes)
+    return _grid(nodes if name == "to_distorted_r" else _inverted(nodes, low, high), low, high)
+
+
+def _inverted(to_true: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Shifts from true to observed, on the nodes of those from observed to true."""
+    from scipy.interpolate import RegularGridInterpolator
+    from scipy.optimize.elementwise import find_root
+
+    axes = list(map(np.linspace, low, high, to_true.shape))
+    shift = RegularGridInterpolator(axes, to_true[..., 0])
+    nodes = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+    r = np.linalg.norm(nodes[..., :-1], axis=-1, keepdims=True)
+    outward = np.concatenate([nodes[..., :-1] / np.maximum(r, 1e-9), np.zeros_like(r)], axis=-1)
+
+    def excess(back: np.ndarray, node: np.ndarray) -> np.ndarray:
+        moved = nodes.reshape(-1, len(low))[node] + back[..., None] * outward.reshape(-1, len(low))[node]
+        return back + shift(np.clip(moved, low, high))
+
+    reach = float(abs(to_true).max()) + TOLERANCE
+    found = find_root(excess, (-reach, reach), args=(np.arange(r.size),), tolerances={"xatol": TOLERANCE})
+    return found.x.reshape(r.shape)
+
+
+def _positive(points: np.ndarray, values: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A grid over (x, y) in which nodes with no light count as unknown."""
+    if points.shape[1] != 2:
+        raise InputError(f"has {points.shape[1]} coordinates; it must run over (x, y)")
+    _check_extent(points, radius)
+    nodes, low, high = regular(points, values)
+    nodes[~(nodes > 0).any(axis=-1)] = np.nan
+    return fill_gaps(nodes), low, high
+
+
+def _check_extent(points: np.ndarray, radius: float) -> None:
+    if not 0.8 < (extent := abs(points).max()) / radius < 2:
+        raise InputError(f"reaches {extent:g}, but the detector's radius is {radius:g} cm; check that it is in cm")
+
+
+def _grid(*fields: np.ndarray) -> Grid:
+    return jax.device_put(Grid._make(np.asarray(field, np.float32) for field in fields))

@@ -1,0 +1,1 @@
+"""Drift, light production, optics and the photomultipliers' response, as differentiable functions."""

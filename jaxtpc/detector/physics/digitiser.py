@@ -1,0 +1,94 @@
+"""From the charge in each tube to sampled traces, and from those to hits."""
+
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxtpc.detector.physics.optics import Scalar
+from jaxtpc.detector.physics.tubes import PerTube, Tubes
+
+type Traces = Float[Array, "rows samples"]
+"""In counts. A few spare rows may follow those of the tubes."""
+
+DT = 10.0  # ns
+PULSE_SAMPLES, PHASES = 32, 10
+TAIL_LENGTH = 300.0  # ns
+PEAK = 0.41  # the height that `Tubes.threshold` takes for a pe, as a share of its area before the tail
+KEPT = 50  # samples stored on either side of one over its tube's threshold
+BEFORE_HIT, AFTER_HIT = 3, 20
+HIT_SIGMAS = 6.0
+NOISE_SAMPLES = 8192
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Digitiser:
+    """A window of `samples`. `noise`, `hit_threshold` and `adc_range` are in counts, of which a pe is
+    `adc_per_pe` high at a gain of 10⁶. A pulse is `pulse_width` (ns) wide, with a share `pulse_tail` in its tail."""
+
+    adc_per_pe: Scalar
+    adc_range: Scalar
+    noise: Scalar
+    hit_threshold: Scalar
+    pulse_width: Scalar
+    pulse_tail: Scalar
+    samples: int = field(metadata={"static": True})
+
+    def pulses(self) -> Float[Array, "phases samples"]:
+        """The share of a pe's area in each sample, for a pulse that starts in each tenth of the first."""
+        edges = np.arange(PULSE_SAMPLES + 1)[None] - (np.arange(PHASES)[:, None] + 0.5) / PHASES
+        time = DT * np.maximum(edges, 0).astype(np.float32)
+        x = 2.45 * time / self.pulse_width  # x exp(-x) is 2.45 wide at half its height
+        left = (1 - self.pulse_tail) * (1 + x) * jnp.exp(-x)
+        left += self.pulse_tail * np.maximum(1 - time / TAIL_LENGTH, 0) ** 2
+        return -jnp.diff(left) / (1 - left[:, -1:])
+
+    def counts_per_pe(self, tubes: Tubes) -> PerTube:
+        """A pe's area, in counts times samples."""
+        return self.adc_per_pe * tubes.gain / (PEAK * (1 - self.pulse_tail))
+
+    def baselines(self, key: Array, tubes: Tubes) -> Traces:
+        """Noise in whole counts. As in pax, each trace is a stretch of one long record, which is far quicker."""
+        unit = np.random.default_rng(0).standard_normal(NOISE_SAMPLES + self.samples, np.float32)
+        record = jnp.round(self.noise * (unit - unit.mean()))
+        starts = (jax.random.uniform(key, (_in_words(tubes.gain).size,)) * NOISE_SAMPLES).astype(int)
+        return jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(record, start, self.samples))(starts)
+
+    def hits(self, tubes: Tubes, traces: Traces) -> Traces:
+        """The digitised samples around one that is stored and stands out from the noise; zero elsewhere."""
+        storing = tubes.threshold * self.adc_per_pe * tubes.gain
+        hitting = jnp.maximum(jnp.minimum(storing, self.hit_threshold), HIT_SIGMAS * self.noise)
+        grouped = traces.reshape(*_in_words(storing).shape[:2], -1)
+        bits = np.uint32(1) << np.arange(len(grouped), dtype=np.uint32)[:, None, None]
+
+        def above(threshold: PerTube) -> Array:  # a bit for each tube, so that the masks are cheap to widen
+            least = jnp.floor(_in_words(threshold) + 1e-3) + 1
+            return jnp.where(grouped >= least, bits, np.uint32(0)).sum(axis=0, dtype=np.uint32)
+
+        stored, high = above(storing), above(hitting)
+        stored = _widened(stored, KEPT, KEPT)
+        integrated = stored & _widened(stored & high, BEFORE_HIT, AFTER_HIT)
+        return jnp.where(integrated[None] & bits > 0, jnp.floor(grouped), 0).reshape(traces.shape)
+
+
+def _in_words(values: PerTube) -> Float[Array, "bits words 1"]:
+    words = -(-len(values) // 32)
+    return jnp.pad(values, (0, -len(values) % words)).reshape(-1, words, 1)
+
+
+def _widened(mask: Array, before: int, after: int) -> Array:
+    """Each set sample spread to `before` earlier ones and `after` later ones, by doubling, around the window.
+
+    Unrolled, the steps would be fused into whatever reads the mask, and repeated there for every bit.
+    """
+    width = before + after + 1
+    reach = np.minimum(2 ** np.arange(int(np.ceil(np.log2(width))) + 1), width)
+    shifts = np.append(np.diff(reach), -before)
+
+    def spread(mask: Array, shift: Array) -> tuple[Array, None]:
+        return jnp.where(shift > 0, mask, 0) | jnp.roll(mask, shift, axis=1), None
+
+    return jax.lax.scan(spread, mask, jnp.asarray(shifts))[0]

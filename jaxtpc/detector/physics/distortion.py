@@ -1,0 +1,28 @@
+"""A formula for the field distortion, for detectors that have no table."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxtpc.detector.physics.optics import Scalar
+
+
+class DistortionFormula(NamedTuple):
+    """How far (cm) drifting electrons move outward, from ρ = r / radius and u = depth / drift length:
+
+        -bulk u² ρ - (wall + wall_growth √u) ρ^(2 + sharpness / (1 + softening u))
+
+    The first term is the whole field leaning inward; the second is the push from the wall, which
+    reaches further in as the depth grows.
+    """
+
+    bulk: Scalar
+    wall: Scalar
+    wall_growth: Scalar
+    sharpness: Scalar
+    softening: Scalar
+
+    def __call__(self, rho: Scalar, u: Scalar) -> Scalar:
+        rho, u = jnp.minimum(rho, 1), jnp.clip(u, 1e-12, 1)
+        reach = jnp.exp((2 + self.sharpness / (1 + self.softening * u)) * jnp.log(rho))
+        return -self.bulk * u**2 * rho - (self.wall + self.wall_growth * jnp.sqrt(u)) * reach

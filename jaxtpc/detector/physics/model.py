@@ -1,0 +1,148 @@
+"""The forward model: from an interaction to the light that each tube expects."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
+
+from jaxtpc.detector.physics.digitiser import Digitiser
+from jaxtpc.detector.physics.distortion import DistortionFormula
+from jaxtpc.detector.physics.grid import Grid
+from jaxtpc.detector.physics.optics import Paraboloid, Pattern, PerTopTube, Scalar, radius_of
+from jaxtpc.detector.physics.timing import Timing
+from jaxtpc.detector.physics.tubes import Tubes
+from jaxtpc.errors import InputError
+from jaxtpc.roots import bracketed_root
+
+SURFACE_WIDTH = 220.0  # ns, the standard deviation in time of an S2 that has not diffused
+BISECTIONS, SECANTS = 7, 3  # to invert the distortion: down to one cell of its table, then within that cell
+
+
+@dataclass(frozen=True)
+class ForwardModel:
+    """The geometry, maps and constants of a dual-phase TPC, and the response that follows from them.
+
+    Lengths are in cm and times in ns; depth is measured down from the liquid's surface (z = -depth).
+    """
+
+    radius: Scalar
+    drift_length: Scalar
+    tubes: Tubes
+    timing: Timing
+    digitiser: Digitiser
+    pattern: Pattern | Grid
+    light_yield: Paraboloid | Grid
+    distortion: DistortionFormula | Grid
+    photons_per_electron: Scalar
+    top_fraction: Scalar
+    yield_error: Scalar
+    stray_electrons: Scalar
+    stray_shape: PerTopTube  # `mean_light_collection`, on a scale that does not depend on the pattern's
+    electron_lifetime: Scalar
+    drift_velocity: Scalar
+    drift_offset: Scalar
+
+    def with_dead(self, channels: ArrayLike) -> Self:
+        """This detector with these channels dead too.
+
+        >>> from jaxtpc import Detector
+        >>> int(Detector.load("xenon1t").with_dead([1, 2, 12]).tubes.alive.sum())
+        245
+        """
+        alive = np.array(self.tubes.alive)
+        for channel in np.ravel(channels).tolist():
+            if isinstance(channel, bool) or channel not in range(len(alive)):
+                raise InputError(f"dead channel {channel!r} does not exist; channels are 0 to {len(alive) - 1}")
+            alive[int(channel)] = 0
+        return replace(self, tubes=replace(self.tubes, alive=jax.device_put(alive)))
+
+    def point_on_disc(self, area: Array, turn: Array) -> tuple[Array, Array]:
+        """A position that is uniform on the disc, from two uniform draws."""
+        r, angle = self.radius * area**0.5, 2 * np.pi * turn
+        return r * jnp.cos(angle), r * jnp.sin(angle)
+
+    def light_collection(self, x: Scalar, y: Scalar) -> PerTopTube:
+        """Light that reaches each top tube from an electron that glows here, on any scale."""
+        if isinstance(self.pattern, Grid):
+            return self.pattern(x, y)
+        return self.pattern(self.tubes.position[: self.tubes.n_top], x, y)
+
+    def mean_light_collection(self) -> PerTopTube:
+        """The mean of `light_collection` over the disc: what a stray electron gives on average."""
+        return self.stray_shape * self.light_collection(0 * self.radius, 0 * self.radius).mean()
+
+    def top_light(self, x_s2: Scalar, y_s2: Scalar) -> PerTopTube:
+        """Light that each top tube, dead or alive, would detect from an S2 here and its strays, on any scale."""
+        stray = self.stray_electrons * self.mean_light_collection()
+        return self.tubes.efficiency[: self.tubes.n_top] * (self.light_collection(x_s2, y_s2) + stray)
+
+    def shares(self, x_s2: Scalar, y_s2: Scalar) -> Float[Array, " tubes"]:
+        """The chance that a detected photon is in each tube."""
+        return self.shares_of(self.top_light(x_s2, y_s2))
+
+    def shares_of(self, top: PerTopTube) -> Float[Array, " tubes"]:
+        """`shares` for this light on the top array. The bottom array is lit evenly."""
+        n_bottom = len(self.tubes) - len(top)
+        bottom = jnp.full(n_bottom, (1 - self.top_fraction) / max(n_bottom, 1))
+        # Without the barrier XLA fuses the join into every consumer as a branch, which stops vectorisation.
+        return jnp.concatenate(jax.lax.optimization_barrier([top * (self.top_fraction / top.sum()), bottom]))
+
+    def photons(self, x: Scalar, y: Scalar) -> Scalar:
+        """Photons detected, by all tubes alive, per extracted electron from an interaction here."""
+        if isinstance(self.light_yield, Grid):
+            return self.photons_per_electron * self.light_yield(x, y)[0]
+        return self.photons_per_electron * self.light_yield(x / self.radius, y / self.radius)
+
+    @property
+    def area_per_electron(self) -> Scalar:
+        """The pe that a typical extracted electron gives, in all tubes and before any loss."""
+        return self.photons_per_electron * self.tubes.photon_moments()[0]
+
+    def photons_from_depth(self, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:
+        """Mean photons per electron made here, after the losses on the way up and with the stray electrons."""
+        return self.photons(x, y) * self.survival(depth) * (1 + self.stray_electrons)
+
+    def drift_time(self, depth: Scalar) -> Scalar:
+        """Time (ns) from the interaction to the S2."""
+        return depth / self.drift_velocity + self.drift_offset
+
+    def tubes_at(self, depth: Scalar) -> Tubes:
+        """The tubes as they respond to an S2 from this depth: the wider it is, the more pulses stand alone."""
+        spread = self.timing.diffusion_time(depth / self.drift_velocity, self.drift_velocity)
+        return replace(self.tubes, tail_photons=self.tubes.tail_photons * jnp.hypot(1, spread / SURFACE_WIDTH))
+
+    def survival(self, depth: Scalar) -> Scalar:
+        """The chance that an electron reaches the surface."""
+        return jnp.exp(-self.drift_time(depth) / self.electron_lifetime)
+
+    def to_s2(self, x: Scalar, y: Scalar, depth: Scalar) -> tuple[Scalar, Scalar]:
+        """Where the electrons from an interaction reach the surface and make light."""
+        r = radius_of(x, y)
+        if not isinstance(self.distortion, Grid):
+            shift = self.distortion(r / self.radius, depth / self.drift_length)
+        elif len(self.distortion.low) == 2:
+            shift = self.distortion(r, -depth)[0]
+        else:
+            shift = self.distortion(x, y, -depth)[0]
+        scale = jnp.maximum(1 + shift / r, 0)
+        return scale * x, scale * y
+
+    def furthest_s2(self, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:
+        """The radius of the S2 of an interaction at the wall, in the direction of (x, y)."""
+        stretch = self.radius / radius_of(x, y)
+        return radius_of(*self.to_s2(stretch * x, stretch * y, depth))
+
+    def from_s2(self, x_s2: Scalar, y_s2: Scalar, depth: Scalar) -> tuple[Scalar, Scalar]:
+        """The inverse of `to_s2`. Light from further out than electrons can reach is put at the wall."""
+        r_s2 = radius_of(x_s2, y_s2)
+        cos, sin = x_s2 / r_s2, y_s2 / r_s2
+
+        def excess(r: Scalar) -> Scalar:
+            return radius_of(*self.to_s2(r * cos, r * sin, depth)) - r_s2
+
+        r = bracketed_root(excess, jnp.zeros_like(r_s2), jnp.full_like(r_s2, self.radius), BISECTIONS, SECANTS)
+        return r * cos, r * sin

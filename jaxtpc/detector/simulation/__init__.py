@@ -1,0 +1,1 @@
+"""Expected and random signals of interactions: areas per tube, and waveforms."""

@@ -1,0 +1,114 @@
+"""From an interaction to the area in each tube: its mean, and random events around it."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.counts import binomial, normal, photoelectrons
+from jaxtpc.detector.physics.grid import Grid
+from jaxtpc.detector.physics.optics import Scalar
+from jaxtpc.detector.simulation.interactions import Interaction, over_interactions, simulate_all
+from jaxtpc.parallel.events import Chunk
+from jaxtpc.parallel.keys import Key
+
+UNITS = {
+    **dict.fromkeys(["x", "y", "z", "x_s2", "y_s2"], "cm"),
+    "electrons": "electrons",
+    "area_per_channel": "pe",
+    "sum_waveform": "pe per sample",
+    **dict.fromkeys(["drift_time", "dt"], "ns"),
+}
+CHUNK = Chunk(128, 8)
+PLACED_STRAYS = 4
+EMISSION_DRAWS = 3 + 2 * PLACED_STRAYS
+
+
+class Emission(NamedTuple):
+    """What both simulators start from: the electrons that glow, the photons that each tube expects from all of them,
+    the share of those that the strays give, and the truth."""
+
+    extracted: Scalar
+    strays: Scalar
+    photons: Float[Array, " tubes"]
+    stray_share: Float[Array, " tubes"]
+    truth: dict[str, Array]
+
+
+def expected_signal(
+    detector: Detector | str | Path, x: Any, y: Any, electrons: Any, depth: Any = 0.0
+) -> Float[Array, "... tubes"]:
+    """Mean area (pe) in each tube, for `electrons` made at `x`, `y` and `depth` (cm), which broadcast.
+
+    It is differentiable in the event and in the detector.
+
+    >>> round(float(expected_signal(Detector.load("xenon1t"), 0.0, 0.0, 1000).sum()), -2)
+    29400.0
+    """
+    return over_interactions(expected_areas, (), CHUNK, detector, x, y, electrons, depth)
+
+
+def simulate(
+    key: Key, detector: Detector | str | Path, x: Any, y: Any, electrons: Any, depth: Any = 0.0
+) -> dict[str, Array]:
+    """Random events: `area_per_channel` (..., tubes) in pe and `drift_time` in ns, with their truth.
+
+    The arguments broadcast. Each event's randomness comes from `key` and its row.
+
+    >>> events = simulate(jax.random.key(0), Detector.load("xenon1t"), [0.0, 30.0], 0.0, 25)
+    >>> events["area_per_channel"].shape
+    (2, 248)
+    """
+    return simulate_all(simulate_one, CHUNK, key, detector, x, y, electrons, depth)
+
+
+def simulate_one(
+    key: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar
+) -> dict[str, Array]:
+    """`simulate` for a single interaction, unchecked."""
+    tubes = len(detector.tubes)
+    uniform = jax.random.uniform(key, (2 * tubes + EMISSION_DRAWS,), jnp.float32)
+    emission = emit(uniform[2 * tubes :], detector, x, y, electrons, depth)
+    areas = detector.tubes_at(depth).draw_areas(uniform[:tubes], normal(uniform[tubes : 2 * tubes]), emission.photons)
+    areas = jnp.where(jnp.isnan(emission.photons), jnp.nan, detector.tubes.area_scale * areas)
+    return emission.truth | {"area_per_channel": areas}
+
+
+def emit(uniform: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar) -> Emission:
+    """The drift and the light of one event, from `EMISSION_DRAWS` uniform draws."""
+    whole = jnp.maximum(jnp.round(electrons), 1)  # a fraction is shared among them
+    extracted = binomial(uniform[1], whole, detector.survival(depth)) * (electrons / whole)
+    strays = photoelectrons(uniform[0], detector.stray_electrons * extracted, 0.0)
+    x_s2, y_s2 = detector.to_s2(x, y, depth)
+    truth = {"x": x, "y": y, "z": 0 - depth, "x_s2": x_s2, "y_s2": y_s2, "electrons": electrons}
+    truth["drift_time"] = detector.drift_time(depth)
+
+    stray_light = _stray_light(uniform[3:].reshape(2, -1), detector, strays)
+    glow = jnp.maximum(extracted, 1e-9) * detector.light_collection(x_s2, y_s2) + stray_light
+    photons = detector.photons(x, y) * jnp.maximum(1 + detector.yield_error * normal(uniform[2]), 0)
+    photons *= (extracted + strays) * detector.shares_of(detector.tubes.efficiency[: len(glow)] * glow)
+    below = jnp.full(len(photons) - len(glow), strays / jnp.maximum(extracted + strays, 1e-9))
+    return Emission(extracted, strays, photons, jnp.concatenate([stray_light / glow, below]), truth)
+
+
+def _stray_light(uniform: Float[Array, "2 strays"], detector: Detector, strays: Scalar) -> Float[Array, " top"]:
+    """Each stray glows anywhere on the disc. Many become a few lumps on their mean glow, of the same variance."""
+    lumps = (np.arange(PLACED_STRAYS) < strays) * jnp.sqrt(jnp.maximum(strays / PLACED_STRAYS, 1))
+    glow = (
+        detector.pattern.nearest if isinstance(detector.pattern, Grid) else detector.light_collection
+    )  # any place will do
+    placed = jax.vmap(glow)(*detector.point_on_disc(*uniform))
+    rest = (strays - lumps.sum()) * detector.mean_light_collection()
+    return sum((lump * glow for lump, glow in zip(lumps, placed, strict=True)), rest)
+
+
+def expected_areas(detector: Detector, event: Interaction) -> Float[Array, " tubes"]:
+    """`expected_signal` for a single interaction, unchecked."""
+    x, y, electrons, depth, _ = event
+    photons = electrons * detector.photons_from_depth(x, y, depth)
+    photons *= detector.shares(*detector.to_s2(x, y, depth))
+    return detector.tubes.area_scale * detector.tubes_at(depth).area_moments(photons)[0]

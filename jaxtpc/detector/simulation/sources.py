@@ -1,0 +1,55 @@
+"""Interactions spread through a detector, as from a calibration source."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxtpc.detector.api import Detector
+from jaxtpc.detector.simulation import areas, waveforms
+from jaxtpc.detector.simulation.areas import simulate_one
+from jaxtpc.detector.simulation.interactions import Simulator
+from jaxtpc.detector.simulation.waveforms import waveform_event
+from jaxtpc.errors import InputError
+from jaxtpc.parallel import Progress, cluster
+from jaxtpc.parallel.events import map_events
+
+SIMULATORS: dict[str, Simulator] = {"areas": simulate_one, "waveforms": waveform_event}
+CHUNKS = {"areas": areas.CHUNK, "waveforms": waveforms.CHUNK}
+
+
+def uniform_source(
+    seed: int,
+    detector: Detector,
+    count: int,
+    electrons: tuple[float, float] = (25, 25),
+    depth: tuple[float, float] = (0.0, 0.0),
+    progress: Progress | None = None,
+    simulator: str = "areas",
+) -> dict[str, np.ndarray]:
+    """`count` events, uniform on the disc, in whole `electrons` and in `depth` (cm); both ends are included.
+    `simulator` is "areas" or "waveforms".
+
+    >>> uniform_source(0, Detector.load("xenon1t"), 3, electrons=(5, 200))["area_per_channel"].shape
+    (3, 248)
+    """
+    if not 0 < electrons[0] <= electrons[1] < 2**24 or any(end % 1 for end in electrons):
+        raise InputError(f"electrons must be whole numbers from 1 to {2**24 - 1}, the lower first; got {electrons}")
+    if not 0 <= depth[0] <= depth[1] <= float(detector.drift_length) * (1 + 1e-6):
+        raise InputError(f"depth must be from 0 to {detector.drift_length:g} cm, the lower first; got {depth}")
+    key, ranges = jax.random.key(seed), np.array([electrons, depth], np.float32)
+    shared, rows = (Partial(SIMULATORS[simulator]), key, detector, ranges), np.arange(count)
+    cluster.check_same((seed, detector, count, ranges, simulator))
+    own = cluster.own_share(rows)
+    return cluster.end_to_end(lambda: map_events(_draw, shared, rows, own, CHUNKS[simulator], progress))
+
+
+def _draw(
+    simulator: Simulator, key: jax.Array, detector: Detector, ranges: jax.Array, row: jax.Array
+) -> dict[str, jax.Array]:
+    (fewest, most), (top, bottom) = ranges
+    where_key, signal_key = jax.random.split(jax.random.fold_in(key, row))
+    area, turn, charge, down = jax.random.uniform(where_key, (4,))
+    x, y = detector.point_on_disc(area, turn)
+    electrons = fewest + jnp.floor(charge * (most - fewest + 1))
+    return simulator(signal_key, detector, x, y, electrons, top + down * (bottom - top))

@@ -1,0 +1,166 @@
+"""From an interaction to each tube's waveform: its mean, and random events processed as pax would."""
+
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtr
+from jaxtyping import Array, Float
+
+from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.counts import binomial, normal, photoelectrons
+from jaxtpc.detector.physics.digitiser import DT, PHASES, Traces
+from jaxtpc.detector.physics.optics import Scalar
+from jaxtpc.detector.physics.timing import Delay
+from jaxtpc.detector.simulation.areas import EMISSION_DRAWS, Emission, emit, expected_areas
+from jaxtpc.detector.simulation.interactions import Interaction, over_interactions, simulate_all
+from jaxtpc.parallel.devices import in_turn_on_cpu
+from jaxtpc.parallel.events import Chunk
+from jaxtpc.parallel.keys import Key, philox_key
+
+LAG = 500.0  # ns from the drift time to the middle of the window
+BLOCK = 256  # photons at a time
+MOST_PULSES = 2**17  # more photons than this arrive in bunches, so that no event takes long
+CHUNK = Chunk(1, 16)
+
+
+def expected_waveform(
+    detector: Detector | str | Path, x: Any, y: Any, electrons: Any, depth: Any = 0.0
+) -> Float[Array, "... tubes samples"]:
+    """Mean pe in each 10 ns sample of each tube: `expected_signal`, spread over time. It is differentiable.
+
+    >>> mean = expected_waveform(Detector.load("xenon1t"), 0.0, 0.0, 1000)
+    >>> mean.shape, round(float(mean.sum()), -2)
+    ((248, 1032), 29400.0)
+    """
+    return over_interactions(_expected_waveform, (), CHUNK, detector, x, y, electrons, depth)
+
+
+def simulate_waveforms(
+    key: Key,
+    detector: Detector | str | Path,
+    x: Any,
+    y: Any,
+    electrons: Any,
+    depth: Any = 0.0,
+    *,
+    per_tube: bool = True,
+) -> dict[str, Array]:
+    """Like `simulate`, with `area_per_channel` integrated from hits, their `sum_waveform` (..., samples) in pe a
+    sample, its `dt` (ns) and, if `per_tube`, the digitised `waveforms` (..., tubes, samples) with their noise.
+
+    >>> event = simulate_waveforms(jax.random.key(0), Detector.load("xenon1t"), 0.0, 0.0, 25, depth=90.0)
+    >>> event["waveforms"].shape, bool(np.isclose(event["sum_waveform"].sum(), event["area_per_channel"].sum()))
+    ((248, 1032), True)
+    """
+    one = _with_traces if per_tube else waveform_event
+    return simulate_all(one, CHUNK, key, detector, x, y, electrons, depth)
+
+
+def waveform_event(key: Array, detector: Detector, *interaction: Scalar) -> dict[str, Array]:
+    """`simulate_waveforms` for a single (x, y, electrons, depth), unchecked and without each tube's trace."""
+    return in_turn_on_cpu(partial(_event, False))(key, detector, *interaction)
+
+
+def _with_traces(key: Array, detector: Detector, *interaction: Scalar) -> dict[str, Array]:
+    return in_turn_on_cpu(partial(_event, True))(key, detector, *interaction)
+
+
+def _event(
+    per_tube: bool, key: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar
+) -> dict[str, Array]:
+    count_key, trace_key = jax.random.split(philox_key(key))
+    tubes, digitiser = detector.tubes, detector.digitiser
+    uniform = jax.random.uniform(count_key, (3 * len(tubes) + EMISSION_DRAWS,), jnp.float32)
+    emission = emit(uniform[-EMISSION_DRAWS:], detector, x, y, electrons, depth)
+    uniform = uniform[:-EMISSION_DRAWS].reshape(3, -1)
+    expected = emission.photons * jnp.maximum(1 + tubes.model_error * normal(uniform[2]), 0)
+    photons = photoelectrons(uniform[:2], expected * jnp.stack([1 - emission.stray_share, emission.stray_share]), 0.0)
+    traces = _traces(trace_key, detector, emission, photons)
+
+    # pax repairs a saturated pulse from the other tubes. The repair is taken as exact: hits see the whole pulse.
+    hits = digitiser.hits(tubes, traces)[: len(tubes)]
+    to_pe = tubes.alive * tubes.area_scale / digitiser.counts_per_pe(tubes) + 0 * expected
+    event = emission.truth | {
+        "area_per_channel": hits.sum(axis=1) * to_pe,
+        "sum_waveform": jnp.matmul(to_pe, hits, precision="highest"),
+        "dt": jnp.float32(DT),
+    }
+    if per_tube:
+        event["waveforms"] = jnp.minimum(jnp.floor(traces[: len(tubes)]), digitiser.adc_range) * to_pe[:, None]
+    return event
+
+
+def _traces(key: Array, detector: Detector, emission: Emission, photons: Float[Array, "2 tubes"]) -> Traces:
+    """Noise plus a pulse for each photon, in counts. The work grows with the photons, and no shape does."""
+    noise_key, electron_key, photon_key = jax.random.split(key, 3)
+    tubes, digitiser, truth = detector.tubes, detector.digitiser, emission.truth
+    of_electron, of_photon = _delays(detector, truth["x_s2"], truth["y_s2"], -truth["z"])
+    photons = jnp.nan_to_num(photons).ravel()
+    bunch = jnp.maximum(jnp.ceil(photons.sum() / MOST_PULSES), 1)
+    pulses = jnp.ceil(photons / bunch).astype(jnp.int32)
+    ends, shapes, scale = jnp.cumsum(pulses), digitiser.pulses(), digitiser.counts_per_pe(tubes)
+
+    def pulse(index: Array, draws: Array) -> tuple[Array, Array]:
+        which, double, charge, *timing = draws
+        source = jnp.searchsorted(ends, index, side="right", method="scan_unrolled")
+        stray = source >= len(tubes)
+        tube = source - stray * len(tubes)
+        # An electron's time is drawn again, from its own key, for each of its photons: no list of them is kept.
+        electron = (which * jnp.ceil(jnp.where(stray, emission.strays, emission.extracted))).astype(jnp.int32)
+        late, *arrival = jax.random.uniform(jax.random.fold_in(electron_key, 2 * electron + stray), (3,), jnp.float32)
+        time = sum(delay(draw) for delay, draw in zip(of_electron + of_photon, arrival + timing, strict=True))
+        time += jnp.where(stray, detector.timing.stray(late), 0)
+        place = _place(detector, time)
+        sample, phase = jnp.floor(place), jnp.floor(PHASES * (place - jnp.floor(place)))
+        size = jnp.minimum(bunch, photons[source] - bunch * (ends[source] - 1 - index))
+        area = tubes.charge(size + binomial(double, size, tubes.double_pe), normal(charge))
+        return jnp.stack([tube, sample.astype(jnp.int32)]), jnp.where(
+            (index < ends[-1]) & (phase == np.arange(PHASES)), area * scale[tube], 0
+        )
+
+    def add_block(block: Array, traces: Traces) -> Traces:
+        draws = jax.random.uniform(jax.random.fold_in(photon_key, block), (6, BLOCK), jnp.float32)
+        where, by_phase = jax.vmap(pulse, (0, 1), (0, 1))(block * BLOCK + jnp.arange(BLOCK, dtype=jnp.int32), draws)
+        layout = jax.lax.ScatterDimensionNumbers((1,), (0,), (0, 1))
+        return jax.lax.scatter_add(
+            traces, where, jnp.matmul(by_phase.T, shapes, precision="highest"), layout, mode="drop"
+        )
+
+    return jax.lax.fori_loop(0, -(-ends[-1] // BLOCK), add_block, digitiser.baselines(noise_key, tubes))
+
+
+def _delays(detector: Detector, x_s2: Scalar, y_s2: Scalar, depth: Scalar) -> tuple[list[Delay], list[Delay]]:
+    return (
+        detector.timing.electron_delays(detector.drift_time(depth), detector.drift_velocity),
+        detector.timing.photon_delays(x_s2 / detector.radius, y_s2 / detector.radius),
+    )
+
+
+def _place(detector: Detector, time: Any) -> Array:
+    """Where in the window, in samples, a time after the drift time falls."""
+    return (time - LAG) / DT + detector.digitiser.samples / 2
+
+
+def _expected_waveform(detector: Detector, event: Interaction) -> Float[Array, "tubes samples"]:
+    """The share of the light in each sample is all the delays and the pulse, convolved through their spectra."""
+    size = 2 * detector.digitiser.samples  # so that nothing wraps around into the window
+    scores = np.linspace(-5, 5, size + 1, dtype=np.float32)
+    draws, chances = ndtr((scores[1:] + scores[:-1]) / 2), jnp.diff(ndtr(scores))
+
+    def spectrum(delay: Delay) -> Array:
+        samples = delay(draws) / DT
+        first, part = jnp.floor(samples).astype(int), samples - jnp.floor(samples)
+        histogram = jnp.zeros(size).at[first % size].add(chances * (1 - part))
+        return jnp.fft.rfft(histogram.at[(first + 1) % size].add(chances * part))
+
+    of_electron, of_photon = _delays(detector, *detector.to_s2(event.x, event.y, event.depth), event.depth)
+    pulse = jnp.fft.rfft(detector.digitiser.pulses().mean(axis=0), size)
+    start = spectrum(lambda draws: DT * (_place(detector, 0 * draws) - 0.5))  # the mean pulse starts mid-sample
+    light = 1 + detector.stray_electrons * spectrum(detector.timing.stray)
+    light = reduce(jnp.multiply, map(spectrum, of_electron + of_photon), light * start * pulse)
+    shape = jnp.maximum(jnp.fft.irfft(light)[: size // 2], 0) / (1 + detector.stray_electrons)
+    return jnp.outer(expected_areas(detector, event), shape)

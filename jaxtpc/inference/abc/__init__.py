@@ -1,0 +1,1 @@
+"""Approximate Bayesian computation by population Monte Carlo (ABC-PMC)."""

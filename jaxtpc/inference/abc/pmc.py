@@ -1,0 +1,253 @@
+"""Approximate Bayesian computation by population Monte Carlo (arXiv:1810.09930, Algorithm 1)."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+from numpyro.distributions import Distribution
+
+from jaxtpc.errors import InputError, unknown
+from jaxtpc.inference.abc.kernels import KernelDensity, smoothed
+from jaxtpc.inference.abc.particles import Particles, adjusted, effective_size, pooled
+from jaxtpc.inference.discrepancies import Discrepancy, distances, euclidean
+from jaxtpc.inference.evidence import Evidence
+from jaxtpc.inference.posterior import Posterior, Status
+from jaxtpc.inference.priors import Prior
+from jaxtpc.inference.problem import Simulator, Summary, distance_of, observed_summary, traced_simulator, usable
+from jaxtpc.inference.reach import RECENT, noise_scale, out_of_reach
+from jaxtpc.inference.tracing import Traced
+from jaxtpc.parallel.keys import Key, key_of, philox_key
+
+LEAST_PARTICLES = 32
+
+
+class Plan(NamedTuple):
+    """Each of at most `generations` takes a quantile of the last one's distances as its tolerance: the first of
+    the `quantiles` after the prior's, then the second. `refined` is what the default adds to Algorithm 1: narrow
+    kernels, particles that stay while they are within the tolerance, and a regression and smoothing at the end."""
+
+    max_simulations: int
+    particles: int
+    quantiles: tuple[float, float]
+    generations: int
+    refined: bool
+
+    @staticmethod
+    def of(preset: str, max_simulations: int, particles: int | None = None) -> "Plan":
+        plans = {
+            "default": Plan(
+                max_simulations,
+                min(max(max_simulations // 25, 100), 4000, max_simulations // 2),
+                (0.5, 0.5),
+                1000,
+                True,
+            ),
+            "paper": Plan(max_simulations, 1000, (0.05, 0.85), 40, False),
+        }
+        if preset not in plans:
+            raise unknown("preset", preset, plans)
+        count = plans[preset].particles if particles is None else int(particles)
+        if not LEAST_PARTICLES <= count <= max_simulations / 2 < 2**30:
+            raise InputError(
+                f"there are {count} particles and max_simulations is {max_simulations}; give at least "
+                f"{LEAST_PARTICLES} particles, and from twice as many simulations to 2e9"
+            )
+        return plans[preset]._replace(particles=count)
+
+    @property
+    def batch(self) -> int:
+        return min(max(self.particles // 2, LEAST_PARTICLES), 1024)
+
+
+class Task(NamedTuple):
+    """`simulate(key, theta)` gives a summary for each row. With no `discrepancy`, distances are scaled."""
+
+    plan: Plan
+    prior: Prior
+    simulate: Callable[[Array, Array], Array]
+    observed: Array
+    discrepancy: Discrepancy | None = None
+    tolerance: Array | float = 0.0
+
+    def distances(self, summaries: Array, scale: Array) -> Array:
+        """Infinite where a simulation failed."""
+        if self.discrepancy is None:
+            found = euclidean(self.observed[None] / scale[None], summaries / scale[None])
+        else:
+            found = distances(self.discrepancy, self.observed, summaries)
+        return jnp.where(jnp.isfinite(summaries.sum(axis=1) + found), found, jnp.inf)
+
+
+class State(NamedTuple):
+    """A generation, the largest distance in it, and the last simulations, whether accepted or not."""
+
+    particles: Particles
+    tolerance: Array
+    recent: Evidence
+    generation: Array
+    simulations: Array
+    failures: Array
+
+
+def abc_pmc(
+    key: Key,
+    simulator: Simulator,
+    prior: Distribution | Sequence[Distribution],
+    observed: Any,
+    *,
+    max_simulations: int = 100_000,
+    summary: Summary = None,
+    discrepancy: str | Discrepancy | None = None,
+    tolerance: float | None = None,
+    particles: int | None = None,
+    preset: str = "default",
+) -> Posterior:
+    """The posterior of the vector theta, from at most `max_simulations` calls of `simulator(key, theta)`.
+
+    `summary` reduces the observation and each draw to an array. `discrepancy` is "scaled", "euclidean",
+    "bray-curtis", "energy" or a function of two summaries. The run ends early if it reaches `tolerance`, and its
+    status says so if it does not; "scaled" counts it in units of the summaries' noise. `preset` is "paper", or
+    "default", whose samples are regressed and smoothed. Integer parameters reach the simulator as whole floats.
+    It works under `jit` and `vmap`.
+
+    >>> import numpyro.distributions as dist
+    >>> def simulator(key, theta):
+    ...     return theta + 0.1 * jax.random.normal(key, (2,))
+    >>> posterior = abc_pmc(jax.random.key(0), simulator, [dist.Uniform(-5, 5)] * 2, [1.0, -2.0])
+    >>> [round(float(value), 1) for value in (*posterior.mean(), *posterior.sd())], posterior.status
+    ([1.0, -2.0, 0.1, 0.1], 'ok')
+    """
+    key, plan = key_of(key), Plan.of(preset, int(max_simulations), particles)
+    distance = distance_of("euclidean" if discrepancy is None and preset == "paper" else discrepancy, "scaled")
+    if isinstance(tolerance, int | float) and not tolerance >= 0:
+        raise InputError(f"tolerance is {tolerance}; it must be 0 or more, or be left out")
+    joined, vector = Prior.of(prior), observed_summary(summary, observed)
+    simulate = traced_simulator(key, simulator, summary, observed, joined.dim)
+    return usable(_run(key, joined, vector, tolerance, simulate, distance, plan))
+
+
+def init(task: Task) -> State:
+    """No particles yet: the first step takes them from the prior, with no tolerance."""
+    count, dim, summaries = task.plan.particles, len(task.prior.is_free_integer), len(task.observed)
+    particles = Particles(jnp.zeros((count, dim)), jnp.zeros((count, summaries)), jnp.zeros(count))
+    recent = Evidence.empty(min(RECENT, task.plan.batch), dim, summaries)
+    return State(particles, jnp.full((), jnp.inf), recent, *[jnp.int32(0)] * 3)
+
+
+def goes_on(task: Task, state: State) -> Array:
+    """Whether another step is wanted and can be paid for."""
+    return _affordable(task, state) & (state.generation < task.plan.generations) & (state.tolerance > task.tolerance)
+
+
+def step(task: Task, state: State, key: Array) -> State:
+    """One generation: propose and simulate batches until enough are within the tolerance.
+
+    Particles of the last generation that are within it fill any empty places; if the simulations run out with
+    too few, so do the closest of the rest.
+    """
+    plan, prior, old = task.plan, task.prior, state.particles
+    first = state.generation == 0
+    scale = noise_scale(state.recent, task.observed)
+    rising = jnp.where(old.weights > 0, task.distances(old.summary, scale), jnp.inf)
+    rising, order = jax.lax.sort_key_val(rising, jnp.arange(plan.particles), is_stable=False)
+    quantile = jnp.where(state.generation == 1, *plan.quantiles)
+    tolerance = jnp.where(first, jnp.inf, jnp.maximum(_next_tolerance(rising, quantile), task.tolerance))
+    proposal = KernelDensity.wide(philox_key(jax.random.fold_in(key, state.simulations + 1)), old.free, old.weights)
+    proposal = proposal.narrowed() if plan.refined else proposal
+    wanted = plan.particles - jnp.where(first | (not plan.refined), 0, (rising <= tolerance).sum())
+
+    def attempt(carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, count = carry
+        draw_key, simulate_key = jax.random.split(jax.random.fold_in(key, state.simulations))
+        free, valid = jax.lax.cond(
+            first,
+            lambda: (
+                jax.vmap(prior.unconstrain)(prior.sample(philox_key(draw_key), plan.batch)),
+                jnp.ones(plan.batch, bool),
+            ),
+            lambda: proposal.sample(philox_key(draw_key), prior, plan.batch),
+        )
+        summaries = task.simulate(simulate_key, prior.rounded(jax.vmap(prior.constrain)(free)))
+        found = task.distances(summaries, scale)
+        accepted = valid & (found <= tolerance) & (found < jnp.inf)
+        rows = jnp.where(accepted, count + jnp.cumsum(accepted) - 1, plan.particles)
+        new = Particles(
+            state.particles.free.at[rows].set(free), state.particles.summary.at[rows].set(summaries), old.weights
+        )
+        return state._replace(
+            particles=new,
+            recent=Evidence.of(*(field[: len(state.recent.used)] for field in (free, summaries, found))),
+            simulations=state.simulations + plan.batch,
+            failures=state.failures + jnp.isinf(found).sum(dtype=jnp.int32),
+        ), count + accepted.sum(dtype=jnp.int32)
+
+    state, count = jax.lax.while_loop(
+        lambda carry: (carry[1] < wanted) & _affordable(task, carry[0]), attempt, (state, jnp.int32(0))
+    )
+    new = state.particles
+    log_weights = jnp.where(first, 0, jax.vmap(prior.free_log_prob)(new.free) - proposal.log_prob(new.free))
+    too_few = count + (rising <= tolerance).sum() < max(plan.particles // 16, LEAST_PARTICLES // 2)
+    old = jax.tree.map(lambda field: field[order], old)
+    particles = pooled(new, log_weights, count, old._replace(weights=old.weights * ((rising <= tolerance) | too_few)))
+    reached = jnp.where(particles.weights > 0, task.distances(particles.summary, scale), 0).max()
+    return state._replace(
+        particles=particles,
+        tolerance=jnp.where(first & (task.discrepancy is None) & (reached > 0), jnp.inf, reached),
+        generation=state.generation + 1,
+    )
+
+
+def conclude(task: Task, state: State, key: Array) -> Posterior:
+    """The particles as a posterior, moved by regression to where they would be had they matched exactly."""
+    found, apart = state.particles, jnp.array(False)
+    free, _, weights = found
+    if task.plan.refined:
+        moved, apart = adjusted(found, task.observed, task.prior)
+        free = smoothed(philox_key(key), moved.free, weights, task.prior, pairs=5 * len(weights) // 4)
+        weights = jnp.full(len(free), 1 / len(free))
+    unreached = out_of_reach(task.observed, found.summary, found.weights > 0, state.recent, task.discrepancy)
+    ess = effective_size(state.particles.weights)
+    posterior = Posterior(
+        task.prior.rounded(jax.vmap(task.prior.constrain)(free)),
+        weights,
+        ess=jnp.full(task.prior.dim, ess),
+        simulations=state.simulations,
+        failures=state.failures,
+        tolerance=state.tolerance,
+    )
+    return (
+        posterior.flagged(Status.TOLERANCE_NOT_REACHED, apart)
+        .flagged(Status.OUT_OF_REACH, unreached)
+        .flagged(Status.TOO_MANY_FAILURES, state.simulations - state.failures < task.plan.particles)
+    )
+
+
+@partial(jax.jit, static_argnums=(5, 6), inline=True)  # inlined for the same reason as BOLFI's
+def _run(
+    key: Array,
+    prior: Prior,
+    observed: Array,
+    tolerance: Array | None,
+    simulate: Traced,
+    discrepancy: Discrepancy | None,
+    plan: Plan,
+) -> Posterior:
+    task = Task(plan, prior, simulate, observed, discrepancy, 0.0 if tolerance is None else tolerance)
+    key, last_key = jax.random.split(key)
+    state = jax.lax.while_loop(partial(goes_on, task), lambda state: step(task, state, key), init(task))
+    missed = False if tolerance is None else state.tolerance > tolerance
+    return conclude(task, state, last_key).flagged(Status.TOLERANCE_NOT_REACHED, missed)
+
+
+def _affordable(task: Task, state: State) -> Array:
+    return state.simulations <= task.plan.max_simulations - task.plan.batch
+
+
+def _next_tolerance(rising: Array, quantile: Array) -> Array:
+    """The quantile; but under the largest distance, which with counts most particles may share."""
+    count = jnp.isfinite(rising).sum()
+    below_largest = jnp.where(rising < rising[count - 1], rising, 0).max()
+    return jnp.minimum(rising[(quantile * (count - 1)).astype(int)], below_largest)

@@ -1,0 +1,1 @@
+"""Bayesian optimisation for likelihood-free inference (BOLFI)."""

@@ -1,0 +1,150 @@
+"""Bayesian optimisation for likelihood-free inference (Gutmann and Corander, arXiv:1501.03291)."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+from numpyro.distributions import Distribution
+
+from jaxtpc.errors import InputError, unknown
+from jaxtpc.inference.bolfi import gp, hmc
+from jaxtpc.inference.bolfi.acquisition import ACQUISITIONS
+from jaxtpc.inference.bolfi.recipes import PRESETS, ROUNDS, Recipe
+from jaxtpc.inference.bolfi.tempering import tempered_smc
+from jaxtpc.inference.discrepancies import Discrepancy, euclidean
+from jaxtpc.inference.evidence import Evidence
+from jaxtpc.inference.posterior import Posterior, Status
+from jaxtpc.inference.priors import Prior
+from jaxtpc.inference.problem import Simulator, Summary, distance_of, observed_summary, traced_simulator, usable
+from jaxtpc.inference.reach import RECENT, out_of_reach
+from jaxtpc.inference.tracing import Traced
+from jaxtpc.parallel.keys import Key, key_of, philox_key
+
+MIXED_BELOW = 1.1  # R-hat
+MOST_SIMULATIONS = 20_000  # the GP holds several matrices of this side
+
+
+class State(NamedTuple):
+    """The simulations so far, the GP's hyperparameters, and the surrogate that the two give."""
+
+    evidence: Evidence
+    fitter: gp.Fitter
+    model: Any
+
+
+def bolfi(
+    key: Key,
+    simulator: Simulator,
+    prior: Distribution | Sequence[Distribution],
+    observed: Any,
+    *,
+    max_simulations: int = 300,
+    summary: Summary = None,
+    discrepancy: str | Discrepancy | None = None,
+    acquisition: str = "lcb",
+    preset: str = "default",
+) -> Posterior:
+    """The posterior of the vector theta, from at most `max_simulations` calls of `simulator(key, theta)`.
+
+    `summary` reduces the observation and each draw to an array. `discrepancy` is "mahalanobis", "euclidean",
+    "bray-curtis", "energy" or a function of two summaries. `acquisition` is "lcb" or "max-variance", and `preset`
+    "default" or "paper". Integer parameters reach the simulator as whole floats. It works under `jit` and `vmap`.
+
+    >>> import numpyro.distributions as dist
+    >>> def simulator(key, theta):
+    ...     return theta + 0.1 * jax.random.normal(key, (2,))
+    >>> posterior = bolfi(jax.random.key(0), simulator, [dist.Uniform(-5, 5)] * 2, [1.0, -2.0])
+    >>> [round(float(value), 1) for value in (*posterior.mean(), *posterior.sd())]
+    [1.0, -2.0, 0.1, 0.1]
+    """
+    key = key_of(key)
+    recipe = recipe_for(prior, observed_summary(summary, observed), discrepancy, max_simulations, acquisition, preset)
+    return usable(run(key, recipe, traced_simulator(key, simulator, summary, observed, recipe.prior.dim)))
+
+
+def recipe_for(
+    prior: Distribution | Sequence[Distribution],
+    observed: Array,
+    discrepancy: str | Discrepancy | None,
+    max_simulations: int,
+    acquisition: str,
+    preset: str,
+) -> Recipe:
+    """The user's settings, checked."""
+    joined = Prior.of(prior)
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    if acquisition not in ACQUISITIONS:
+        raise unknown("acquisition", acquisition, ACQUISITIONS)
+    if not (least := ROUNDS * (joined.dim + 3)) <= max_simulations <= MOST_SIMULATIONS:
+        raise InputError(
+            f"max_simulations is {max_simulations}; {joined.dim} parameters need at least {least}, "
+            f"and for more than {MOST_SIMULATIONS} use abc_pmc"
+        )
+    distance = distance_of(discrepancy, "mahalanobis") or (euclidean if preset == "paper" else None)
+    return PRESETS[preset](joined, observed, distance, int(max_simulations), acquisition)
+
+
+def init(recipe: Recipe) -> State:
+    """No evidence yet; the surrogate is a placeholder of the right shape."""
+    capacity = recipe.max_simulations - recipe.max_simulations % recipe.batch
+    evidence, fitter = Evidence.empty(capacity, recipe.prior.dim, len(recipe.observed)), recipe.start()
+    _, model = jax.eval_shape(recipe.learn, fitter, evidence)
+    return State(evidence, fitter, jax.tree.map(jnp.zeros_like, model))
+
+
+def step(recipe: Recipe, simulate: Callable[[Array, Array], Array], state: State, key: Array) -> State:
+    """Propose a batch, from the prior at first; `simulate` a summary for each row; and refit."""
+    propose_key, simulate_key = jax.random.split(key)
+    propose_key = philox_key(propose_key)
+    theta = jax.lax.cond(
+        state.evidence.filled < recipe.initial,
+        lambda: recipe.prior.sample(propose_key, recipe.batch),
+        lambda: recipe.propose(propose_key, state.model, state.evidence),
+    )
+    theta = recipe.prior.rounded(theta)
+    evidence = state.evidence.add(recipe.evidence_of(theta, simulate(simulate_key, theta)))
+    fitter, model = jax.lax.cond(
+        evidence.filled < recipe.initial,
+        lambda: (state.fitter, state.model),
+        lambda: recipe.learn(state.fitter, evidence),
+    )
+    return State(evidence, fitter, model)
+
+
+def conclude(recipe: Recipe, state: State, key: Array) -> Posterior:
+    """Sample the prior times the surrogate's likelihood."""
+    misfit_key, start_key, chain_key = jax.random.split(philox_key(key), 3)
+    prior, evidence = recipe.prior, state.evidence
+    misfit = prior.on_integers(recipe.misfit(misfit_key, state.model, evidence))
+    starts, _ = tempered_smc(start_key, misfit, prior, evidence, 64 * (prior.dim + 2))
+
+    def log_density(free: Array) -> Array:
+        return prior.free_log_prob(free) - misfit(prior.constrain(free))
+
+    draws = hmc.sample(chain_key, recipe.sampler, log_density, jax.vmap(prior.unconstrain)(starts))
+    draws = jax.vmap(jax.vmap(prior.constrain))(draws)
+    r_hat, ess = hmc.convergence(draws)
+    samples = prior.rounded(draws.reshape(-1, prior.dim))
+    weights, failures = jnp.full(len(samples), 1 / len(samples)), evidence.filled - evidence.used.sum()
+    recent = evidence.latest(min(RECENT, len(evidence.used) // 3))
+    unreached = out_of_reach(recipe.observed, evidence.summary, evidence.used, recent, recipe.discrepancy)
+    return (
+        Posterior(samples, weights, ess, r_hat, evidence.filled, failures, evidence=evidence)
+        .flagged(Status.CHAINS_DID_NOT_MIX, (r_hat > MIXED_BELOW).any())
+        .flagged(Status.OUT_OF_REACH, unreached)
+        .flagged(Status.TOO_MANY_FAILURES, (evidence.used.sum() <= recipe.fewest) | ~jnp.isfinite(samples.sum()))
+    )
+
+
+# Inlined in a caller's program, where the order of NumPyro's leaves, which differs from process to process,
+# would defeat the persistent cache.
+@partial(jax.jit, inline=True)
+def run(key: Array, recipe: Recipe, simulate: Traced) -> Posterior:
+    """Every step, and the conclusion."""
+    keys = jax.random.split(key, recipe.max_simulations // recipe.batch + 1)
+    state, _ = jax.lax.scan(lambda state, key: (step(recipe, simulate, state, key), None), init(recipe), keys[1:])
+    return conclude(recipe, state, keys[0])

@@ -1,0 +1,55 @@
+"""Where the simulations lay: what a network learnt from them holds nowhere else."""
+
+from math import log
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxtpc.inference.evidence import Evidence
+from jaxtpc.inference.npe.warp import Warp
+from jaxtpc.inference.reach import APART
+
+TAIL = 32  # values that measure how fast a tail falls
+RARITY = 50  # in exponential tails, one in so many new records gets past the limits
+LANDMARKS = 2048
+LEAST_RADIUS = 0.5  # in standard deviations: discrete summaries have neighbours at no distance
+
+
+class TrainingRange(NamedTuple):
+    """The `low` and `high` limit of each summary; and, to see gaps and correlations, some of the simulations as
+    `landmarks`, with the `radius` around them. Those two are in whitened units."""
+
+    low: Float[Array, " summaries"]
+    high: Float[Array, " summaries"]
+    landmarks: Float[Array, "landmarks summaries"]
+    radius: Float[Array, ""]
+
+    @staticmethod
+    def of(evidence: Evidence, warp: Warp, whitened: Float[Array, "capacity summaries"]) -> "TrainingRange":
+        """Each limit lies past the last value by a margin that follows the tail, and is nil where values pile up
+        at the end. The radius is a multiple of the way from the loneliest landmark to its neighbour."""
+        warped = jax.vmap(warp.forward)(evidence.summary).T
+
+        def limit(side: int) -> Array:
+            last = jax.lax.top_k(jnp.where(evidence.used[None], side * warped, -jnp.inf), TAIL)[0]
+            excess = last - last.min(axis=1, keepdims=True)
+            margin = jnp.maximum(excess.max(axis=1), log(RARITY * len(warped)) * excess.mean(axis=1))
+            value = warp.inverse(side * (last.max(axis=1) + margin))
+            return value + side * 1e-6 * (abs(value) + abs(warp.centre))  # float32 resolves no less
+
+        count = min(LANDMARKS, len(whitened))
+        rows = jnp.nonzero(evidence.used, size=count, fill_value=evidence.used.argmax())[0]
+        landmarks = whitened[rows]
+        gaps = jax.lax.map(lambda row: _nearest(whitened[row], landmarks, rows != row), rows)
+        low = jnp.where(evidence.is_count, jnp.maximum(limit(-1), 0), limit(-1))
+        return TrainingRange(low, limit(1), landmarks, jnp.maximum(APART * gaps.max(), LEAST_RADIUS))
+
+    def holds(self, summary: Float[Array, " summaries"], whitened: Float[Array, " summaries"]) -> Bool[Array, ""]:
+        within = ((self.low <= summary) & (summary <= self.high)).all()
+        return within & (_nearest(whitened, self.landmarks, True) <= self.radius)
+
+
+def _nearest(point: Array, others: Array, counted: Array | bool) -> Array:
+    return jnp.sqrt(jnp.where(counted, ((others - point[None]) ** 2).sum(axis=1), jnp.inf).min())

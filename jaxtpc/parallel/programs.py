@@ -1,0 +1,67 @@
+"""Run a pure function as one compiled program."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+
+from jaxtpc.store.executables import executable, layout
+from jaxtpc.store.keys import jax_settings
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function with its `static` keywords and the structure of its arguments. It is called with their leaves."""
+
+    function: Callable[..., Any]
+    static: tuple[tuple[str, Any], ...]
+    tree: Any
+
+    def __call__(self, *leaves: Any) -> Any:
+        return self.function(*self.tree.unflatten(leaves), **dict(self.static))
+
+
+def run(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
+    """What `jax.jit(function)` gives, with the keywords static. A later process does not compile it again.
+
+    >>> int(run(pow, 2, 5))
+    32
+    """
+    leaves, tree = jax.tree.flatten(arguments)
+    program = Program(function, tuple(static.items()), tree)
+    if is_traced(leaves) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        return _jitted(program)(*leaves)
+    compiled = _executables(program)
+    if (signature := (jax_settings(), *map(layout, leaves))) not in compiled:
+        compiled[signature] = executable(_named(program), program, leaves)
+    return compiled[signature](*leaves)
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def without_addresses(text: str) -> str:
+    """A description of functions that reads the same in every process."""
+    return re.sub(r"0x[0-9a-f]+", "", text)
+
+
+def _named(program: Program) -> Callable[..., Any]:
+    """Profiles and logs then show the function's own name."""
+    named: Any = partial(program)
+    named.__name__ = getattr(program.function, "__name__", "program")
+    return named
+
+
+@lru_cache(256)
+def _jitted(program: Program) -> Callable[..., Any]:
+    return jax.jit(_named(program))
+
+
+@lru_cache(256)
+def _executables(program: Program) -> dict[tuple[Any, ...], Callable[..., Any]]:
+    """By JAX's settings and the layouts of the arguments."""
+    return {}

@@ -1,0 +1,1 @@
+"""The reconstruction methods: one file or folder for each."""

@@ -1,0 +1,1 @@
+"""BOLFI and ABC-PMC on the detector's own simulator."""

@@ -1,0 +1,145 @@
+"""BOLFI and ABC-PMC on the detector's simulator, many events at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.optics import Scalar
+from jaxtpc.detector.simulation.sources import SIMULATORS
+from jaxtpc.inference.abc.pmc import abc_pmc
+from jaxtpc.inference.bolfi.api import recipe_for, run
+from jaxtpc.inference.discrepancies import bray_curtis, energy
+from jaxtpc.inference.posterior import Posterior, Status
+from jaxtpc.inference.problem import Summary, observed_summary, traced_simulator
+from jaxtpc.io.columns import Fields
+from jaxtpc.parallel.devices import in_turn_on_cpu, lapack_on_one_thread
+from jaxtpc.parallel.events import Chunk
+from jaxtpc.parallel.keys import philox_key
+from jaxtpc.reconstruction.events import Event
+from jaxtpc.reconstruction.job import Answer, Job, interval
+from jaxtpc.reconstruction.methods.likelihood_free.prior import EventPrior, event_prior
+from jaxtpc.reconstruction.pattern.fit import best_position
+
+BOLFI_SIMULATIONS = 300
+ABC: dict[str, dict[str, Any]] = {
+    "default": {"max_simulations": 10_000, "particles": 600},
+    "paper": {"max_simulations": 200_000, "preset": "paper"},
+}
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    preset: str
+    discrepancy: str
+    simulator: str
+    charge_prior: str
+
+    @staticmethod
+    def of(job: Job, method: str, preset: str = "default", **given: str) -> "Settings":
+        """What is not given follows the preset."""
+        if preset == "paper":
+            discrepancy, prior = "energy" if job.electrons is None else "bray-curtis", "log-normal"
+        else:
+            discrepancy, prior = "mahalanobis" if method == "bolfi" else "scaled", "log-uniform"
+        return replace(Settings(method, preset, discrepancy, "areas", prior), **given)
+
+    @property
+    def chunk(self) -> Chunk:
+        return Chunk(8 if (self.method, self.preset, self.simulator) == ("bolfi", "default", "areas") else 1)
+
+
+def columns(job: Job, method: str, **options: str) -> Fields:
+    """Posterior means, standard deviations and 95% HPD intervals, with the worst ESS and, for chains, R-hat."""
+    return _run(job, Settings.of(job, method, **options), itemgetter(0))
+
+
+def posteriors(job: Job, method: str, **options: str) -> list[Posterior]:
+    """The posteriors of (x, y) that `columns` summarises. BOLFI's evidence is over (x, y, electrons)."""
+    found = _run(job, Settings.of(job, method, **options), itemgetter(1))
+    return [Posterior(**jax.tree.map(itemgetter(row), found)) for row in range(len(job.rows))]
+
+
+bolfi, abc = partial(columns, method="bolfi"), partial(columns, method="abc")
+
+
+def _pattern_and_energy(n_top: int, observed: Array, simulated: Array) -> Array:
+    """The discrepancy of arXiv:1810.09930, Sec. 4.3: the energy distance alone knows nothing of position."""
+    return bray_curtis(observed[:n_top], simulated[:n_top]) + energy(observed, simulated)
+
+
+def _run(job: Job, settings: Settings, part: Callable[[Any], Any]) -> Any:
+    with lapack_on_one_thread():
+        return job.run(
+            _answer_and_position, settings.chunk, (settings, jax.random.key(job.seed), job.detector), part=part
+        )
+
+
+def _answer_and_position(
+    model: tuple[Settings, Array, Detector], electrons: Scalar | None, event: Event
+) -> tuple[Answer, dict[str, Any]]:
+    """The columns, and the fields of the `Posterior` of the position."""
+
+    def one(key: Array, detector: Detector, electrons: Scalar | None, event: Event) -> tuple[Answer, dict[str, Any]]:
+        prior = event_prior(detector, electrons, event, settings.preset, settings.charge_prior)
+        posterior = _posterior(jax.random.fold_in(philox_key(key), event.row), detector, event, prior, settings)
+        position = {"samples": posterior.samples[:, :2], "weights": posterior.weights, "code": posterior.code}
+        if (tried := posterior.evidence) is not None:
+            theta = jnp.column_stack([tried.theta[:, :2], jax.vmap(prior.electrons)(tried.theta)])
+            position["evidence"] = tried._replace(theta=theta)
+        return _answer(detector, event, prior, posterior), position
+
+    settings, key, detector = model
+    return (in_turn_on_cpu(one) if settings.method == "abc" else one)(key, detector, electrons, event)
+
+
+def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, settings: Settings) -> Posterior:
+    area, live = event.seen_by(detector)
+    top, simulate = detector.tubes.n_top, SIMULATORS[settings.simulator]
+
+    def simulator(key: Array, theta: Array) -> Array:
+        drawn = simulate(key, detector, theta[0], theta[1], prior.electrons(theta), event.depth)
+        return live / detector.tubes.area_scale * drawn["area_per_channel"]
+
+    def fitted(area: Array) -> Array:
+        """Nearly sufficient, and few: the pattern's best-fit position, and the total on a scale of even noise."""
+        position = jnp.where(area[:top].sum() > 0, jnp.stack(best_position(detector, area[:top], live[:top])), jnp.nan)
+        return jnp.append(position, jnp.sqrt(area.sum())) if prior.infers_charge else position
+
+    summary: Summary = fitted if settings.discrepancy in ("mahalanobis", "scaled") else lambda area: area[:top]
+    distance: Any = settings.discrepancy
+    if distance == "energy":
+        summary, distance = None, partial(_pattern_and_energy, top)
+    if settings.method == "abc":
+        return abc_pmc(key, simulator, prior.parts, area, summary=summary, discrepancy=distance, **ABC[settings.preset])
+    observed = observed_summary(summary, area)
+    recipe = recipe_for(prior.parts, observed, distance, BOLFI_SIMULATIONS, "lcb", settings.preset)
+    return run(key, replace(recipe, may_match=False), traced_simulator(key, simulator, summary, area, recipe.prior.dim))
+
+
+def _answer(detector: Detector, event: Event, prior: EventPrior, posterior: Posterior) -> Answer:
+    x, y = posterior.samples.T[:2]
+    draws = [
+        x,
+        y,
+        *jax.vmap(detector.to_s2, (0, 0, None))(x, y, event.depth),
+        jax.vmap(prior.electrons)(posterior.samples),
+    ]
+    derived = replace(posterior, samples=jnp.stack(draws, axis=1))
+    mean, sd = derived.mean(), derived.sd()
+    answer = {
+        "xy_correlation": (posterior.weights * (x - mean[0]) * (y - mean[1])).sum() / (sd[0] * sd[1]),
+        "ess": posterior.ess.min(),
+        "out_of_reach": posterior.code == Status.OUT_OF_REACH,
+    }
+    for name, *values in zip(["x", "y", "x_s2", "y_s2", "electrons"], mean, sd, *derived.hpd().T, strict=True):
+        answer |= interval(name, *values)
+    return answer if posterior.r_hat is None else answer | {"r_hat": posterior.r_hat.max()}

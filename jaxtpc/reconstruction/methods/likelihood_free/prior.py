@@ -1,0 +1,50 @@
+"""The prior of one event for likelihood-free methods: over (x, y), and the charge unless it is given."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jaxtyping import Array
+
+from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.optics import Scalar
+from jaxtpc.inference.disc import DiscNormal
+from jaxtpc.reconstruction.events import Event
+from jaxtpc.reconstruction.pattern.charge import drift_variance, light_at
+from jaxtpc.reconstruction.pattern.fit import best_position
+
+PAPER_POSITION_SD = 15.0  # cm, Eq. 4.1
+PAPER_ELECTRONS_SD = 5.0  # Eq. 4.3
+
+
+class EventPrior(NamedTuple):
+    """The prior's independent `parts`, and the function from a parameter vector to its `electrons`."""
+
+    parts: list[dist.Distribution]
+    electrons: Callable[[Array], Scalar]
+
+    @property
+    def infers_charge(self) -> bool:
+        return len(self.parts) > 1
+
+
+def event_prior(detector: Detector, electrons: Scalar | None, event: Event, preset: str, charge: str) -> EventPrior:
+    """The log-normal and the Poisson prior have the area's estimate of the electrons as their mean."""
+    x, y = best_position(detector, *event.seen_on_top(detector))
+    if preset == "paper":
+        position = DiscNormal(jnp.stack([x, y]), PAPER_POSITION_SD, detector.radius)
+    else:
+        position = DiscNormal(jnp.zeros(2), jnp.inf, detector.radius)
+    if electrons is not None:
+        return EventPrior([position], lambda theta: electrons)
+    light = light_at(detector, event, x, y)
+    estimate = light.photons / detector.photons_from_depth(x, y, event.depth)
+    if charge == "log-uniform":  # cut off only where the likelihood has long vanished
+        spread = jnp.sqrt(light.relative_variance + drift_variance(detector, estimate, event.depth))
+        reach = jnp.minimum(0.1 + 6 * spread, 3)
+        return EventPrior([position, dist.Uniform(-reach, reach)], lambda theta: estimate * jnp.exp(theta[2]))
+    # In electrons, not their logarithm: the paper's kernel and acquisition noise treat them like centimetres.
+    variance = jnp.log1p((PAPER_ELECTRONS_SD / estimate) ** 2)
+    log_normal = dist.LogNormal(jnp.log(estimate) - variance / 2, jnp.sqrt(variance))
+    return EventPrior([position, dist.Poisson(estimate) if charge == "poisson" else log_normal], lambda theta: theta[2])

@@ -1,0 +1,1 @@
+"""Neural posterior estimation on the detector's own simulator: one network for the areas, and one for the pulse."""

@@ -1,0 +1,109 @@
+"""The columns of one event, from its mixture of normals in a `Frame`."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import erf
+from jaxtyping import Array, Float
+
+from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.optics import Scalar, radius_of
+from jaxtpc.nn.mixture import TruncatedNormalMixture
+from jaxtpc.reconstruction.job import Answer, interval
+from jaxtpc.reconstruction.methods.npe.areas import Frame
+from jaxtpc.reconstruction.pattern.quadrature import MASS
+from jaxtpc.roots import bracketed_root
+
+BISECTIONS, SECANTS = 3, 3
+
+
+class Marginals(NamedTuple):
+    """Of x, y and the logarithm of the electrons: the means, the variances, and the half-widths of the 95% intervals
+    around the means; and the covariance of x and y."""
+
+    mean: Float[Array, " 3"]
+    variance: Float[Array, " 3"]
+    reach: Float[Array, " 3"]
+    xy: Scalar
+
+    @property
+    def ends(self) -> tuple[Array, Array]:
+        return self.mean - self.reach, self.mean + self.reach
+
+
+def marginals(frame: Frame, mixture: TruncatedNormalMixture) -> Marginals:
+    """Written out in scalars: XLA is slow on batches of short vectors."""
+    weights = list(jnp.exp(mixture.log_weights))
+    parts = (_component(frame, *fields) for fields in zip(*mixture[1:], strict=True))
+    x, y, log, xx, yy, log_variance, xy = zip(*parts, strict=True)
+    found = [_marginal(weights, *each) for each in [(x, xx), (y, yy), (log, log_variance)]]
+    mean, variance, reach = map(jnp.stack, zip(*found, strict=True))
+    covariance = _average(weights, (c + (a - mean[0]) * (b - mean[1]) for a, b, c in zip(x, y, xy, strict=True)))
+    return Marginals(mean, variance, reach, covariance)
+
+
+def _component(frame: Frame, means: Array, log_scales: Array, slopes: Array) -> tuple[Scalar, ...]:
+    """The three means, the three variances, and the covariance of x and y."""
+    (first, second, third), a, b, c = map(jnp.exp, log_scales), slopes[1, 0], slopes[2, 0], slopes[2, 1]
+    along, across, log = (
+        origin + unit * mean for origin, unit, mean in zip(frame.origin, frame.unit, means, strict=True)
+    )
+    x_first, y_first = frame.rotated(frame.unit[0] * first, frame.unit[1] * a * first)
+    x_second, y_second = frame.rotated(0 * second, frame.unit[1] * second)
+    log_variance = frame.unit[2] ** 2 * (((b + a * c) * first) ** 2 + (c * second) ** 2 + third**2)
+    variances = x_first**2 + x_second**2, y_first**2 + y_second**2, log_variance
+    return *frame.rotated(along, across), log, *variances, x_first * y_first + x_second * y_second
+
+
+def _marginal(weights: list[Scalar], means: Sequence[Scalar], variances: Sequence[Scalar]) -> tuple[Scalar, ...]:
+    """A mixture's mean, its variance, and how far to either side of the mean it holds 95%."""
+    mean = _average(weights, means)
+    parts = [(own - mean, variance) for own, variance in zip(means, variances, strict=True)]
+    sides = [(side * apart, jax.lax.rsqrt(2 * variance)) for apart, variance in parts for side in (1, -1)]
+    halves = [weight / 2 for weight in weights for _ in range(2)]
+    variance = _average(weights, (variance + apart**2 for apart, variance in parts))
+
+    def excess(reach: Scalar) -> Scalar:
+        """In the logarithm of the mass outside, which is nearly linear in the reach."""
+        held = _average(halves, (erf((reach + apart) * steep) for apart, steep in sides))
+        return jnp.log((1 - MASS) / jnp.maximum(1 - held, 1e-6))
+
+    # By Chebyshev's inequality, no distribution needs more standard deviations than this.
+    reach = bracketed_root(excess, jnp.zeros_like(mean), jnp.sqrt(variance / (1 - MASS)), BISECTIONS, SECANTS)
+    return mean, variance, reach
+
+
+def _average(weights: list[Scalar], values: Iterable[Scalar]) -> Scalar:
+    return jnp.asarray(sum(weight * value for weight, value in zip(weights, values, strict=True)))
+
+
+def answer_of(detector: Detector, electrons: Scalar | None, found: Marginals, ends: tuple[Array, Array]) -> Answer:
+    """The columns of the interaction, with these `ends` of the three intervals."""
+    (x, y, log), sd = found.mean, jnp.sqrt(found.variance)
+    inward = jnp.minimum(detector.radius / radius_of(x, y), 1)
+    (x_low, y_low), (x_high, y_high) = (jnp.clip(end[:2], -detector.radius, detector.radius) for end in ends)
+    mean = jnp.exp(log + found.variance[2] / 2)
+    charge = mean, mean * jnp.sqrt(jnp.expm1(found.variance[2])), *(jnp.exp(end[2]) for end in ends)
+    return {
+        **interval("x", inward * x, sd[0], x_low, x_high),
+        **interval("y", inward * y, sd[1], y_low, y_high),
+        **interval("electrons", *(charge if electrons is None else (electrons, 0 * electrons, electrons, electrons))),
+        "xy_correlation": found.xy / (sd[0] * sd[1]),
+    }
+
+
+def s2_columns(detector: Detector, answer: Answer, depth: Scalar) -> Answer:
+    """The mean and the intervals of the interaction, carried through the distortion."""
+    x, y = answer["x"], answer["y"]
+    points = (
+        jnp.stack([x, answer["x_low"], answer["x_high"], x, x]),
+        jnp.stack([y, y, y, answer["y_low"], answer["y_high"]]),
+    )
+    u, v = jax.vmap(detector.to_s2, (0, 0, None))(*points, depth)
+    columns: Answer = {}
+    for name, mean, low, high in [("x", u[0], u[1], u[2]), ("y", v[0], v[3], v[4])]:
+        shrunk = (high - low) / (answer[f"{name}_high"] - answer[f"{name}_low"])
+        columns |= interval(f"{name}_s2", mean, shrunk * answer[f"{name}_sd"], low, high)
+    return columns

@@ -1,0 +1,176 @@
+"""`--method npe`: train or load the networks, and run them on each event."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+from jaxtyping import Array
+
+from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.digitiser import DT
+from jaxtpc.detector.physics.optics import Scalar, radius_of
+from jaxtpc.errors import InputError
+from jaxtpc.io.columns import Fields, numbers
+from jaxtpc.io.identifiers import per_event
+from jaxtpc.parallel.events import Chunk
+from jaxtpc.parallel.programs import run
+from jaxtpc.reconstruction.events import Event
+from jaxtpc.reconstruction.job import Answer, Job, filled, interval
+from jaxtpc.reconstruction.methods.npe import areas, pulse
+from jaxtpc.reconstruction.methods.npe.marginals import Marginals, answer_of, marginals, s2_columns
+from jaxtpc.reconstruction.methods.npe.summary import (
+    Summary,
+    Table,
+    quick_summary,
+    summarise,
+    table_of,
+    thorough_summary,
+)
+from jaxtpc.reconstruction.pattern.quadrature import Z_95
+
+CHUNK, SMALL_CHUNK = Chunk(128, 32), Chunk(64, 16)
+DRAWS, DEPTHS = 4000, 16
+
+
+class Model(NamedTuple):
+    detector: Detector
+    table: Table
+    areas: dict
+    pulses: dict | None
+
+
+def npe(job: Job) -> Fields:
+    """Posterior means, standard deviations and 95% intervals; with `sum_waveform`, those of z too."""
+    model, pulses, from_pulse = _prepared(job)
+    if "sum_waveform" not in job.timing:
+        return _at_known_depth(job, model)
+    z = job.drift_z
+    columns = interval("z", z, 0 * z, z.copy(), z.copy())
+    if not (from_pulse.any() and from_pulse.all()):
+        filled(columns, ~from_pulse, _at_known_depth(job._replace(rows=job.rows[~from_pulse]), model))
+    if not from_pulse.any():
+        return columns  # type: ignore[return-value]
+    with_pulses = job._replace(events=(job.events, pulses), rows=job.rows[from_pulse])
+    return filled(columns, from_pulse, with_pulses.run(_with_pulse, SMALL_CHUNK, model))
+
+
+def posteriors(job: Job) -> list[np.ndarray]:
+    """Draws of (x, y) from each posterior."""
+    model, pulses, from_pulse = _prepared(job)
+    found = []
+    for row, infers in zip(job.rows, from_pulse, strict=True):
+        event, its_pulse = jax.tree.map(lambda field, row=row: field[row], (job.events, pulses if infers else None))
+        points = np.asarray(run(_draws, jax.random.fold_in(jax.random.key(job.seed), row), model, event, its_pulse))
+        found.append(points[radius_of(*points.T) <= job.detector.radius])
+    return found
+
+
+def _prepared(job: Job) -> tuple[Model, tuple[np.ndarray, np.ndarray] | None, np.ndarray]:
+    """The networks that the job needs, the waveforms with their sample widths, and the rows that are to use them."""
+    pulses = _pulses(job)
+    from_pulse = np.zeros(len(job.rows), bool)
+    if pulses is not None:
+        from_pulse = (~job.has_s1 & (np.fmax.reduce(pulses[0], axis=1, initial=0) > 0))[job.rows]
+    whole = areas.all_alive(job.detector)
+    of_areas = job.trained(areas.train_on, whole, areas.EVENTS)
+    of_pulses = job.trained(pulse.train_on, whole, pulse.EVENTS) if from_pulse.any() else None
+    return Model(job.detector, job.trained(_table, whole), of_areas, of_pulses), pulses, from_pulse
+
+
+def _table(_: Array, detector: Detector) -> Table:
+    return table_of(detector)
+
+
+def _pulses(job: Job) -> tuple[np.ndarray, np.ndarray] | None:
+    if "sum_waveform" not in job.timing or job.has_s1.all():
+        return None
+    waveform, count = np.atleast_2d(numbers("sum_waveform", job.timing["sum_waveform"])), len(job.events.row)
+    if waveform.ndim != 2 or len(waveform) != count:
+        raise InputError(f"'sum_waveform' has shape {waveform.shape}; it must be ({count}, samples)")
+    dt = per_event("dt", numbers("dt", job.timing.get("dt", DT)), count)
+    if len(job.rows) > 1 and not (dt >= 0.5).any():
+        raise InputError(f"'dt' is {dt[job.rows[0]]:g}; give the width of a sample in ns")
+    return waveform, dt
+
+
+def _at_known_depth(job: Job, model: Model) -> Fields:
+    columns = job.run(_quickly, CHUNK, model)
+    if (failed := columns.pop("failed")).any():
+        filled(columns, failed, job._replace(rows=job.rows[failed], progress=None).run(_thoroughly, SMALL_CHUNK, model))
+    return columns
+
+
+def _at_depth(model: Model, summary: Summary, depth: Scalar) -> tuple[Marginals, Array]:
+    frame, features = areas.frame_and_features(model.detector, summary, depth)
+    found = marginals(frame, areas.ESTIMATOR.posterior(model.areas, features))
+    return found, areas.untrained(model.areas, frame, features)
+
+
+def _depth(model: Model, summary: Summary, event: Event, waveform: Array, dt: Scalar) -> pulse.Depth:
+    assert model.pulses is not None
+    x, y, *_ = summary.normal.within(model.detector.radius, summary.normal[:2])
+    depth = pulse.depth_of(model.detector, model.pulses, pulse.features_of(model.detector, waveform, dt, x, y))
+    area = (event.seen_by(model.detector)[0] * model.detector.tubes.area_scale).sum()
+    return depth._replace(
+        untrained=depth.untrained | pulse.misses_area(model.detector, waveform, area, summary.live_share)
+    )
+
+
+def _quickly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
+    summary, failed = quick_summary(model.detector, model.table, event)
+    return _answer(model, electrons, summary, event.depth) | {"failed": failed}
+
+
+def _thoroughly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
+    return _answer(model, electrons, thorough_summary(model.detector, model.table, event), event.depth)
+
+
+def _answer(model: Model, electrons: Scalar | None, summary: Summary, depth: Scalar) -> Answer:
+    found, untrained = _at_depth(model, summary, depth)
+    answer = answer_of(model.detector, electrons, found, found.ends)
+    return answer | s2_columns(model.detector, answer, depth) | {"untrained": untrained}
+
+
+def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tuple[Array, Array]]) -> Answer:
+    """As for every method, the estimates are those at the surface, unless the pulse excludes it. The intervals
+    span all depths that it allows."""
+    detector, summary = model.detector, summarise(model.detector, model.table, given[0])
+    depth = _depth(model, summary, given[0], *given[1])
+    found, untrained = jax.vmap(partial(_at_depth, model, summary))(jnp.stack([depth.assumed, depth.low, depth.high]))
+    best = jax.tree.map(lambda field: field[0], found)
+    # An end of the depth's interval that the detector has cut short holds no slack, so there the errors add in full.
+    moved, cut = (
+        found.mean - best.mean[None],
+        jnp.stack([False, depth.low <= 0, depth.high > 0.999 * detector.drift_length]),
+    )
+    reach = jnp.where(cut[:, None], found.reach + abs(moved), jnp.hypot(found.reach, moved))
+    down, up = (jnp.where(side * moved >= 0, reach, 0).max(axis=0) for side in (-1, 1))
+    shift = (found.mean[2] - found.mean[1]) / (2 * Z_95)
+    widened = best._replace(variance=best.variance + shift**2, xy=best.xy + shift[0] * shift[1])
+    return {
+        **answer_of(detector, electrons, widened, (best.mean - down, best.mean + up)),
+        **s2_columns(detector, answer_of(detector, None, best, best.ends), depth.assumed),
+        **interval("z", -depth.mean, depth.sd, -depth.high, 0 - depth.low),
+        "untrained": depth.untrained | untrained[0],
+    }
+
+
+def _draws(key: Array, model: Model, event: Event, its_pulse: tuple[Array, Array] | None) -> Array:
+    summary, depths = summarise(model.detector, model.table, event), jnp.full(DEPTHS, event.depth)
+    if its_pulse is not None:
+        depth = _depth(model, summary, event, *its_pulse)
+        scores = ndtri((np.arange(DEPTHS) + 0.5) / DEPTHS) / Z_95
+        depths = jnp.interp(scores, np.arange(-1.0, 2), jnp.stack([depth.low, depth.mean, depth.high]))
+
+    def at(key: Array, depth: Scalar) -> Array:
+        frame, features = areas.frame_and_features(model.detector, summary, depth)
+        draw = partial(areas.ESTIMATOR.posterior(model.areas, features).sample, low=-jnp.inf, high=jnp.inf)
+        along, across, _ = (
+            frame.origin[None] + frame.unit[None] * jax.vmap(draw)(jax.random.split(key, DRAWS // DEPTHS))
+        ).T
+        return jnp.column_stack(frame.rotated(along, across))
+
+    return jax.vmap(at)(jax.random.split(key, DEPTHS), depths).reshape(-1, 2)

@@ -1,5 +1,0 @@
-"""Neural posterior estimation on the detector's own simulator: one network for the areas, and one for the pulse."""
-
-from jaxtpc.reconstruction.npe.method import npe, posteriors
-
-__all__ = ["npe", "posteriors"]

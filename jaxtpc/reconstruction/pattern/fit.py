@@ -1,0 +1,150 @@
+"""The S2 position that best fits a top pattern, and the likelihood's shape around it.
+
+Given their total N, the areas a_i are multinomial in the shares p_i(x, y) of the live tubes, with a variance
+that the charge spread widens by the tubes' dispersion φ. So the log-likelihood is Σ a_i log p_i / φ.
+A model error ε adds (ε a_i)² to the variance φ a_i, so a bright tube counts for less: see `HitPattern`.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.optics import PerTopTube, Scalar, radius_of, sunflower
+from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
+
+FEW_TUBES, VERY_FEW_TUBES = 32, 6
+REGIONS, NODES_EACH, STARTS = 32, 8, 8
+RIVAL_WITHIN = 5.0  # of the highest log-likelihood
+MAX_STEPS = 20
+SETTLED = 0.5
+
+
+class HitPattern(NamedTuple):
+    """The top areas, and each tube's relative response (0 if left out), both times the `trust` in that tube.
+
+    The trust 1 / (1 + ε² area / φ) makes the variance φ times the mean again, and so the likelihood multinomial.
+    """
+
+    area: PerTopTube
+    weight: PerTopTube
+    trust: PerTopTube
+
+    @staticmethod
+    def of(detector: Detector, area: PerTopTube, response: PerTopTube) -> "HitPattern":
+        trust = 1 / (1 + detector.tubes.model_error**2 / detector.tubes.dispersion * jnp.maximum(area, 0))
+        return HitPattern(trust * area, trust * response, trust)
+
+
+class LocalFit(NamedTuple):
+    """The model at one position: the shares, the gradients of their logs, and the normal that it implies."""
+
+    share: PerTopTube
+    slope_x: PerTopTube
+    slope_y: PerTopTube
+    normal: Gaussian2D
+
+
+def log_likelihood(detector: Detector, pattern: HitPattern, x: Array, y: Array) -> Array:
+    """At many S2 positions."""
+    return matches(detector, pattern, jax.vmap(detector.top_light)(x, y))
+
+
+def matches(detector: Detector, pattern: HitPattern, light: Float[Array, "places top"]) -> Float[Array, " places"]:
+    """The log-likelihood of each row of `light`. With the same rows for every event, `vmap` makes two matrix
+    products of it."""
+    area, weight, _ = pattern
+    fit = jnp.matmul(area, jnp.log(light).T, precision="highest")
+    live = jnp.matmul(weight, light.T, precision="highest")
+    return (fit - area.sum() * jnp.log(live)) / detector.tubes.dispersion
+
+
+def local_fit(detector: Detector, pattern: HitPattern, x: Scalar, y: Scalar) -> LocalFit:
+    """`fisher_scoring_step` from (x, y), on the detector's own light map."""
+    light, change = jax.linearize(detector.top_light, x, y)
+    one, zero = jnp.ones_like(x), jnp.zeros_like(x)
+    # The `where` also keeps XLA from fusing the look-up into the sums that follow, which doubles its cost.
+    slopes = (jnp.where(pattern.weight > 0, change(*direction) / light, 0) for direction in ((one, zero), (zero, one)))
+    return fisher_scoring_step(detector, pattern, x, y, light, *slopes)
+
+
+def fisher_scoring_step(
+    detector: Detector, pattern: HitPattern, x: Scalar, y: Scalar, light: PerTopTube, *slopes: PerTopTube
+) -> LocalFit:
+    """θ + I⁻¹ s, for the score s and the Fisher information I of the multinomial likelihood at θ = (x, y).
+
+    `light` is what each tube expects there, on any scale, and `slopes` are the derivatives of its logarithm.
+    """
+    area, weight, _ = pattern
+    share = weight * light / (weight * light).sum()
+    slope_x, slope_y = (slope - (share * slope).sum() for slope in slopes)
+    count = area.sum() / detector.tubes.dispersion
+    xx, yy = (count * (share * slope**2).sum() for slope in (slope_x, slope_y))
+    normal = Gaussian2D.of_information(detector, x, y, xx, count * (share * slope_x * slope_y).sum(), yy)
+    step_x, step_y = normal.times(*((area * slope).sum() / detector.tubes.dispersion for slope in (slope_x, slope_y)))
+    return LocalFit(share, slope_x, slope_y, normal._replace(x=x + step_x, y=y + step_y))
+
+
+def best_position(detector: Detector, area: PerTopTube, live: PerTopTube) -> tuple[Scalar, Scalar]:
+    """The likeliest S2 position on the disc."""
+    return search(detector, HitPattern.of(detector, area, live), SETTLED)[:2]
+
+
+def search(detector: Detector, pattern: HitPattern, settled: float) -> tuple[Scalar, Scalar, Array]:
+    """The likeliest S2 position, and whether a separate one is nearly as likely.
+
+    The fit ends with its first step shorter than `settled` standard deviations, which leaves about a sixth of it.
+
+    Under many tubes the best node of a coarse scan lies on the right peak. A few tubes can see much the same
+    pattern from distant places, so there the fit is started in several regions.
+    """
+    if detector.tubes.n_top > FEW_TUBES:
+        nodes_x, nodes_y = (detector.radius * unit for unit in sunflower(3 * (detector.tubes.n_top + 1) // 2))
+        best = first_maximum(log_likelihood(detector, pattern, nodes_x, nodes_y))
+        peak = _climb(detector, pattern, nodes_x[best], nodes_y[best], settled)
+        return peak.x, peak.y, jnp.array(False)
+    peaks = jax.vmap(lambda x, y: _climb(detector, pattern, x, y, SETTLED))(*_starts(detector, pattern))
+    # Relative to the pattern itself, since float32 cannot resolve differences in a bright event's raw sum.
+    area, weight, _ = pattern
+    light = weight[None] * jax.vmap(detector.top_light)(peaks.x, peaks.y)
+    ratio = area.sum() * light / (light.sum(axis=1, keepdims=True) * area[None])
+    height = jnp.where(area[None] > 0, area[None] * jnp.log(ratio), 0).sum(axis=1) / detector.tubes.dispersion
+    peak = jax.tree.map(lambda field: field[first_maximum(height)], peaks)
+    rival = (peak.chi2(peaks.x, peaks.y) > 4 * RIVAL_WITHIN) & (height > height.max() - RIVAL_WITHIN)
+    return peak.x, peak.y, rival.any()
+
+
+def _starts(detector: Detector, pattern: HitPattern) -> tuple[Array, Array]:
+    """The best node in each of the regions whose best is highest; under very few tubes, in all."""
+    centres, offsets = (np.dot([1, 1j], sunflower(count)) for count in (REGIONS, NODES_EACH))
+    nodes = (centres[:, None] + offsets[None] * 1.2 / REGIONS**0.5).ravel()
+    nodes /= np.maximum(abs(nodes), 1)
+    x, y = (detector.radius * axis.astype(np.float32) for axis in (nodes.real, nodes.imag))
+    scan = log_likelihood(detector, pattern, x, y).reshape(REGIONS, NODES_EACH)
+    _, regions = jax.lax.top_k(scan.max(axis=1), STARTS if detector.tubes.n_top > VERY_FEW_TUBES else REGIONS)
+    best = NODES_EACH * regions + jax.vmap(first_maximum)(scan[regions])
+    return x[best], y[best]
+
+
+def _climb(detector: Detector, pattern: HitPattern, x: Scalar, y: Scalar, settled: float) -> Gaussian2D:
+    """Fisher scoring, from (x, y) to the nearest peak within the wall."""
+
+    def improve(state: tuple[Gaussian2D, Array, Array]) -> tuple[Gaussian2D, Array, Array]:
+        (x, y, *_), steps, _ = state
+        normal = local_fit(detector, pattern, x, y).normal.within(detector.radius, (x, y))
+        step_x, step_y = normal.x - x, normal.y - y
+        # Steps shrink after the first few, which ends any oscillation across a kink in a tabulated map.
+        scale = jnp.minimum(longest / radius_of(step_x, step_y), jnp.where(steps < 5, 1, 0.5))
+        return normal._replace(x=x + scale * step_x, y=y + scale * step_y), steps + 1, normal.chi2(x, y)
+
+    longest = detector.radius / max(detector.tubes.n_top, FEW_TUBES) ** 0.5  # half the distance between tubes
+    start = Gaussian2D(x, y, *[jnp.zeros_like(x)] * 3), jnp.int32(0), jnp.full_like(x, jnp.inf)
+    return jax.lax.while_loop(lambda state: (state[1] < MAX_STEPS) & (state[2] > settled**2), improve, start)[0]
+
+
+def first_maximum(values: Array) -> Array:
+    """Several times faster on a CPU than `jnp.argmax`."""
+    return ((values == values.max()) * np.arange(len(values), dtype=np.float32)).max().astype(int)

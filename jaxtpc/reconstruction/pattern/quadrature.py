@@ -1,0 +1,86 @@
+"""A position's posterior on a grid placed for that event, and the intervals of densities on grids."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.optics import Scalar, radius_of
+from jaxtpc.roots import bracketed_root
+
+MASS, Z_95 = 0.95, 1.959964
+REACH = 4.0  # standard deviations that a grid spans on either side
+BISECTIONS, SECANTS = 7, 2
+
+type Nodes = Float[Array, " nodes"]
+
+
+class PosteriorMap(NamedTuple):
+    """An event's posterior density (any scale) over the interaction's position, on the axes `x` and `y`."""
+
+    x: Any
+    y: Any
+    density: Any
+
+
+def nodes_between(low: Scalar, high: Scalar, count: int) -> Nodes:
+    return low + (high - low) * np.linspace(0, 1, count, dtype=np.float32)
+
+
+def posterior_map(
+    detector: Detector,
+    depth: Scalar,
+    log_likelihood: Callable[[Array, Array], Array],
+    box: tuple[Array, ...],
+    count: int,
+) -> PosteriorMap:
+    """The posterior on `count` x `count` nodes over `box`, for a uniform prior and a likelihood of the S2."""
+    x, y = nodes_between(box[0], box[1], count), nodes_between(box[2], box[3], count)
+    mesh_x, mesh_y = (mesh.ravel() for mesh in jnp.meshgrid(x, y, indexing="ij"))
+    r = radius_of(mesh_x, mesh_y)
+    # A cell that the wall cuts counts by its share inside, so that the result moves smoothly with the grid.
+    across = (abs(mesh_x) * (x[1] - x[0]) + abs(mesh_y) * (y[1] - y[0])) / r
+    inside = jnp.clip(0.5 + (detector.radius - r) / across, 0, 1)
+    log_density = log_likelihood(*jax.vmap(detector.to_s2, (0, 0, None))(mesh_x, mesh_y, depth))
+    log_density = jnp.where(inside > 0, log_density, -jnp.inf)
+    density = inside * jnp.exp(log_density - log_density.max())
+    return PosteriorMap(x, y, density.reshape(count, count))
+
+
+def summarise(nodes: Nodes, density: Nodes) -> tuple[Scalar, Scalar, Scalar, Scalar]:
+    """Mean, standard deviation, and the ends of the 95% highest-density set, for evenly spaced nodes.
+
+    >>> nodes = jnp.linspace(-5, 5, 101)
+    >>> [round(float(value), 2) + 0 for value in summarise(nodes, jnp.exp(-(nodes**2) / 2))]
+    [0.0, 1.0, -1.96, 1.96]
+    """
+    offset = np.arange(len(nodes), dtype=np.float32)
+    step = (nodes[-1] - nodes[0]) / (len(nodes) - 1)
+    total = density.sum()
+    centre = (offset * density).sum() / total
+    sd = jnp.sqrt(((offset - centre) ** 2 * density).sum() / total)
+
+    # The density is taken as linear between nodes, after undoing the blur that this adds.
+    edged = jnp.concatenate([density[:1], density, density[-1:]])
+    density = jnp.maximum(density - (edged[2:] - 2 * density + edged[:-2]) / 12, 0)
+    left, right = density[:-1], density[1:]
+    upper, lower = jnp.maximum(left, right), jnp.minimum(left, right)
+    inverse_rise = 1 / (upper - lower + 1e-6 * total)
+    wanted = MASS * (left + right).sum()
+
+    def share(level: Scalar) -> Array:
+        """How much of each segment lies above the level."""
+        return jnp.clip((upper - level) * inverse_rise, 0, 1)
+
+    def missing_mass(level: Scalar) -> Scalar:
+        return wanted - (share(level) * (upper + jnp.maximum(lower, level))).sum()
+
+    level = bracketed_root(missing_mass, jnp.zeros_like(total), density.max(), BISECTIONS, SECANTS)
+    above, start = share(level), offset[:-1]
+    low = jnp.where(above > 0, jnp.where(left < right, start + 1 - above, start), len(nodes)).min()
+    high = jnp.where(above > 0, jnp.where(left > right, start + above, start + 1), 0).max()
+    return nodes[0] + step * centre, step * sd, nodes[0] + step * low, nodes[0] + step * high

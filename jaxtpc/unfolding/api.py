@@ -1,0 +1,110 @@
+"""The entrance to unfolding."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+from jaxtyping import Array
+
+from jaxtpc.errors import InputError, concerning
+from jaxtpc.io.files import make_folder
+from jaxtpc.parallel import Bars, cluster
+from jaxtpc.parallel.devices import single_precision
+from jaxtpc.parallel.keys import Key, key_of
+from jaxtpc.unfolding.checkpoints import identity, store_for
+from jaxtpc.unfolding.inputs.study import Process, Study, check_variations, process_of, study_of
+from jaxtpc.unfolding.nominal import nominal
+from jaxtpc.unfolding.problem import Problem
+from jaxtpc.unfolding.result import Unfolding
+from jaxtpc.unfolding.uncertainty.replicas import Replicas, with_replicas
+
+
+def omnifold(
+    key: Key,
+    data: Any,
+    sim: Any,
+    gen: Any,
+    *,
+    data_weights: Any = None,
+    prior_weights: Any = None,
+    background: Any = None,
+    signals: Mapping[str, tuple[Any, Any]] | None = None,
+    variations: Mapping[str, Any] | None = None,
+    angles: Collection[str] = (),
+    iterations: int | None = None,
+    model: str | nn.Module | None = None,
+    preset: str = "default",
+    replicas: Replicas | None = None,
+) -> Unfolding:
+    """Weights for the simulated events that make their particle level, `gen`, the unfolded `data`.
+
+    Row i of `sim` and of `gen` is one event. Each sample is an array (events, features), a DataFrame, a particle
+    set (`Particles`, or a zero-padded array), a pair (particles, features), or `Events` of any of these. Each of the
+    `signals` is a pair (sim, gen), and each of the `variations` such a pair or other prior weights. docs/unfolding.md
+    describes every argument.
+
+    >>> import numpy as np
+    >>> random = np.random.default_rng(0)
+    >>> gen, truth = random.normal(0, 1, 5000), random.normal(0.5, 1, 5000)
+    >>> sim, data = gen + random.normal(0, 0.5, 5000), truth + random.normal(0, 0.5, 5000)
+    >>> result = omnifold(jax.random.key(0), data, sim, gen)
+    >>> round(float(np.average(gen, weights=result.weights)), 1), round(result.weights.sum())
+    (0.5, 5000)
+    """
+    mc = process_of(sim, gen, weights=prior_weights)
+
+    def processes(kind: str, given: Mapping[str, Any] | None) -> dict[str, Process]:
+        found = {}
+        for name, pair in (given or {}).items():
+            with concerning(f"{kind} {name!r}"):
+                is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+                if kind == "signal" and not is_pair:
+                    raise InputError("must be a pair (sim, gen)")
+                found[str(name)] = process_of(pair[0], pair[1], like=mc) if is_pair else mc.with_prior(pair)
+        return found
+
+    angles = [angles] if isinstance(angles, str) else list(map(str, angles))
+    study = replace(study_of(data, mc, background, data_weights), signals=processes("signal", signals), angles=angles)
+    varied = {name: replace(study, mc=other) for name, other in processes("variation", variations).items()}
+    return unfold(
+        key_of(key),
+        replace(study, variations=varied),
+        iterations=iterations,
+        model=model,
+        preset=preset,
+        replicas=replicas,
+    )
+
+
+@single_precision
+def unfold(
+    key: Array,
+    study: Study,
+    *,
+    iterations: int | None = None,
+    model: str | nn.Module | None = None,
+    preset: str = "default",
+    replicas: Replicas | None = None,
+    bars: Bars = lambda name, length: lambda count: None,
+) -> Unfolding:
+    if iterations is not None and iterations < 1:
+        raise InputError(f"iterations is {iterations}; it must be at least 1")
+    if not isinstance(replicas, Replicas | None):
+        raise InputError("replicas must be a jaxtpc.Replicas, such as Replicas(bootstrap=100)")
+    check_variations(study)
+    key = jax.random.wrap_key_data(jax.random.key_data(key)[:2])
+    problem, replicas = Problem.of(key, study, model, preset), replicas or Replicas()
+    if cluster.size() > 1:
+        cluster.check_same(
+            identity(key, problem, iterations, replace(replicas, checkpoints=None), list(study.variations))
+        )
+    if replicas.checkpoints:
+        make_folder(Path(replicas.checkpoints))
+    result = nominal(
+        key, problem, iterations, store_for(replicas.checkpoints, key, problem), bars("iterations", iterations)
+    )
+    result = replace(result, settings=result.settings | {"key": jax.random.key_data(key).tolist()})
+    return with_replicas(key, problem, result, replicas, model, bars)

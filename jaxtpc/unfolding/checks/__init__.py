@@ -1,0 +1,1 @@
+"""Goodness-of-fit tests of the reweighted simulation against the data."""

@@ -1,0 +1,191 @@
+"""A study from the files of a measurement."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxtpc.errors import InputError, concerning, unknown
+from jaxtpc.io.columns import canonical
+from jaxtpc.io.identifiers import copied_fields, stacked
+from jaxtpc.io.tables import SUFFIXES
+from jaxtpc.unfolding.inputs.layout import Choice, File
+from jaxtpc.unfolding.inputs.study import Process, Study, joined, paired
+from jaxtpc.unfolding.samples import Events, Sample, pooled, sample_of, weights_of
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Each of the `variations` names a column of weights, or a file that replaces `mc`. `luminosity` is in 1/pb."""
+
+    data: Sequence[Path]
+    mc: Sequence[Path]
+    signals: Sequence[Path] = ()
+    background: Sequence[Path] = ()
+    variations: Mapping[str, str] = field(default_factory=dict)
+    luminosity: float | None = None
+
+    @property
+    def varied_files(self) -> dict[str, Path]:
+        return {name: Path(text) for name, text in self.variations.items() if Path(text).suffix.lower() in SUFFIXES}
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*self.data, *self.mc, *self.signals, *self.background, *self.varied_files.values()]
+
+    def described(self) -> dict[str, Any]:
+        files = {kind: list(map(str, getattr(self, kind))) for kind in ("data", "mc", "signals", "background")}
+        return files | {"variations": self.variations, "luminosity": self.luminosity}
+
+
+def read_study(
+    sources: Sources,
+    features: Sequence[str] = (),
+    with_particles: bool = False,
+    optional: Sequence[str] = (),
+    angles: Sequence[str] = (),
+    keep: Sequence[str] = (),
+) -> tuple[Study, pd.DataFrame]:
+    """The files' events, pooled in order, and the simulated events' identifiers and `keep` fields.
+
+    The first simulation file names the features of each level, unless `features` picks among them.
+    """
+    mc_files, signal_files = ([File.read(path) for path in paths] for paths in (sources.mc, sources.signals))
+    columns = {name: canonical(text) for name, text in sources.variations.items() if name not in sources.varied_files}
+    with concerning(sources.mc[0]):
+        choice = _choice(mc_files[0], features, with_particles, optional, list(columns.values()))
+    data_files, background_files = (
+        [File.read(path, choice.names["sim"]) for path in paths] for paths in (sources.data, sources.background)
+    )
+    mc, signals = ([_process(file, choice) for file in files] for files in (mc_files, signal_files))
+    background = [file.sample("sim", choice) for file in background_files]
+    names = [path.stem for path in sources.signals]
+    names = names if len(set(names)) == len(names) else list(map(str, sources.signals))
+    if len(set(names)) < len(names):
+        raise InputError("a signal file is given twice; give each once")
+    mc_scales, background_scales = _mc_scales(mc_files, mc), _background_scales(background_files, background, sources)
+    plain = Study(
+        pooled([file.sample("sim", choice) for file in data_files]),
+        joined(mc),
+        dict(zip(names, signals, strict=True)),
+        pooled(background) if background else None,
+        list(map(canonical, angles)),
+        _truth(data_files, choice),
+    )
+
+    def weighted_by(column: str | None) -> Study:
+        """The events are shared, since there may be hundreds of variations."""
+        sim, gen = zip(*(_varied(*pair, column) for pair in zip(mc_files, mc, strict=True)), strict=True)
+        subtracted = [_with_column(*pair, column) for pair in zip(background_files, background, strict=True)]
+        return replace(
+            plain,
+            mc=Process(_scaled(plain.mc.sim, sim, mc_scales), _scaled(plain.mc.gen, gen, mc_scales)),
+            signals={name: _varied(signal_files[i], signals[i], column) for i, name in enumerate(names)},
+            background=None if plain.background is None else _scaled(plain.background, subtracted, background_scales),
+        )
+
+    study, variations = weighted_by(None), {}
+    for name in sources.variations:
+        if name in columns:
+            _check_column(columns[name], mc_files, [*signal_files, *background_files])
+            variations[name] = weighted_by(columns[name])
+        else:
+            variations[name] = replace(study, mc=_process(File.read(sources.varied_files[name]), choice))
+    return replace(study, variations=variations), _copies([*mc_files, *signal_files], [*mc, *signals], keep)
+
+
+def _choice(
+    file: File, features: Sequence[str], with_particles: bool, optional: Sequence[str], weights: list[str]
+) -> Choice:
+    wanted, optional = list(map(canonical, features)), list(map(canonical, optional))
+    levels = {
+        level: [name for name in file.features(f"{level}_") if f"{level}_{name}" not in weights]
+        for level in ("sim", "gen")
+    }
+    known = dict.fromkeys([*levels["sim"], *levels["gen"]])
+    if strange := [name for name in [*wanted, *optional] if name not in known]:
+        raise unknown("feature", strange[0], known)
+    chosen = {level: [name for name in names if name in wanted or not wanted] for level, names in levels.items()}
+    for level, names in chosen.items():
+        if not names and not with_particles:
+            remedy = "use --model pfn" if f"{level}_particles" in file.fields else f"use a column {level}_NAME"
+            raise InputError(f"has no feature at the level {level!r}; {remedy}")
+    return Choice(chosen, with_particles, optional)
+
+
+def _process(file: File, choice: Choice) -> Process:
+    sim, gen = file.sample("sim", choice), file.sample("gen", choice)
+    with concerning(file.path):
+        return paired(sim, gen, borrowed=not file.weight_column("sim") and bool(file.weight_column("gen")))
+
+
+def _truth(files: list[File], choice: Choice) -> Sample | None:
+    """Those particle-level features that all data files hold. They are optional, and never cost the result."""
+    found = {}
+    for name in choice.names["gen"]:
+        with suppress(InputError):
+            found[name] = pooled(
+                [file.sample("gen", Choice({"gen": [name]}, False, choice.optional)) for file in files]
+            )
+    with suppress(InputError, StopIteration):
+        first, table = next(iter(found.values())), {name: sample.column(name) for name, sample in found.items()}
+        return (
+            sample_of(Events(table, first.weights, first.passes, choice.optional)) if first.weights.sum() > 0 else None
+        )
+    return None
+
+
+def _mc_scales(files: list[File], processes: list[Process]) -> list[float]:
+    scales = [file.cross_section_per_weight(*process) for file, process in zip(files, processes, strict=True)]
+    if None in scales and any(scales):
+        path = files[scales.index(None)].path
+        raise InputError(f"{path}: has no 'cross_section', which other --mc files have; give it in all or in none")
+    return [scale or 1 for scale in scales]
+
+
+def _background_scales(files: list[File], samples: list[Sample], sources: Sources) -> list[float]:
+    scales = []
+    for file, sample in zip(files, samples, strict=True):
+        if (scale := file.cross_section_per_weight(sample)) and not sources.luminosity:
+            raise InputError(f"{file.path}: has a 'cross_section'; give the data's --luminosity, in 1/pb")
+        scales.append(scale * sources.luminosity if scale and sources.luminosity else 1)
+    return scales
+
+
+def _scaled(whole: Sample, parts: Sequence[Sample], scales: list[float]) -> Sample:
+    return replace(
+        whole, weights=np.concatenate([part.weights * scale for part, scale in zip(parts, scales, strict=True)])
+    )
+
+
+def _with_column(file: File, sample: Sample, column: str | None) -> Sample:
+    if column not in file.fields:
+        return sample
+    with concerning(file.path):
+        return replace(sample, weights=weights_of(file.fields[column], sample.passes, column))
+
+
+def _varied(file: File, process: Process, column: str | None) -> Process:
+    if column not in file.fields or column.startswith("sim_"):
+        return process._replace(sim=_with_column(file, process.sim, column))
+    with concerning(file.path):
+        return process.with_prior(file.fields[column], column)
+
+
+def _check_column(column: str, mc: list[File], others: list[File]) -> None:
+    lacking = [file for file in mc if column not in file.fields]
+    if lacking and (len(lacking) < len(mc) or not any(column in file.fields for file in others)):
+        with concerning(lacking[0].path):
+            raise unknown(f"column of weights (a file must end in {', '.join(SUFFIXES)})", column, lacking[0].fields)
+
+
+def _copies(files: list[File], processes: list[Process], keep: Sequence[str]) -> pd.DataFrame:
+    copies = []
+    for (path, fields, _), (sim, _) in zip(files, processes, strict=True):
+        with concerning(path):
+            copies.append(pd.DataFrame(copied_fields(fields, fields, keep, len(sim)), range(len(sim))))
+    return stacked(copies).rename(columns=lambda name: f"input_{name}" if name.startswith("weight_") else name)

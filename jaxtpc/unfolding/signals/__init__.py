@@ -1,0 +1,1 @@
+"""The rates of simulated signal processes in the data."""

@@ -1,0 +1,1 @@
+"""The replicas from which a histogram's covariance follows."""
