@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from experiments.full_model import distances, draw_discrepancies, example, radius_of, results, samples
 from experiments.paper import EXAMPLE, against, errors_figure, parse, save
 from jaxtpc import Detector, DiscNormal
-from jaxtpc.inference.bolfi.api import recipe_for
-from jaxtpc.inference.bolfi.recipes import Paper
+from jaxtpc.inference.bolfi.api import strategy_for
+from jaxtpc.inference.bolfi.strategies import PaperStrategy
 from jaxtpc.plots.posteriors import draw_regions
 
 ANALYSES = {
@@ -30,11 +30,11 @@ def one_event(detector: Detector) -> tuple[Figure, pd.DataFrame]:
     upper, (surface, joint) = figure.subplots(2, 2)
     draw_discrepancies(upper, evidence)
 
-    recipe = recipe_for(
+    strategy = strategy_for(
         DiscNormal(EXAMPLE, 15.0, detector.radius), evidence.summary[0], None, len(evidence.used), "lcb", "paper"
     )
     x, y = np.meshgrid(*(centre + np.linspace(-25, 25, 60) for centre in EXAMPLE))
-    mean = jax.vmap(recipe.fitted(jax.device_put(evidence))[1].gp.mean)(np.column_stack([x.ravel(), y.ravel()]))
+    mean = jax.vmap(strategy.fitted(jax.device_put(evidence))[1].gp.mean)(np.column_stack([x.ravel(), y.ravel()]))
     figure.colorbar(surface.contourf(x, y, mean.reshape(x.shape), 14), label="the GP's mean")
     surface.plot(*evidence.theta.T, ".", color="white", markersize=2)
     surface.set(xlabel="x (cm)", ylabel="y (cm)", aspect="equal", xlim=(x.min(), x.max()), ylim=(y.min(), y.max()))
@@ -44,11 +44,11 @@ def one_event(detector: Detector) -> tuple[Figure, pd.DataFrame]:
     joint.set(xlabel="x (cm)", ylabel="y (cm)", aspect="equal", title=title)
 
     settings = {
-        "initial evidence": recipe.initial,
-        "update interval": recipe.batch,
-        "acq noise var": Paper.acquisition_variance,
+        "initial evidence": strategy.initial,
+        "update interval": strategy.batch,
+        "acq noise var": PaperStrategy.acquisition_variance,
         "n evidence": len(evidence.used),
-        "n sample": Paper.sampler.warmup + Paper.sampler.draws,
+        "n sample": PaperStrategy.sampler.warmup + PaperStrategy.sampler.draws,
     }
     return figure, pd.Series(settings, name="value").to_frame()
 

@@ -72,9 +72,9 @@ def generations(key: Array, detector: Detector, pattern: Array) -> list[Posterio
     plan = pmc.Plan.of("paper", MOST_SIMULATIONS)
     task = pmc.Task(plan, Prior.of(prior(detector, pattern)), simulate, pattern, euclidean)
     step, state, history = jax.jit(partial(pmc.step, task)), pmc.init(task), []
-    while pmc.goes_on(task, state):
+    while pmc.should_continue(task, state):
         state = step(state, key)
-        history.append(Posterior(state.particles.free, state.particles.weights, tolerance=state.tolerance))
+        history.append(Posterior(state.particles.unconstrained, state.particles.weights, tolerance=state.tolerance))
     return history
 
 

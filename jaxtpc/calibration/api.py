@@ -1,4 +1,4 @@
-"""`calibrate`: check the events, find the dead tubes, run the fit, and say what it could not determine."""
+"""`calibrate`: check the events, find the dead tubes, run the fit, and report what it could not determine."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -23,10 +23,11 @@ from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.pattern.fit import FEW_TUBES
 
 FEWEST_ROUNDS, MOST_ROUNDS, CONVERGED = 8, 60, 0.5
-ERRATIC = 8.0  # times the usual squared residual
-HIDDEN = 1.03  # the fit absorbs part of a map's error: from none to 10%, in maps that are smooth over 1 to 20 cm
-LOOSE = 0.05
-UNEVEN = 5.0  # standard deviations
+OUTLIER_CHI2_RATIO = 8.0  # times the usual squared residual
+# The fit absorbs part of a map's error: from none to 10%, in maps that are smooth over 1 to 20 cm.
+MODEL_ERROR_INFLATION = 1.03
+MAX_FACTOR_ERROR = 0.05
+MAX_NONUNIFORMITY = 5.0  # standard deviations
 
 
 def calibrate(
@@ -59,10 +60,10 @@ def calibrate_samples(
         scoring.init(start, np.zeros(len(start.tubes))).detector(float(start.tubes.model_error) ** 2), events
     )
     state = _converged(state, events, progress)
-    while erratic := _erratic_tubes(state, events):
-        state = _converged(state._replace(start=state.start.with_dead(erratic)), events, progress)
+    while outliers := _outlier_tubes(state, events):
+        state = _converged(state._replace(start=state.start.with_dead(outliers)), events, progress)
 
-    fitted = state.detector(HIDDEN**2 * state.noise.expected_excess + state.model_error_variance)
+    fitted = state.detector(MODEL_ERROR_INFLATION**2 * state.noise.expected_excess + state.model_error_variance)
     after = scoring.assess(fitted, events)
     table = event_table(after, source)
     line = table[scoring.well_fitted(after)].groupby("source").electrons.transform(line_of).astype(bool)
@@ -85,13 +86,17 @@ def _converged(state: scoring.State, events: Event, progress: Progress | None) -
     return state
 
 
-def _erratic_tubes(state: scoring.State, events: Event) -> list[int]:
+def _outlier_tubes(state: scoring.State, events: Event) -> list[int]:
     """The top tube, if any, whose area does not follow the light: a noisy one, or a wrong cable."""
     fitted, top = scoring.assess(state.detector(state.noise.excess), events), state.start.tubes.n_top
     variance = fitted.variance + max(state.noise.excess, 0) * fitted.top_mean**2 + 1
-    misfit = np.nanmean(np.minimum((fitted.area[:, :top] - fitted.top_mean) ** 2 / variance, 100), axis=0)
+    reduced_chi2 = np.nanmean(np.minimum((fitted.area[:, :top] - fitted.top_mean) ** 2 / variance, 100), axis=0)
     live = np.asarray(state.start.tubes.alive[:top]) > 0
-    return [int(misfit.argmax())] if live.sum() > 4 and misfit.max() > ERRATIC * np.median(misfit[live]) else []
+    return (
+        [int(reduced_chi2.argmax())]
+        if live.sum() > 4 and reduced_chi2.max() > OUTLIER_CHI2_RATIO * np.median(reduced_chi2[live])
+        else []
+    )
 
 
 def _with_yield(detector: Detector, line: pd.DataFrame, electrons: float | None) -> Detector:
@@ -122,14 +127,13 @@ def _undetermined(
         yield f"Anything for certain: the fit still moved by {state.distance:.1f} standard errors in its last round."
     if (left_out := 1 - scoring.well_fitted(after).mean()) > 0.05:
         yield f"Why {left_out:.0%} of the events fit no single S2. They were left out."
-    if _unevenness(after, float(state.start.radius)) > UNEVEN:
+    if _nonuniformity(after, float(state.start.radius)) > MAX_NONUNIFORMITY:
         yield "The map near the wall, for certain: it rests on a uniform source, and the positions found are uneven."
     elif state.start.tubes.n_top <= FEW_TUBES:
         yield "Whether the source reaches the wall. With few tubes the map's scale rests on that, so cut no events."
-    if loose := tubes.index[tubes.factor_sd > LOOSE * tubes.factor].tolist():
-        yield f"The factors of {len(loose)} tubes to better than {LOOSE:.0%}: {', '.join(map(str, loose[:20]))}" + (
-            ", ..." if len(loose) > 20 else "."
-        )
+    if imprecise := tubes.index[tubes.factor_sd > MAX_FACTOR_ERROR * tubes.factor].tolist():
+        listed = ", ".join(map(str, imprecise[:20])) + (", ..." if len(imprecise) > 20 else ".")
+        yield f"The factors of {len(imprecise)} tubes to better than {MAX_FACTOR_ERROR:.0%}: {listed}"
     if state.noise.excess < 2 * state.noise.excess_sd:
         limit = (max(state.noise.excess, 0) + 2 * state.noise.excess_sd) ** 0.5
         yield f"The map's own error, except that it is under {limit:.1%}. Brighter events would show it."
@@ -144,8 +148,10 @@ def _undetermined(
     )
 
 
-def _unevenness(fitted: FittedEvent, radius: float) -> float:
-    """How many standard deviations the counts in three rings of four sectors are from being equal."""
+def _nonuniformity(fitted: FittedEvent, radius: float) -> float:
+    """Pearson's χ² for equal counts in three rings of four sectors, with a 2% systematic error, in standard deviations
+    from its mean of 11.
+    """
     x, y = (fitted.answer[name][scoring.well_fitted(fitted)] for name in "xy")
     ring = np.minimum(3 * (x**2 + y**2) / radius**2, 2).astype(int)
     counts = np.bincount(4 * ring + 2 * (x > 0) + (y > 0), minlength=12)

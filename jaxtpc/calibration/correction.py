@@ -1,7 +1,8 @@
-"""The freedom that calibration gives a light map: a factor that is smooth, and the same all around the axis.
+"""Calibration's correction to a light map: a smooth factor that is invariant under rotation about the axis.
 
-A map free in every cell could be stretched over the disc at will, and events without positions would hardly object.
-This one is anchored to the tubes: its logarithm is a series in the distance to the tube and the nearness of the wall.
+With a parameter for every cell, a stretch of the map over the disc would be nearly unidentifiable from events
+without positions. So the factor is tied to the tubes: its logarithm is a Chebyshev series in the distance to the
+tube and the nearness of the wall.
 """
 
 from dataclasses import replace

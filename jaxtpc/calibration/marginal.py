@@ -1,7 +1,7 @@
-"""The likelihood of an event whose position is unknown: its gradient and curvature in the detector.
+"""The marginal likelihood of an event whose position is unknown: its score and Fisher information in the detector.
 
-The gradient of the sum over positions is the posterior's mean of the gradient at a known position. The
-parameters are the logarithm of each top tube's efficiency, then its threshold, then the coefficients of the
+By Fisher's identity, the score is the posterior mean of the score at a known position: ∇ log p(a) = E[∇ log p(a | x,
+y)]. The parameters are the logarithm of each top tube's efficiency, then its threshold, then the coefficients of the
 `CorrectedPattern`.
 """
 
@@ -19,10 +19,10 @@ from jaxtpc.detector.physics.optics import PerTopTube, Scalar, radius_of
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.methods.baselines import point_answer
 from jaxtpc.reconstruction.pattern.charge import light_at
-from jaxtpc.reconstruction.pattern.fit import SETTLED, HitPattern, local_fit, log_likelihood, search
+from jaxtpc.reconstruction.pattern.fit import STEP_TOLERANCE, HitPattern, local_fit, log_likelihood, search
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
-from jaxtpc.reconstruction.pattern.goodness import freedom, p_value, stray_light
-from jaxtpc.reconstruction.pattern.quadrature import REACH, posterior_map
+from jaxtpc.reconstruction.pattern.goodness import p_value, residual_dof, stray_light
+from jaxtpc.reconstruction.pattern.quadrature import GRID_SIGMAS, posterior_map
 
 NODES = 12
 
@@ -38,8 +38,8 @@ class FittedEvent(NamedTuple):
     mean: Float[Array, " tubes"]  # for the event's total area
     top_mean: PerTopTube  # for the area of the top array
     variance: PerTopTube  # without the model error
-    freedom: PerTopTube
-    steepness: PerTopTube  # the square of the slope of each tube's logarithm, in position
+    residual_dof: PerTopTube
+    log_slope_squared: PerTopTube  # the square of the slope of each tube's logarithm, in position
     by_threshold: PerTopTube  # that slope in the tube's threshold
 
 
@@ -55,18 +55,18 @@ class ScoreAndFisher(NamedTuple):
 def fit_event(detector: Detector, tabulated: Detector, event: Event) -> FittedEvent:
     """The detector's `tabulated` copy is quicker to search."""
     area, live = event.seen_on_top(detector)
-    x, y, _ = search(tabulated, HitPattern.of(detector, area, live), SETTLED)
+    x, y, _ = search(tabulated, HitPattern.of(detector, area, live), STEP_TOLERANCE)
     light = light_at(detector, event, x, y)
     mean = light.photons * detector.shares(x, y)[: len(area)] * light.response
-    # Trust by the larger of the two keeps a tube's pull bounded while the map is still far off.
-    trust = HitPattern.of(detector, jnp.maximum(area, mean), live).trust
-    pattern = HitPattern(trust * area, trust * light.response, trust)
+    # Weighting by the larger of the two keeps a tube's influence bounded while the map is still far off.
+    tube_weight = HitPattern.of(detector, jnp.maximum(area, mean), live).tube_weight
+    pattern = HitPattern(tube_weight * area, tube_weight * light.response, tube_weight)
     x, y, *_ = local_fit(detector, pattern, x, y).normal.within(detector.radius, (x, y))
     local = local_fit(detector, pattern, x, y)
     peak = local.normal.within(detector.radius, (x, y))
     moved = local.slope_x * (peak.x - x) + local.slope_y * (peak.y - y)
-    top_mean = pattern.area.sum() * local.share / pattern.trust * jnp.exp(jnp.clip(moved, -0.2, 0.2))
-    lump, strays = stray_light(detector, light)
+    top_mean = pattern.area.sum() * local.share / pattern.tube_weight * jnp.exp(jnp.clip(moved, -0.2, 0.2))
+    stray_area_squared, strays = stray_light(detector, light)
     whole, every = event.seen_by(detector)
     tubes, photons = detector.tubes_at(event.depth), light.photons * detector.shares(x, y)
     mean, by_threshold = jax.jvp(
@@ -82,8 +82,8 @@ def fit_event(detector: Detector, tabulated: Detector, event: Event) -> FittedEv
         whole,
         every * mean,
         top_mean,
-        light.dispersion * top_mean + lump * strays / len(area),
-        freedom(detector, pattern, local),
+        light.dispersion * top_mean + stray_area_squared * strays / len(area),
+        residual_dof(detector, pattern, local),
         local.slope_x**2 + local.slope_y**2,
         (by_threshold / jnp.maximum(mean, 1e-20))[: len(area)],
     )
@@ -117,11 +117,11 @@ def _posterior_points(detector: Detector, fitted: FittedEvent, depth: Scalar) ->
         growth = (weight * at_peak * (ratio - 1)).sum() / (weight * at_peak).sum()
         return ((area * jnp.log(ratio)).sum() - area.sum() * jnp.log1p(growth)) / detector.tubes.dispersion
 
-    box = fitted.normal.reachable(detector, depth, (x, y)).source_box(detector, depth, REACH, count=8)
+    box = fitted.normal.within_s2_radius(detector, depth, (x, y)).source_box(detector, depth, GRID_SIGMAS, count=8)
     grid = posterior_map(detector, depth, jax.vmap(relative), box, NODES)
     mesh_x, mesh_y = (axis.ravel() for axis in jnp.meshgrid(grid.x, grid.y, indexing="ij"))
     u, v = jax.vmap(detector.to_s2, (0, 0, None))(mesh_x, mesh_y, depth)
-    u, v = Gaussian2D.of_points(u - x, v - y, grid.density.ravel() / grid.density.sum(), 1e-10).rim(2**0.5, 4)
+    u, v = Gaussian2D.of_points(u - x, v - y, grid.density.ravel() / grid.density.sum(), 1e-10).contour(2**0.5, 4)
     return x + u, y + v
 
 
@@ -137,9 +137,12 @@ def _mean_log_likelihood(change: Array, detector: Detector, fitted: FittedEvent,
 
 
 def _design(detector: Detector, fitted: FittedEvent, depth: Scalar) -> tuple[Array, ...]:
-    """Fisher's information of one event: how each tube's logarithm follows its own parameters and the shared ones;
-    its weight; and rows whose squares are what the unknown total and position take away, what the wall gives back,
-    and the `leverage`."""
+    """The factors of one event's Fisher information, with its total and position as nuisance parameters.
+
+    They are the derivatives of each tube's log mean in its own and in the shared parameters; each tube's weight; and
+    three sets of rows, whose Gram matrices are the information lost to the nuisance parameters (a Schur complement),
+    the information regained from the wall's constraint, and the `leverage`.
+    """
     pattern, x, y = fitted.pattern, fitted.answer["x_s2"], fitted.answer["y_s2"]
     own = jnp.stack([jnp.ones_like(fitted.by_threshold), fitted.by_threshold])
     local, shared = local_fit(detector, pattern, x, y), jnp.stack(terms(detector, x, y), axis=1)
@@ -149,7 +152,7 @@ def _design(detector: Detector, fitted: FittedEvent, depth: Scalar) -> tuple[Arr
         return jnp.hstack([*(rows[None] * own[:, None]), jnp.matmul(rows, shared, precision="highest")])
 
     slope = jnp.stack([local.slope_x, local.slope_y])
-    # The same fit for endless light, when every live tube counts alike.
+    # The same fit in the limit of infinite light, when every live tube counts alike.
     live = (pattern.weight > 0) / 1
     even = live[None] * (slope - (live[None] * slope).sum(axis=1, keepdims=True) / live.sum())
     r = radius_of(peak.x, peak.y)

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxtpc.calibration.correction import TERMS, CorrectedPattern, tabulated
 from jaxtpc.calibration.marginal import FittedEvent, ScoreAndFisher, fit_event, score_and_fisher
-from jaxtpc.calibration.noise import Noise, refitted
+from jaxtpc.calibration.noise import VarianceModel, refitted
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.files.config import MOST_ERROR
 from jaxtpc.detector.physics.strays import with_pattern
@@ -19,26 +19,26 @@ from jaxtpc.parallel.programs import run
 from jaxtpc.reconstruction.events import Event
 
 CHUNK = 128
-MISFIT, MOST_MISFITS = 1e-4, 0.25  # events under this p-value are left out, up to this share of them
-LONGEST_STEP = 0.5  # in the logarithm of the light
+MIN_P_VALUE, MAX_REJECTED_SHARE = 1e-4, 0.25  # events under this p-value are left out, up to this share of them
+MAX_STEP = 0.5  # in the logarithm of the light
 # The factors and the radial terms go first: thresholds and the wall would otherwise stand in for them.
-FIRST_SPREAD, LEAST_SPREAD = np.array([0.3, 0.01, 1, 0.01, 0.01]), 0.003
+INITIAL_PRIOR_SD, MIN_PRIOR_SD = np.array([0.3, 0.01, 1, 0.01, 0.01]), 0.003
 TERM_SIZE = 1 / (TERMS[:, 1:].clip(1).prod(axis=1)) ** 1.5  # higher orders are expected to be smaller
 
 
 class State(NamedTuple):
     """`parameters` are the logarithms of the top tubes' factors, the changes of their thresholds (pe), and the
-    pattern's coefficients. Their prior is normal, with a `spread` for each kind, which the events choose too."""
+    pattern's coefficients. Their prior is normal, with a `prior_sd` for each kind, fitted by empirical Bayes."""
 
     start: Detector
     parameters: np.ndarray
     bottom: np.ndarray  # the logarithms of the bottom tubes' factors
     top_fraction: float
-    noise: Noise
-    spread: np.ndarray
+    noise: VarianceModel
+    prior_sd: np.ndarray
     covariance: np.ndarray
     model_error_variance: float = 0.0  # the square of the model error that stands for that covariance
-    most_error: float = 0.03  # while the map is far off, only the bright tubes can be trusted with the position
+    max_model_error: float = 0.03  # while the map is far off, the bright tubes must determine the position
     step_size: float = 1.0
     last_step: np.ndarray | float = 0.0
     distance: float = np.inf  # of the last step, in standard errors
@@ -72,8 +72,10 @@ class State(NamedTuple):
 def init(start: Detector, log_factors: np.ndarray) -> State:
     top = start.tubes.n_top
     parameters = np.concatenate([log_factors[:top], np.zeros(top + len(TERMS))])
-    spread = FIRST_SPREAD
-    return State(start, parameters, log_factors[top:], float(start.top_fraction), Noise(), spread, np.zeros(0))
+    prior_sd = INITIAL_PRIOR_SD
+    return State(
+        start, parameters, log_factors[top:], float(start.top_fraction), VarianceModel(), prior_sd, np.zeros(0)
+    )
 
 
 def assess(detector: Detector, events: Event) -> FittedEvent:
@@ -84,13 +86,19 @@ def assess(detector: Detector, events: Event) -> FittedEvent:
 def well_fitted(fitted: FittedEvent) -> np.ndarray:
     """Which events count. Double scatters and noise do not."""
     p_value = np.nan_to_num(fitted.p_value, nan=-1)
-    return (p_value >= max(min(MISFIT, np.quantile(p_value, MOST_MISFITS)), 0)) & np.isfinite(
+    return (p_value >= max(min(MIN_P_VALUE, np.quantile(p_value, MAX_REJECTED_SHARE)), 0)) & np.isfinite(
         np.asarray(fitted.answer["x"])
     )
 
 
 def step(state: State, events: Event) -> State:
-    detector = jax.device_put(state.detector(np.clip(state.noise.excess, LEAST_SPREAD**2, state.most_error**2)))
+    """One damped step of Fisher scoring, θ += (I + Λ)⁻¹ (s - Λ θ), for the score s, the Fisher information I and the
+    prior's precision Λ.
+
+    Λ is then updated to raise the marginal likelihood (MacKay, Neural Comput. 4, 415), and the variance model and
+    the bottom array are refitted.
+    """
+    detector = jax.device_put(state.detector(np.clip(state.noise.excess, MIN_PRIOR_SD**2, state.max_model_error**2)))
     fitted = assess(detector, events)
     good, top = well_fitted(fitted), detector.tubes.n_top
     fitted = jax.tree.map(lambda field: field[good], fitted)
@@ -98,7 +106,7 @@ def step(state: State, events: Event) -> State:
 
     kinds = np.concatenate([np.repeat([0, 1], top), 2 + TERMS[:, 0]])
     size = np.concatenate([np.ones(2 * top), TERM_SIZE])
-    precision = (state.spread[kinds] * size) ** -2
+    precision = (state.prior_sd[kinds] * size) ** -2
     curvature = _positive(sums.curvature) + np.diag(precision)
     covariance = np.linalg.inv(curvature)
     change = covariance @ (sums.gradient - precision * state.parameters)
@@ -106,19 +114,19 @@ def step(state: State, events: Event) -> State:
     step_size = (
         state.step_size / 2 if np.sum(change @ curvature * state.last_step) < 0 else min(1.3 * state.step_size, 1)
     )
-    parameters = state.parameters + change * min(step_size, LONGEST_STEP / abs(change).max())
+    parameters = state.parameters + change * min(step_size, MAX_STEP / abs(change).max())
 
-    # MacKay's rule: a kind's spread is that of the parameters which the events determine.
+    # MacKay's update: a kind's prior variance is Σθ² over its effective number of parameters.
     determined = np.bincount(kinds, 1 - precision * np.diag(covariance))
-    spread = np.sqrt(np.bincount(kinds, (parameters / size) ** 2) / np.maximum(determined, 1e-3))
+    prior_sd = np.sqrt(np.bincount(kinds, (parameters / size) ** 2) / np.maximum(determined, 1e-3))
     noise = refitted(state.noise, fitted, state.parameters[:top])
     return state._replace(
         parameters=parameters,
         noise=noise,
-        spread=np.clip(spread, np.maximum(state.spread / 2, LEAST_SPREAD), np.minimum(1.6 * state.spread, 3)),
+        prior_sd=np.clip(prior_sd, np.maximum(state.prior_sd / 2, MIN_PRIOR_SD), np.minimum(1.6 * state.prior_sd, 3)),
         covariance=covariance,
         model_error_variance=np.sum(covariance * sums.leverage) / good.sum(),
-        most_error=min(1.15 * state.most_error, MOST_ERROR),
+        max_model_error=min(1.15 * state.max_model_error, MOST_ERROR),
         step_size=step_size,
         last_step=change,
         distance=max(step_size, 0.25) * (change @ curvature @ change) ** 0.5,
@@ -137,7 +145,7 @@ def _summed_score_and_fisher(detector: Detector, fitted: FittedEvent, depth: jax
 
 
 def _positive(curvature: jax.Array) -> np.ndarray:
-    """Without the negative eigenvalues that rounding leaves where the events say nothing."""
+    """Without the negative eigenvalues that rounding leaves in unconstrained directions."""
     values, vectors = np.linalg.eigh(curvature)
     return (vectors * np.maximum(values, 0)) @ vectors.T
 

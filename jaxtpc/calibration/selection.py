@@ -61,7 +61,7 @@ def selected(
 def _bright_events(
     samples: Mapping[str, Iterable[Any]], start: Detector, electrons: float | None, seed: int, field: str | None
 ) -> list[np.ndarray]:
-    """Their areas, depths and samples. Each event draws a lot, and the lowest lots are held."""
+    """Their areas, depths and samples. Reservoir sampling keeps the events with the lowest random keys."""
     random = np.random.default_rng(seed)
     held: list[np.ndarray] = []
     read = dict.fromkeys(samples, 0)

@@ -18,16 +18,21 @@ AMPLITUDES, SMOOTHNESS = np.geomspace(0.003, 0.3, 13), (1, 1.5, 2, 3)
 
 
 def line_of(electrons: np.ndarray) -> np.ndarray:
-    """Which events belong to a line: none, if the spectrum is broad."""
+    """Which events belong to a line: those within four robust standard deviations (1.4826 MAD) of the median log
+    charge. None do if the spectrum is broad.
+    """
     log = np.log(electrons)
-    miss = abs(log - np.median(log)) if len(log) >= FEWEST_EVENTS else np.full(len(log), np.inf)
-    spread = 1.4826 * np.median(miss) if len(miss) else np.inf
-    return (miss < 4 * spread) & (spread < WIDEST_LINE)
+    deviation = abs(log - np.median(log)) if len(log) >= FEWEST_EVENTS else np.full(len(log), np.inf)
+    spread = 1.4826 * np.median(deviation) if len(deviation) else np.inf
+    return (deviation < 4 * spread) & (spread < WIDEST_LINE)
 
 
 def with_yield_map(detector: Detector, x: np.ndarray, y: np.ndarray, excess: np.ndarray) -> Detector:
-    """The detector whose yield explains the `excess` of each event's charge, relative to its line's mean, and
-    whose `yield_error` is what remains unsure."""
+    """The detector whose yield explains the `excess` of each event's charge, relative to its line's mean.
+
+    This is Bayesian linear regression on the cosines, with the prior's amplitude and smoothness chosen by marginal
+    likelihood. `yield_error` is the posterior's standard deviation, as an rms over the events.
+    """
     radius = float(detector.radius)
     basis = _basis(x / radius, y / radius)
     centre = basis.mean(axis=0)

@@ -50,7 +50,8 @@ class PredictiveCheck(NamedTuple):
 
 
 def calibration_check(posteriors: Posterior | Sequence[Posterior], truths: Any) -> CalibrationCheck:
-    """Compare posteriors, in a list or from `vmap`, with the `truths` (runs, dim) drawn from their prior.
+    """Simulation-based calibration (arXiv:1804.06788): compare posteriors, in a list or from `vmap`, with the `truths`
+    (runs, dim) drawn from their prior.
 
     The result has `ranks`, the posterior's mass below each truth; `p_values`, of the test that those are uniform;
     `coverage(level)`; and the count of `unanswered` runs, which are left out.
@@ -82,9 +83,9 @@ def calibration_check(posteriors: Posterior | Sequence[Posterior], truths: Any) 
 def predictive_check(
     key: Key, posterior: Posterior, simulator: Simulator, observed: Any, *, summary: Summary = None, draws: int = 500
 ) -> PredictiveCheck:
-    """Simulate from the posterior, one call at a time, so that `simulator(key, theta)` may be plain Python.
+    """A posterior predictive check. It simulates one call at a time, so `simulator(key, theta)` may be plain Python.
 
-    It tells most with a `summary` that the inference did not use. A posterior without an answer stands for the
+    It is most sensitive with a `summary` that the inference did not use. A posterior without an answer stands for the
     parameters that came closest. The result has the `observed` and `simulated` summaries, and their `p_values`.
 
     >>> posterior = Posterior(np.zeros((1, 1)), np.ones(1))

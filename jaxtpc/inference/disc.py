@@ -31,7 +31,7 @@ biject_to.register(_Disc, lambda _: IdentityTransform())  # a map onto the plane
 
 
 class DiscNormal(Distribution):
-    """A round normal at `loc` with standard deviation `scale`, cut to a disc of `radius` about the origin.
+    """An isotropic normal at `loc` with standard deviation `scale`, truncated to a disc of `radius` about the origin.
 
     An infinite `scale` makes it uniform on the disc.
 

@@ -13,7 +13,7 @@ type Discrepancy = Callable[[Array, Array], Array]
 
 
 def euclidean(observed: Summary, simulated: Summary) -> Float[Array, "..."]:
-    """√Σ(a - b)².
+    """The Euclidean distance, √Σ(a - b)².
 
     >>> float(euclidean(jnp.array([3.0, 0.0]), jnp.array([0.0, 4.0])))
     5.0
@@ -22,7 +22,7 @@ def euclidean(observed: Summary, simulated: Summary) -> Float[Array, "..."]:
 
 
 def bray_curtis(observed: Summary, simulated: Summary) -> Float[Array, "..."]:
-    """Σ|a - b| / Σ|a + b|: 0 for equal patterns, 1 for patterns that share no tube.
+    """The Bray-Curtis dissimilarity Σ|a - b| / Σ|a + b|: 0 for equal patterns, 1 for patterns that share no tube.
 
     >>> float(bray_curtis(jnp.array([3.0, 1.0]), jnp.array([1.0, 3.0])))
     0.5
@@ -31,7 +31,7 @@ def bray_curtis(observed: Summary, simulated: Summary) -> Float[Array, "..."]:
 
 
 def energy(observed: Float[Array, " summaries"], simulated: Float[Array, " summaries"]) -> Float[Array, ""]:
-    """∫(F_a - F_b)² dF_b, between the empirical distributions of the values: their order does not matter.
+    """The paper's energy distance ∫(F_a - F_b)² dF_b between the empirical distributions of the values, in any order.
 
     >>> float(energy(jnp.array([1.0, 2.0]), jnp.array([3.0, 4.0])))
     0.125

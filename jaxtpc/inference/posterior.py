@@ -34,7 +34,7 @@ class Posterior:
     `r_hat` and its simulations, as `evidence`; ABC gives the `tolerance` that it reached.
     Under `vmap`, each field gains leading axes.
 
-    Where `status` says that there is no answer, the weights are NaN, and so are the mean and the intervals; the
+    Where `status` shows that there is no answer, the weights are NaN, and so are the mean and the intervals; the
     samples still show which parameters came closest.
 
     >>> posterior = Posterior(jnp.array([[0.0], [1.0], [9.0]]), jnp.array([0.5, 0.25, 0.25]))
@@ -66,7 +66,7 @@ class Posterior:
         return jnp.sqrt(self._average((self.samples - self.mean()[..., None, :]) ** 2))
 
     def hpd(self, mass: float = 0.95) -> Float[Array, "... dim 2"]:
-        """For each parameter, the ends of the shortest interval that holds `mass`."""
+        """For each parameter, the highest posterior density interval: the shortest one that holds `mass`."""
         if not 0 < mass < 1:
             raise InputError(f"mass is {mass}; it must lie between 0 and 1, such as 0.95")
         shortest = jax.vmap(lambda values, weights: _shortest_interval(values, weights, mass), (1, None))
@@ -88,7 +88,7 @@ class Posterior:
 
 def _shortest_interval(values: Array, weights: Array, mass: float) -> Array:
     values, weights = jax.lax.sort_key_val(values, weights, is_stable=False)
-    reached = jnp.cumsum(weights)
-    last = jnp.searchsorted(reached, reached - weights + mass * reached[-1])
+    cumulative = jnp.cumsum(weights)
+    last = jnp.searchsorted(cumulative, cumulative - weights + mass * cumulative[-1])
     first = jnp.where(last < len(values), values.at[last].get(mode="clip") - values, jnp.inf).argmin()
-    return values.at[jnp.stack([first, last[first]])].get(mode="clip") + 0 * reached[-1]
+    return values.at[jnp.stack([first, last[first]])].get(mode="clip") + 0 * cumulative[-1]

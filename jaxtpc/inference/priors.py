@@ -14,7 +14,7 @@ from numpyro.distributions.transforms import IdentityTransform, Transform, bijec
 from jaxtpc.errors import InputError
 from jaxtpc.parallel.programs import is_traced
 
-EDGE = 16.0  # the free coordinate of a value on a bound: float32 resolves no more
+MAX_UNCONSTRAINED = 16.0  # the unconstrained coordinate of a value on a bound: float32 resolves no more
 
 
 class Prior(NamedTuple):
@@ -76,29 +76,31 @@ class Prior(NamedTuple):
         return total
 
     @property
-    def is_free_integer(self) -> np.ndarray:
-        return self._integers(self._free_shapes)
+    def is_unconstrained_integer(self) -> np.ndarray:
+        return self._integers(self._unconstrained_shapes)
 
-    def unconstrain(self, theta: Float[Array, " dim"]) -> Float[Array, " free"]:
+    def unconstrain(self, theta: Float[Array, " dim"]) -> Float[Array, " unconstrained"]:
         """In coordinates without bounds, where random steps stay in the support. Integers and discs keep theirs."""
         values = zip(self._bijections, _split(theta, self._shapes), strict=True)
-        free = jnp.concatenate([bijection.inv(value).ravel() for bijection, value in values])
-        return jnp.nan_to_num(free, posinf=EDGE, neginf=-EDGE)
+        unconstrained = jnp.concatenate([bijection.inv(value).ravel() for bijection, value in values])
+        return jnp.nan_to_num(unconstrained, posinf=MAX_UNCONSTRAINED, neginf=-MAX_UNCONSTRAINED)
 
-    def constrain(self, free: Float[Array, " free"]) -> Float[Array, " dim"]:
+    def constrain(self, unconstrained: Float[Array, " unconstrained"]) -> Float[Array, " dim"]:
         """The inverse of `unconstrain`."""
-        values = zip(self._bijections, _split(free, self._free_shapes), strict=True)
+        values = zip(self._bijections, _split(unconstrained, self._unconstrained_shapes), strict=True)
         return jnp.concatenate([bijection(value).ravel() for bijection, value in values])
 
-    def free_log_prob(self, free: Float[Array, " free"]) -> Float[Array, ""]:
-        """The density in the free coordinates."""
-        values = zip(self._bijections, _split(free, self._free_shapes), strict=True)
-        stretch = sum(bijection.log_abs_det_jacobian(value, bijection(value)).sum() for bijection, value in values)
-        return self.log_prob(self.constrain(free)) + stretch
+    def unconstrained_log_prob(self, unconstrained: Float[Array, " unconstrained"]) -> Float[Array, ""]:
+        """The log density in unconstrained coordinates, with the Jacobian of `constrain`."""
+        values = zip(self._bijections, _split(unconstrained, self._unconstrained_shapes), strict=True)
+        log_jacobian = sum(bijection.log_abs_det_jacobian(value, bijection(value)).sum() for bijection, value in values)
+        return self.log_prob(self.constrain(unconstrained)) + log_jacobian
 
-    def moved(self, old: Float[Array, "count free"], new: Float[Array, "count free"]) -> tuple[Array, Array]:
+    def moved(
+        self, old: Float[Array, "count unconstrained"], new: Float[Array, "count unconstrained"]
+    ) -> tuple[Array, Array]:
         """The rows of `new` that lie in the support, with those of `old` for the rest; and which are new."""
-        inside = jnp.isfinite(jax.vmap(self.free_log_prob)(new))
+        inside = jnp.isfinite(jax.vmap(self.unconstrained_log_prob)(new))
         return jnp.where(inside[:, None], new, old), inside
 
     def _integers(self, shapes: list[tuple[int, ...]]) -> np.ndarray:
@@ -109,7 +111,7 @@ class Prior(NamedTuple):
         return [part.shape() for part in self.parts]
 
     @property
-    def _free_shapes(self) -> list[tuple[int, ...]]:
+    def _unconstrained_shapes(self) -> list[tuple[int, ...]]:
         return [each.inverse_shape(shape) for each, shape in zip(self._bijections, self._shapes, strict=True)]
 
     @property

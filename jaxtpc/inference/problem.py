@@ -1,4 +1,4 @@
-"""The entrance that all methods share: the observation and the simulator's draws as checked vectors."""
+"""Input validation for all methods: the observation and the simulator's draws as checked vectors."""
 
 from collections.abc import Callable, Iterable
 from numbers import Number

@@ -1,4 +1,4 @@
-"""The simulator's noise near the best fit, and whether the observation is within its reach at all."""
+"""The simulator's noise near the best fit, and the test of whether it can produce the observation at all."""
 
 import jax
 import jax.numpy as jnp
@@ -8,19 +8,19 @@ from jaxtpc.inference.discrepancies import Discrepancy, distances, euclidean
 from jaxtpc.inference.evidence import Evidence
 
 RECENT = 128  # simulations that suffice to measure the noise
-PILE = 12
-APART = 2.0  # at the edge of a normal simulator's range, this flags about five standard deviations
+MIN_TIES = 12
+MAX_DISTANCE_RATIO = 2.0  # at the edge of a normal simulator's range, this flags about five standard deviations
 
 
 def noise_scale(recent: Evidence, observed: Array) -> Float[Array, " summaries"]:
-    """How much each summary differs between simulations that are neighbours in the parameters.
+    """Each summary's noise, (E √|s - s'|)², from simulations s and s' that are nearest neighbours in the parameters.
 
-    The mean root withstands heavy tails. A constant summary is scaled by its own miss, so it adds 1 at most.
+    The root makes it robust to heavy tails. A constant summary is scaled by its own residual, so it adds 1 at most.
     """
-    noise, miss = (
+    noise, residual = (
         recent.average(jnp.sqrt(abs(recent.summary - other))) ** 2 for other in (_neighbours(recent), observed[None])
     )
-    scale = jnp.where(noise > 0, noise, miss) + 1e-6 * abs(observed)  # float32 resolves no less
+    scale = jnp.where(noise > 0, noise, residual) + 1e-6 * abs(observed)  # float32 resolves no less
     return jnp.where(scale > 0, scale, 1)
 
 
@@ -46,7 +46,7 @@ def out_of_reach(
     distance = discrepancy or euclidean
     closest = jnp.where(used, distances(distance, observed, summaries), jnp.inf).min()
     return beyond | (
-        closest > APART * recent.average(jax.vmap(distance)(own, neighbours).reshape(-1, 1))[0] + allowance
+        closest > MAX_DISTANCE_RATIO * recent.average(jax.vmap(distance)(own, neighbours).reshape(-1, 1))[0] + allowance
     )
 
 
@@ -56,12 +56,12 @@ def _beyond_range(observed: Array, summaries: Array, used: Array, step: Array) -
     values = jnp.where(used[:, None], summaries, jnp.nan)
     low, high = jnp.nanmin(values, axis=0), jnp.nanmax(values, axis=0)
     nearest, rounding = jnp.clip(observed, low, high), 1e-5 * (abs(low) + abs(high))
-    piled = (values == nearest[None]).sum(axis=0) >= PILE
-    return ((high - low > rounding) & (abs(observed - nearest) > rounding + jnp.where(piled, 0, step))).any()
+    at_bound = (values == nearest[None]).sum(axis=0) >= MIN_TIES
+    return ((high - low > rounding) & (abs(observed - nearest) > rounding + jnp.where(at_bound, 0, step))).any()
 
 
 def _neighbours(recent: Evidence) -> Float[Array, "recent summaries"]:
     scaled = recent.theta / (recent.moments(recent.theta)[1][None] + 1e-30)
-    apart = jnp.asarray(sum((axis[:, None] - axis[None]) ** 2 for axis in scaled.T))
+    distance2 = jnp.asarray(sum((axis[:, None] - axis[None]) ** 2 for axis in scaled.T))
     others = recent.used[None] & ~jnp.eye(len(scaled), dtype=bool)
-    return recent.summary[jnp.where(others, apart, jnp.inf).argmin(axis=1)]
+    return recent.summary[jnp.where(others, distance2, jnp.inf).argmin(axis=1)]

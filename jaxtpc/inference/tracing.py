@@ -1,4 +1,4 @@
-"""A simulator as it is now.
+"""A user's simulator, traced anew at each call of a method.
 
 `jax.jit` knows a function by its identity, so it would go on running an object or a global as it once was.
 """

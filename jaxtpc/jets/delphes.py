@@ -28,7 +28,7 @@ COLLECTIONS = {
 def read_delphes(path: Path, cross_section: float | None = None) -> Fields:
     """The fields of docs/files.md, for every event that has a Z and a jet at either level.
 
-    `cross_section` is that of all the file's events, in pb. The one that Delphes stores is not to be trusted.
+    `cross_section` is that of all the file's events, in pb. The one that Delphes stores is unreliable.
     """
     if cross_section is not None and not 0 < cross_section < np.inf:
         raise InputError(f"the cross-section is {cross_section:g}; give a positive number of pb")
@@ -85,8 +85,8 @@ def _level(objects: pd.DataFrame, jets: pd.DataFrame, count: int) -> Fields:
     jet, boson = np.zeros((2, count, 4))
     for table, momentum in ((jet, leading[MOMENTUM].to_numpy(float).T), (boson, z[:, passes])):
         table[passes] = np.column_stack([*direction_of(momentum), mass_of(momentum)])
-    turn = (members.Phi - jet[event, 2] + np.pi) % (2 * np.pi) - np.pi
-    particles = np.column_stack([members.PT, members.y - jet[event, 1], turn, members.PID])
+    delta_phi = (members.Phi - jet[event, 2] + np.pi) % (2 * np.pi) - np.pi
+    particles = np.column_stack([members.PT, members.y - jet[event, 1], delta_phi, members.PID])
     return {
         "passes": passes,
         "particles": particles,

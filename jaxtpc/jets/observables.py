@@ -1,4 +1,8 @@
-"""The ten observables of a Z+jet event in arXiv:2105.09923."""
+"""The ten observables of a Z+jet event in arXiv:2105.09923.
+
+`lha` and `width` are the angularities Σ z_i (ΔR_i / R)^β with β = 0.5 and 1 (arXiv:1408.3122), where z_i is a
+particle's share of the pT. `sd_mass` and `zg` come from Soft Drop, and `n95` is the image activity.
+"""
 
 from typing import Any
 

@@ -11,6 +11,9 @@ BLOCK = 2**18  # pairs of particles held at a time, to stay in cache
 def soft_drop(kinematics: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each jet's groomed mass and momentum share zg, from its particles' pT, y, φ and mass (4, particles).
 
+    The tree is declustered along its harder branch until z = min(pT₁, pT₂) / (pT₁ + pT₂) > `Z_CUT`, and zg is that
+    z.
+
     Where no splitting passes, zg is 0 and the mass is the last particle's own.
 
     >>> mass, zg = soft_drop(np.array([[30.0, 10.0], [0.0, 0.0], [0.0, 0.2], [0.0, 0.0]]), np.array([2]))

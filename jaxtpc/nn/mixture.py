@@ -1,4 +1,4 @@
-"""A density on a box, for a network to give: a mixture of normals, cut one conditional at a time."""
+"""The output of a mixture density network: a mixture of normals, truncated one conditional at a time."""
 
 from math import log
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxtpc.nn.truncated import PEAK, log_mass, quantile
+from jaxtpc.nn.truncated import INV_SQRT_2PI, log_mass, quantile
 
 FAR = 1e6  # standard deviations that stand in for an infinite bound
 LOG_SCALE_LIMIT = 15.0  # keeps the squares and their gradients within float32
@@ -17,7 +17,7 @@ LOG_SCALE_LIMIT = 15.0  # keeps the squares and their gradients within float32
 
 class TruncatedNormalMixture(NamedTuple):
     """In component k, theta[j] given the earlier ones is normal with mean
-    means[k, j] + Σ slopes[k, j, i] (theta[i] − means[k, i]) and scale exp(log_scales[k, j]), cut to its bounds.
+    means[k, j] + Σ slopes[k, j, i] (theta[i] − means[k, i]) and scale exp(log_scales[k, j]), truncated to its bounds.
 
     Each conditional is normalised, so the mixture is too. Without bounds, a component is a normal of any covariance.
     The methods are for one example: use `vmap` for many.
@@ -58,7 +58,7 @@ class TruncatedNormalMixture(NamedTuple):
         centres = self.means + (self.slopes * (theta[None] - self.means)[:, None]).sum(axis=2)
         precisions = jnp.exp(-self.log_scales)
         ends = (_standard(jnp.broadcast_to(end, theta.shape)[None], centres, precisions) for end in (low, high))
-        each = log(PEAK) - ((theta[None] - centres) * precisions) ** 2 / 2 - self.log_scales - log_mass(*ends)
+        each = log(INV_SQRT_2PI) - ((theta[None] - centres) * precisions) ** 2 / 2 - self.log_scales - log_mass(*ends)
         total = jax.nn.logsumexp(self.log_weights + each.sum(axis=1))
         return jnp.where(((theta < low) | (theta > high)).any(), -jnp.inf, total)
 

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from jaxtpc.nn.batches import ParticleBatch
 
 SHARE_SCALE, COUNT_SCALE = 3.0, 0.1  # bring the two kinds of sum over a jet to order one, like the global features
-REACH, CURVE_SCALE = 3.0, 0.15  # in standard deviations; and how fast the curves learn, against the layers
+CURVE_RANGE, CURVE_SCALE = 3.0, 0.15  # in standard deviations; and how fast the curves learn, against the layers
 
 
 class Curves(nn.Module):
@@ -24,7 +24,7 @@ class Curves(nn.Module):
         heights = self.param("heights", nn.initializers.zeros, (x.shape[1], self.pieces + 1))
         # Adam moves each height about as fast as it is significant. Squaring keeps the peaks and shrinks the noise.
         heights = CURVE_SCALE * heights * (0.05 + abs(heights))
-        place = jnp.clip((x + REACH) * (self.pieces / (2 * REACH)), 0, self.pieces - 1e-3)
+        place = jnp.clip((x + CURVE_RANGE) * (self.pieces / (2 * CURVE_RANGE)), 0, self.pieces - 1e-3)
         piece = place.astype(int)
         lines = jnp.stack([heights[:, :-1], jnp.diff(heights)], axis=-1).reshape(-1, 2)
         line = lines.at[piece + self.pieces * jnp.arange(x.shape[1])[None]].get(mode="promise_in_bounds")

@@ -18,7 +18,7 @@ type Loss = Callable[[Any, Any], Array]
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Schedule:
-    """Adam for at most `epochs`, stopping after `patience` of them without a good validation loss.
+    """Adam (arXiv:1412.6980) for at most `epochs`, stopping after `patience` of them without a good validation loss.
 
     With `one_cycle`, the learning rate rises to `learning_rate` and falls to zero; otherwise it is constant.
     The first two may be traced, if `most_epochs` bounds them.
@@ -80,8 +80,8 @@ def train(
         def validate(index: Array, total: Array) -> Array:
             return total + loss(parameters, batch_at(validation, index)).astype(total.dtype)
 
-        lots = jax.random.uniform(jax.random.fold_in(key, old.epoch), (room,))
-        order = jnp.argsort(jnp.where(jnp.arange(room) < count, lots, 2))
+        sort_keys = jax.random.uniform(jax.random.fold_in(key, old.epoch), (room,))
+        order = jnp.argsort(jnp.where(jnp.arange(room) < count, sort_keys, 2))
         parameters, state, total = jax.lax.fori_loop(0, count, update, (old.parameters, old.optimiser, nothing))
         held_out = jax.lax.fori_loop(0, held_count, validate, nothing) / held_count
         losses = old.losses.at[old.epoch].set(jnp.stack([total / count, held_out]))
@@ -89,11 +89,11 @@ def train(
         kept, kept_epoch = optax.tree_utils.tree_where(good, (parameters, old.epoch), (old.kept, old.kept_epoch))
         return _Progress(parameters, state, kept, kept_epoch, old.epoch + 1, losses)
 
-    def goes_on(progress: _Progress) -> Array:
+    def should_continue(progress: _Progress) -> Array:
         return (progress.epoch < schedule.epochs) & (progress.epoch - progress.kept_epoch <= schedule.patience)
 
     training, validation, parameters = jax.tree.map(jnp.asarray, (training, validation, parameters))
     losses, zero = jnp.full((schedule.most_epochs or schedule.epochs, 2), jnp.nan, jnp.float32), jnp.int32(0)
     start = _Progress(parameters, optimiser.init(parameters), parameters, zero, zero, losses)
-    end = jax.lax.while_loop(goes_on, epoch, start)
+    end = jax.lax.while_loop(should_continue, epoch, start)
     return end.kept, end.losses

@@ -1,4 +1,4 @@
-"""The entrance: check the input, run a method on the events that have an answer, and build the table."""
+"""`reconstruct`: check the input, run a method on the events that have an answer, and build the table."""
 
 from collections.abc import Callable, Iterable
 from functools import partial

@@ -28,6 +28,9 @@ def resolution(
 
 
 def _bound(detector: Detector, event: Interaction) -> Scalar:
+    """√(C_xx + C_yy), where C⁻¹ = Σ ∇μ_i ∇μ_iᵀ / σ_i² is the Fisher information on (x, y, log charge), from the mean
+    μ_i and the variance σ_i² of each top tube's area.
+    """
     x, y, electrons, depth, _ = event
 
     def moments(theta: Array) -> tuple[PerTopTube, PerTopTube]:

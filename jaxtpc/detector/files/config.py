@@ -228,11 +228,12 @@ def _digitiser(settings: dict[str, Any], timing: Timing, constants: dict[str, An
     """Its window reaches four standard deviations to each side of a pulse from the full depth, and holds strays."""
     velocity = constants["drift_velocity"]
     spread = timing.diffusion_time(constants["drift_length"] / velocity + constants["drift_offset"], velocity)
-    reach = 4 * np.hypot(spread, 250 + timing.trapping)
+    half_window = 4 * np.hypot(spread, 250 + timing.trapping)
     if constants["stray_electrons"]:
-        reach = np.maximum(reach, float(timing.stray_delay + 3.5 * timing.stray_spread))
+        half_window = np.maximum(half_window, float(timing.stray_delay + 3.5 * timing.stray_spread))
     adc_per_pe: Any = _numbers(settings, THRESHOLD)["adc_per_pe"] or np.float32(FINE_DIGITISER)
-    samples = 32 * int(np.ceil(2 * reach / DT / 32)) + 8  # a power of two would make the traces collide in the cache
+    # A power of two would make the traces collide in the CPU's cache.
+    samples = 32 * int(np.ceil(2 * half_window / DT / 32)) + 8
     return Digitiser(adc_per_pe, samples=samples, **_numbers(settings, DIGITISER))
 
 

@@ -78,8 +78,8 @@ def _inverted(to_true: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndar
         moved = nodes.reshape(-1, len(low))[node] + back[..., None] * outward.reshape(-1, len(low))[node]
         return back + shift(np.clip(moved, low, high))
 
-    reach = float(abs(to_true).max()) + TOLERANCE
-    found = find_root(excess, (-reach, reach), args=(np.arange(r.size),), tolerances={"xatol": TOLERANCE})
+    max_shift = float(abs(to_true).max()) + TOLERANCE
+    found = find_root(excess, (-max_shift, max_shift), args=(np.arange(r.size),), tolerances={"xatol": TOLERANCE})
     return found.x.reshape(r.shape)
 
 

@@ -24,7 +24,7 @@ OWN_FILE = re.compile(r"[a-z_]+-[0-9a-f]{8}\.jaxtpc\.(csv|npz)")
 
 def save(detector: ForwardModel, folder: Path, notes: dict[str, Any] | None = None) -> Path:
     """Each table is named after its contents and the TOML file comes last, so that an earlier detector in the
-    folder stays whole until the new one is. `notes` say how it was made."""
+    folder stays whole until the new one is. `notes` record how it was made."""
     detector, path = jax.device_get(detector), folder / config.FILE_NAME
     old = replaced_files(folder)
     make_folder(folder)

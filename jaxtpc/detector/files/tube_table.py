@@ -31,8 +31,8 @@ def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: floa
     if n_top < 3 or array != ["top"] * n_top + ["bottom"] * (count - n_top):
         raise InputError("'array' must be 'top' for the first channels, three or more, and 'bottom' for the rest")
     position = np.column_stack([_column(table, "x_cm", 0), _column(table, "y_cm", 0)])
-    if not 0.2 < (reach := np.hypot(*position.T).max()) / radius < 3:
-        raise InputError(f"tubes reach r = {reach:g}, but the radius is {radius:g} cm; check that both are in cm")
+    if not 0.2 < (outermost := np.hypot(*position.T).max()) / radius < 3:
+        raise InputError(f"tubes reach r = {outermost:g}, but the radius is {radius:g} cm; check that both are in cm")
 
     qe, gain, scale = _column(table, "qe", 1), _column(table, "gain", 3e6), _column(table, "area_scale", 1)
     working = np.all([values > 1e-6 * values.max() for values in (qe, gain, scale)], axis=0)

@@ -63,7 +63,8 @@ def _summed_quantile(uniform: Array, pmf: Iterable[Array]) -> Array:
 
 
 def _skewed_quantile(uniform: Array, mean: Array, variance: Array, third_cumulant: Array) -> Array:
+    """The Cornish-Fisher expansion μ + σ z + κ₃ (z² - 1) / (6 σ²) of the normal quantile z, rounded to a count."""
     z = normal(uniform)
-    lean = third_cumulant / (6 * variance)
-    spread = jnp.sqrt(variance - 1 / 12 - 2 * lean**2)  # rounding and the lean add these back
-    return jnp.maximum(jnp.round(mean + spread * z + lean * (z**2 - 1)), 0)
+    skew_term = third_cumulant / (6 * variance)
+    spread = jnp.sqrt(variance - 1 / 12 - 2 * skew_term**2)  # rounding and the skew term add these back
+    return jnp.maximum(jnp.round(mean + spread * z + skew_term * (z**2 - 1)), 0)

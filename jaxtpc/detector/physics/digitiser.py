@@ -85,8 +85,8 @@ def _widened(mask: Array, before: int, after: int) -> Array:
     Unrolled, the steps would be fused into whatever reads the mask, and repeated there for every bit.
     """
     width = before + after + 1
-    reach = np.minimum(2 ** np.arange(int(np.ceil(np.log2(width))) + 1), width)
-    shifts = np.append(np.diff(reach), -before)
+    spans = np.minimum(2 ** np.arange(int(np.ceil(np.log2(width))) + 1), width)
+    shifts = np.append(np.diff(spans), -before)
 
     def spread(mask: Array, shift: Array) -> tuple[Array, None]:
         return jnp.where(shift > 0, mask, 0) | jnp.roll(mask, shift, axis=1), None

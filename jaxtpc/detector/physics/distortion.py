@@ -12,8 +12,8 @@ class DistortionFormula(NamedTuple):
 
         -bulk u² ρ - (wall + wall_growth √u) ρ^(2 + sharpness / (1 + softening u))
 
-    The first term is the whole field leaning inward; the second is the push from the wall, which
-    reaches further in as the depth grows.
+    The first term is the inward tilt of the bulk field; the second is the repulsion from the wall, which
+    extends further in as the depth grows.
     """
 
     bulk: Scalar
@@ -24,5 +24,5 @@ class DistortionFormula(NamedTuple):
 
     def __call__(self, rho: Scalar, u: Scalar) -> Scalar:
         rho, u = jnp.minimum(rho, 1), jnp.clip(u, 1e-12, 1)
-        reach = jnp.exp((2 + self.sharpness / (1 + self.softening * u)) * jnp.log(rho))
-        return -self.bulk * u**2 * rho - (self.wall + self.wall_growth * jnp.sqrt(u)) * reach
+        wall_profile = jnp.exp((2 + self.sharpness / (1 + self.softening * u)) * jnp.log(rho))
+        return -self.bulk * u**2 * rho - (self.wall + self.wall_growth * jnp.sqrt(u)) * wall_profile

@@ -66,7 +66,7 @@ class ForwardModel:
         return r * jnp.cos(angle), r * jnp.sin(angle)
 
     def light_collection(self, x: Scalar, y: Scalar) -> PerTopTube:
-        """Light that reaches each top tube from an electron that glows here, on any scale."""
+        """Light that reaches each top tube from an electron extracted here, on any scale."""
         if isinstance(self.pattern, Grid):
             return self.pattern(x, y)
         return self.pattern(self.tubes.position[: self.tubes.n_top], x, y)

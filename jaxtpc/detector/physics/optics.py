@@ -75,7 +75,7 @@ def radius_of(x: Array, y: Array) -> Array:
 
 
 def sunflower(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Evenly spread points on the unit disc."""
+    """Evenly spread points on the unit disc, along Vogel's golden-angle spiral."""
     index = np.arange(count)
     points = np.sqrt((index + 0.5) / count) * np.exp(1j * np.pi * (3 - 5**0.5) * index)
     return points.real.astype(np.float32), points.imag.astype(np.float32)

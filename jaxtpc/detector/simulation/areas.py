@@ -29,7 +29,7 @@ EMISSION_DRAWS = 3 + 2 * PLACED_STRAYS
 
 
 class Emission(NamedTuple):
-    """What both simulators start from: the electrons that glow, the photons that each tube expects from all of them,
+    """What both simulators start from: the extracted and stray electrons, the photons that each tube expects,
     the share of those that the strays give, and the truth."""
 
     extracted: Scalar
@@ -88,22 +88,23 @@ def emit(uniform: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Sc
     truth["drift_time"] = detector.drift_time(depth)
 
     stray_light = _stray_light(uniform[3:].reshape(2, -1), detector, strays)
-    glow = jnp.maximum(extracted, 1e-9) * detector.light_collection(x_s2, y_s2) + stray_light
+    light = jnp.maximum(extracted, 1e-9) * detector.light_collection(x_s2, y_s2) + stray_light
     photons = detector.photons(x, y) * jnp.maximum(1 + detector.yield_error * normal(uniform[2]), 0)
-    photons *= (extracted + strays) * detector.shares_of(detector.tubes.efficiency[: len(glow)] * glow)
-    below = jnp.full(len(photons) - len(glow), strays / jnp.maximum(extracted + strays, 1e-9))
-    return Emission(extracted, strays, photons, jnp.concatenate([stray_light / glow, below]), truth)
+    photons *= (extracted + strays) * detector.shares_of(detector.tubes.efficiency[: len(light)] * light)
+    below = jnp.full(len(photons) - len(light), strays / jnp.maximum(extracted + strays, 1e-9))
+    return Emission(extracted, strays, photons, jnp.concatenate([stray_light / light, below]), truth)
 
 
 def _stray_light(uniform: Float[Array, "2 strays"], detector: Detector, strays: Scalar) -> Float[Array, " top"]:
-    """Each stray glows anywhere on the disc. Many become a few lumps on their mean glow, of the same variance."""
-    lumps = (np.arange(PLACED_STRAYS) < strays) * jnp.sqrt(jnp.maximum(strays / PLACED_STRAYS, 1))
-    glow = (
-        detector.pattern.nearest if isinstance(detector.pattern, Grid) else detector.light_collection
-    )  # any place will do
-    placed = jax.vmap(glow)(*detector.point_on_disc(*uniform))
-    rest = (strays - lumps.sum()) * detector.mean_light_collection()
-    return sum((lump * glow for lump, glow in zip(lumps, placed, strict=True)), rest)
+    """The light of stray electrons, each uniform on the disc. More than `PLACED_STRAYS` are approximated by that many
+    weighted point sources plus the mean pattern, with the same mean and variance.
+    """
+    weights = (np.arange(PLACED_STRAYS) < strays) * jnp.sqrt(jnp.maximum(strays / PLACED_STRAYS, 1))
+    # The positions are random, so a table needs no interpolation.
+    light_at = detector.pattern.nearest if isinstance(detector.pattern, Grid) else detector.light_collection
+    placed = jax.vmap(light_at)(*detector.point_on_disc(*uniform))
+    rest = (strays - weights.sum()) * detector.mean_light_collection()
+    return sum((weight * light for weight, light in zip(weights, placed, strict=True)), rest)
 
 
 def expected_areas(detector: Detector, event: Interaction) -> Float[Array, " tubes"]:

@@ -11,7 +11,7 @@ from numpyro.distributions import Distribution
 
 from jaxtpc.errors import InputError, unknown
 from jaxtpc.inference.abc.kernels import KernelDensity, smoothed
-from jaxtpc.inference.abc.particles import Particles, adjusted, effective_size, pooled
+from jaxtpc.inference.abc.particles import Population, adjusted, effective_sample_size, pooled
 from jaxtpc.inference.discrepancies import Discrepancy, distances, euclidean
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.posterior import Posterior, Status
@@ -84,7 +84,7 @@ class Task(NamedTuple):
 class State(NamedTuple):
     """A generation, the largest distance in it, and the last simulations, whether accepted or not."""
 
-    particles: Particles
+    particles: Population
     tolerance: Array
     recent: Evidence
     generation: Array
@@ -109,7 +109,7 @@ def abc_pmc(
 
     `summary` reduces the observation and each draw to an array. `discrepancy` is "scaled", "euclidean",
     "bray-curtis", "energy" or a function of two summaries. The run ends early if it reaches `tolerance`, and its
-    status says so if it does not; "scaled" counts it in units of the summaries' noise. `preset` is "paper", or
+    status shows if it does not; "scaled" counts it in units of the summaries' noise. `preset` is "paper", or
     "default", whose samples are regressed and smoothed. Integer parameters reach the simulator as whole floats.
     It works under `jit` and `vmap`.
 
@@ -131,14 +131,14 @@ def abc_pmc(
 
 def init(task: Task) -> State:
     """No particles yet: the first step takes them from the prior, with no tolerance."""
-    count, dim, summaries = task.plan.particles, len(task.prior.is_free_integer), len(task.observed)
-    particles = Particles(jnp.zeros((count, dim)), jnp.zeros((count, summaries)), jnp.zeros(count))
+    count, dim, summaries = task.plan.particles, len(task.prior.is_unconstrained_integer), len(task.observed)
+    particles = Population(jnp.zeros((count, dim)), jnp.zeros((count, summaries)), jnp.zeros(count))
     recent = Evidence.empty(min(RECENT, task.plan.batch), dim, summaries)
     return State(particles, jnp.full((), jnp.inf), recent, *[jnp.int32(0)] * 3)
 
 
-def goes_on(task: Task, state: State) -> Array:
-    """Whether another step is wanted and can be paid for."""
+def should_continue(task: Task, state: State) -> Array:
+    """Whether the tolerance is still above its target, and generations and simulations remain."""
     return _affordable(task, state) & (state.generation < task.plan.generations) & (state.tolerance > task.tolerance)
 
 
@@ -147,22 +147,26 @@ def step(task: Task, state: State, key: Array) -> State:
 
     Particles of the last generation that are within it fill any empty places; if the simulations run out with
     too few, so do the closest of the rest.
+
+    A new particle has the importance weight prior(θ) / proposal(θ) (Beaumont et al., arXiv:0805.2256).
     """
     plan, prior, old = task.plan, task.prior, state.particles
     first = state.generation == 0
     scale = noise_scale(state.recent, task.observed)
-    rising = jnp.where(old.weights > 0, task.distances(old.summary, scale), jnp.inf)
-    rising, order = jax.lax.sort_key_val(rising, jnp.arange(plan.particles), is_stable=False)
+    sorted_distances = jnp.where(old.weights > 0, task.distances(old.summary, scale), jnp.inf)
+    sorted_distances, order = jax.lax.sort_key_val(sorted_distances, jnp.arange(plan.particles), is_stable=False)
     quantile = jnp.where(state.generation == 1, *plan.quantiles)
-    tolerance = jnp.where(first, jnp.inf, jnp.maximum(_next_tolerance(rising, quantile), task.tolerance))
-    proposal = KernelDensity.wide(philox_key(jax.random.fold_in(key, state.simulations + 1)), old.free, old.weights)
+    tolerance = jnp.where(first, jnp.inf, jnp.maximum(_next_tolerance(sorted_distances, quantile), task.tolerance))
+    proposal = KernelDensity.wide(
+        philox_key(jax.random.fold_in(key, state.simulations + 1)), old.unconstrained, old.weights
+    )
     proposal = proposal.narrowed() if plan.refined else proposal
-    wanted = plan.particles - jnp.where(first | (not plan.refined), 0, (rising <= tolerance).sum())
+    wanted = plan.particles - jnp.where(first | (not plan.refined), 0, (sorted_distances <= tolerance).sum())
 
     def attempt(carry: tuple[State, Array]) -> tuple[State, Array]:
         state, count = carry
         draw_key, simulate_key = jax.random.split(jax.random.fold_in(key, state.simulations))
-        free, valid = jax.lax.cond(
+        unconstrained, valid = jax.lax.cond(
             first,
             lambda: (
                 jax.vmap(prior.unconstrain)(prior.sample(philox_key(draw_key), plan.batch)),
@@ -170,16 +174,18 @@ def step(task: Task, state: State, key: Array) -> State:
             ),
             lambda: proposal.sample(philox_key(draw_key), prior, plan.batch),
         )
-        summaries = task.simulate(simulate_key, prior.rounded(jax.vmap(prior.constrain)(free)))
+        summaries = task.simulate(simulate_key, prior.rounded(jax.vmap(prior.constrain)(unconstrained)))
         found = task.distances(summaries, scale)
         accepted = valid & (found <= tolerance) & (found < jnp.inf)
         rows = jnp.where(accepted, count + jnp.cumsum(accepted) - 1, plan.particles)
-        new = Particles(
-            state.particles.free.at[rows].set(free), state.particles.summary.at[rows].set(summaries), old.weights
+        new = Population(
+            state.particles.unconstrained.at[rows].set(unconstrained),
+            state.particles.summary.at[rows].set(summaries),
+            old.weights,
         )
         return state._replace(
             particles=new,
-            recent=Evidence.of(*(field[: len(state.recent.used)] for field in (free, summaries, found))),
+            recent=Evidence.of(*(field[: len(state.recent.used)] for field in (unconstrained, summaries, found))),
             simulations=state.simulations + plan.batch,
             failures=state.failures + jnp.isinf(found).sum(dtype=jnp.int32),
         ), count + accepted.sum(dtype=jnp.int32)
@@ -188,10 +194,14 @@ def step(task: Task, state: State, key: Array) -> State:
         lambda carry: (carry[1] < wanted) & _affordable(task, carry[0]), attempt, (state, jnp.int32(0))
     )
     new = state.particles
-    log_weights = jnp.where(first, 0, jax.vmap(prior.free_log_prob)(new.free) - proposal.log_prob(new.free))
-    too_few = count + (rising <= tolerance).sum() < max(plan.particles // 16, LEAST_PARTICLES // 2)
+    log_weights = jnp.where(
+        first, 0, jax.vmap(prior.unconstrained_log_prob)(new.unconstrained) - proposal.log_prob(new.unconstrained)
+    )
+    too_few = count + (sorted_distances <= tolerance).sum() < max(plan.particles // 16, LEAST_PARTICLES // 2)
     old = jax.tree.map(lambda field: field[order], old)
-    particles = pooled(new, log_weights, count, old._replace(weights=old.weights * ((rising <= tolerance) | too_few)))
+    particles = pooled(
+        new, log_weights, count, old._replace(weights=old.weights * ((sorted_distances <= tolerance) | too_few))
+    )
     reached = jnp.where(particles.weights > 0, task.distances(particles.summary, scale), 0).max()
     return state._replace(
         particles=particles,
@@ -201,17 +211,17 @@ def step(task: Task, state: State, key: Array) -> State:
 
 
 def conclude(task: Task, state: State, key: Array) -> Posterior:
-    """The particles as a posterior, moved by regression to where they would be had they matched exactly."""
-    found, apart = state.particles, jnp.array(False)
-    free, _, weights = found
+    """The particles as a posterior; in the default preset, after regression adjustment and smoothing."""
+    found, extrapolates = state.particles, jnp.array(False)
+    unconstrained, _, weights = found
     if task.plan.refined:
-        moved, apart = adjusted(found, task.observed, task.prior)
-        free = smoothed(philox_key(key), moved.free, weights, task.prior, pairs=5 * len(weights) // 4)
-        weights = jnp.full(len(free), 1 / len(free))
+        moved, extrapolates = adjusted(found, task.observed, task.prior)
+        unconstrained = smoothed(philox_key(key), moved.unconstrained, weights, task.prior, pairs=5 * len(weights) // 4)
+        weights = jnp.full(len(unconstrained), 1 / len(unconstrained))
     unreached = out_of_reach(task.observed, found.summary, found.weights > 0, state.recent, task.discrepancy)
-    ess = effective_size(state.particles.weights)
+    ess = effective_sample_size(state.particles.weights)
     posterior = Posterior(
-        task.prior.rounded(jax.vmap(task.prior.constrain)(free)),
+        task.prior.rounded(jax.vmap(task.prior.constrain)(unconstrained)),
         weights,
         ess=jnp.full(task.prior.dim, ess),
         simulations=state.simulations,
@@ -219,7 +229,7 @@ def conclude(task: Task, state: State, key: Array) -> Posterior:
         tolerance=state.tolerance,
     )
     return (
-        posterior.flagged(Status.TOLERANCE_NOT_REACHED, apart)
+        posterior.flagged(Status.TOLERANCE_NOT_REACHED, extrapolates)
         .flagged(Status.OUT_OF_REACH, unreached)
         .flagged(Status.TOO_MANY_FAILURES, state.simulations - state.failures < task.plan.particles)
     )
@@ -237,7 +247,7 @@ def _run(
 ) -> Posterior:
     task = Task(plan, prior, simulate, observed, discrepancy, 0.0 if tolerance is None else tolerance)
     key, last_key = jax.random.split(key)
-    state = jax.lax.while_loop(partial(goes_on, task), lambda state: step(task, state, key), init(task))
+    state = jax.lax.while_loop(partial(should_continue, task), lambda state: step(task, state, key), init(task))
     missed = False if tolerance is None else state.tolerance > tolerance
     return conclude(task, state, last_key).flagged(Status.TOLERANCE_NOT_REACHED, missed)
 
@@ -246,8 +256,8 @@ def _affordable(task: Task, state: State) -> Array:
     return state.simulations <= task.plan.max_simulations - task.plan.batch
 
 
-def _next_tolerance(rising: Array, quantile: Array) -> Array:
+def _next_tolerance(sorted_distances: Array, quantile: Array) -> Array:
     """The quantile; but under the largest distance, which with counts most particles may share."""
-    count = jnp.isfinite(rising).sum()
-    below_largest = jnp.where(rising < rising[count - 1], rising, 0).max()
-    return jnp.minimum(rising[(quantile * (count - 1)).astype(int)], below_largest)
+    count = jnp.isfinite(sorted_distances).sum()
+    below_largest = jnp.where(sorted_distances < sorted_distances[count - 1], sorted_distances, 0).max()
+    return jnp.minimum(sorted_distances[(quantile * (count - 1)).astype(int)], below_largest)

@@ -1,4 +1,4 @@
-"""Where BOLFI simulates next. Each rule is an energy: new parameters are drawn from prior × exp(-energy)."""
+"""BOLFI's acquisition rules. Each gives an energy, and new parameters are drawn from prior × exp(-energy)."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,11 @@ type Energy = Callable[[Array], Array]
 
 
 def lower_confidence_bound(model: Any, evidence: Evidence, step: Array) -> Energy:
-    """Aims at the least discrepancy: μ - √(β v), with β = 2 log(t^(2d+2) π² / 0.3) at acquisition t."""
+    """The lower confidence bound μ - √(β v) of the discrepancy, whose GP has the mean μ and the variance v.
+
+    At acquisition t in d dimensions, β = 2 log(t^(2d+2) π² / 0.3), as in ELFI (after Srinivas et al.,
+    arXiv:0912.3995).
+    """
     exploration = 2 * ((2 * evidence.theta.shape[1] + 2) * jnp.log(step) + np.log(np.pi**2 / 0.3))
 
     def energy(theta: Array) -> Array:
@@ -26,9 +30,10 @@ def lower_confidence_bound(model: Any, evidence: Evidence, step: Array) -> Energ
 
 
 def maximum_variance(model: Any, evidence: Evidence, step: Array) -> Energy:
-    """Aims at the posterior: draws where its density is least certain (Järvenpää and others, arXiv:1704.00520).
+    """The randomised maximum-variance rule (Järvenpää et al., arXiv:1704.00520): draws follow the prior times the
+    standard deviation, under the GP, of the acceptance probability.
 
-    The tolerance is one noise width above the least discrepancy predicted so far.
+    The tolerance is one standard deviation of the noise above the least discrepancy predicted so far.
     """
     means, _, noise = jax.vmap(model.predict)(evidence.theta)
     tolerance = jnp.where(evidence.used, means + jnp.sqrt(noise), jnp.inf).min()

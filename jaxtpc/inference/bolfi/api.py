@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution
 from jaxtpc.errors import InputError, unknown
 from jaxtpc.inference.bolfi import gp, hmc
 from jaxtpc.inference.bolfi.acquisition import ACQUISITIONS
-from jaxtpc.inference.bolfi.recipes import PRESETS, ROUNDS, Recipe
+from jaxtpc.inference.bolfi.strategies import PRESETS, ROUNDS, Strategy
 from jaxtpc.inference.bolfi.tempering import tempered_smc
 from jaxtpc.inference.discrepancies import Discrepancy, euclidean
 from jaxtpc.inference.evidence import Evidence
@@ -23,7 +23,7 @@ from jaxtpc.inference.reach import RECENT, out_of_reach
 from jaxtpc.inference.tracing import Traced
 from jaxtpc.parallel.keys import Key, key_of, philox_key
 
-MIXED_BELOW = 1.1  # R-hat
+MAX_R_HAT = 1.1
 MOST_SIMULATIONS = 20_000  # the GP holds several matrices of this side
 
 
@@ -61,18 +61,20 @@ def bolfi(
     [1.0, -2.0, 0.1, 0.1]
     """
     key = key_of(key)
-    recipe = recipe_for(prior, observed_summary(summary, observed), discrepancy, max_simulations, acquisition, preset)
-    return usable(run(key, recipe, traced_simulator(key, simulator, summary, observed, recipe.prior.dim)))
+    strategy = strategy_for(
+        prior, observed_summary(summary, observed), discrepancy, max_simulations, acquisition, preset
+    )
+    return usable(run(key, strategy, traced_simulator(key, simulator, summary, observed, strategy.prior.dim)))
 
 
-def recipe_for(
+def strategy_for(
     prior: Distribution | Sequence[Distribution],
     observed: Array,
     discrepancy: str | Discrepancy | None,
     max_simulations: int,
     acquisition: str,
     preset: str,
-) -> Recipe:
+) -> Strategy:
     """The user's settings, checked."""
     joined = Prior.of(prior)
     if preset not in PRESETS:
@@ -88,63 +90,63 @@ def recipe_for(
     return PRESETS[preset](joined, observed, distance, int(max_simulations), acquisition)
 
 
-def init(recipe: Recipe) -> State:
+def init(strategy: Strategy) -> State:
     """No evidence yet; the surrogate is a placeholder of the right shape."""
-    capacity = recipe.max_simulations - recipe.max_simulations % recipe.batch
-    evidence, fitter = Evidence.empty(capacity, recipe.prior.dim, len(recipe.observed)), recipe.start()
-    _, model = jax.eval_shape(recipe.learn, fitter, evidence)
+    capacity = strategy.max_simulations - strategy.max_simulations % strategy.batch
+    evidence, fitter = Evidence.empty(capacity, strategy.prior.dim, len(strategy.observed)), strategy.start()
+    _, model = jax.eval_shape(strategy.learn, fitter, evidence)
     return State(evidence, fitter, jax.tree.map(jnp.zeros_like, model))
 
 
-def step(recipe: Recipe, simulate: Callable[[Array, Array], Array], state: State, key: Array) -> State:
+def step(strategy: Strategy, simulate: Callable[[Array, Array], Array], state: State, key: Array) -> State:
     """Propose a batch, from the prior at first; `simulate` a summary for each row; and refit."""
     propose_key, simulate_key = jax.random.split(key)
     propose_key = philox_key(propose_key)
     theta = jax.lax.cond(
-        state.evidence.filled < recipe.initial,
-        lambda: recipe.prior.sample(propose_key, recipe.batch),
-        lambda: recipe.propose(propose_key, state.model, state.evidence),
+        state.evidence.filled < strategy.initial,
+        lambda: strategy.prior.sample(propose_key, strategy.batch),
+        lambda: strategy.propose(propose_key, state.model, state.evidence),
     )
-    theta = recipe.prior.rounded(theta)
-    evidence = state.evidence.add(recipe.evidence_of(theta, simulate(simulate_key, theta)))
+    theta = strategy.prior.rounded(theta)
+    evidence = state.evidence.add(strategy.evidence_of(theta, simulate(simulate_key, theta)))
     fitter, model = jax.lax.cond(
-        evidence.filled < recipe.initial,
+        evidence.filled < strategy.initial,
         lambda: (state.fitter, state.model),
-        lambda: recipe.learn(state.fitter, evidence),
+        lambda: strategy.learn(state.fitter, evidence),
     )
     return State(evidence, fitter, model)
 
 
-def conclude(recipe: Recipe, state: State, key: Array) -> Posterior:
-    """Sample the prior times the surrogate's likelihood."""
-    misfit_key, start_key, chain_key = jax.random.split(philox_key(key), 3)
-    prior, evidence = recipe.prior, state.evidence
-    misfit = prior.on_integers(recipe.misfit(misfit_key, state.model, evidence))
-    starts, _ = tempered_smc(start_key, misfit, prior, evidence, 64 * (prior.dim + 2))
+def conclude(strategy: Strategy, state: State, key: Array) -> Posterior:
+    """Sample the prior times the surrogate's likelihood, by HMC chains that start from tempered SMC."""
+    likelihood_key, start_key, chain_key = jax.random.split(philox_key(key), 3)
+    prior, evidence = strategy.prior, state.evidence
+    neg_log_likelihood = prior.on_integers(strategy.neg_log_likelihood(likelihood_key, state.model, evidence))
+    starts, _ = tempered_smc(start_key, neg_log_likelihood, prior, evidence, 64 * (prior.dim + 2))
 
-    def log_density(free: Array) -> Array:
-        return prior.free_log_prob(free) - misfit(prior.constrain(free))
+    def log_density(unconstrained: Array) -> Array:
+        return prior.unconstrained_log_prob(unconstrained) - neg_log_likelihood(prior.constrain(unconstrained))
 
-    draws = hmc.sample(chain_key, recipe.sampler, log_density, jax.vmap(prior.unconstrain)(starts))
+    draws = hmc.sample(chain_key, strategy.sampler, log_density, jax.vmap(prior.unconstrain)(starts))
     draws = jax.vmap(jax.vmap(prior.constrain))(draws)
     r_hat, ess = hmc.convergence(draws)
     samples = prior.rounded(draws.reshape(-1, prior.dim))
     weights, failures = jnp.full(len(samples), 1 / len(samples)), evidence.filled - evidence.used.sum()
     recent = evidence.latest(min(RECENT, len(evidence.used) // 3))
-    unreached = out_of_reach(recipe.observed, evidence.summary, evidence.used, recent, recipe.discrepancy)
+    unreached = out_of_reach(strategy.observed, evidence.summary, evidence.used, recent, strategy.discrepancy)
     return (
         Posterior(samples, weights, ess, r_hat, evidence.filled, failures, evidence=evidence)
-        .flagged(Status.CHAINS_DID_NOT_MIX, (r_hat > MIXED_BELOW).any())
+        .flagged(Status.CHAINS_DID_NOT_MIX, (r_hat > MAX_R_HAT).any())
         .flagged(Status.OUT_OF_REACH, unreached)
-        .flagged(Status.TOO_MANY_FAILURES, (evidence.used.sum() <= recipe.fewest) | ~jnp.isfinite(samples.sum()))
+        .flagged(Status.TOO_MANY_FAILURES, (evidence.used.sum() <= strategy.fewest) | ~jnp.isfinite(samples.sum()))
     )
 
 
 # Inlined in a caller's program, where the order of NumPyro's leaves, which differs from process to process,
 # would defeat the persistent cache.
 @partial(jax.jit, inline=True)
-def run(key: Array, recipe: Recipe, simulate: Traced) -> Posterior:
+def run(key: Array, strategy: Strategy, simulate: Traced) -> Posterior:
     """Every step, and the conclusion."""
-    keys = jax.random.split(key, recipe.max_simulations // recipe.batch + 1)
-    state, _ = jax.lax.scan(lambda state, key: (step(recipe, simulate, state, key), None), init(recipe), keys[1:])
-    return conclude(recipe, state, keys[0])
+    keys = jax.random.split(key, strategy.max_simulations // strategy.batch + 1)
+    state, _ = jax.lax.scan(lambda state, key: (step(strategy, simulate, state, key), None), init(strategy), keys[1:])
+    return conclude(strategy, state, keys[0])

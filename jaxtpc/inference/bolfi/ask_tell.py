@@ -11,8 +11,8 @@ from jaxtyping import Array
 from numpyro.distributions import Distribution
 
 from jaxtpc.errors import InputError
-from jaxtpc.inference.bolfi.api import State, conclude, recipe_for
-from jaxtpc.inference.bolfi.recipes import Recipe
+from jaxtpc.inference.bolfi.api import State, conclude, strategy_for
+from jaxtpc.inference.bolfi.strategies import Strategy
 from jaxtpc.inference.discrepancies import Discrepancy
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.posterior import Posterior
@@ -26,7 +26,7 @@ KIND = "ask-tell"
 
 
 class AskTell:
-    """The default BOLFI, with the loop in the caller's hands. The arguments are those of `bolfi`; `summary` may
+    """The default BOLFI, with an ask-and-tell interface. The arguments are those of `bolfi`; `summary` may
     be plain Python. `theta` and `summaries` hold all that it has been told.
 
     >>> import numpyro.distributions as dist
@@ -49,34 +49,34 @@ class AskTell:
         acquisition: str = "lcb",
     ) -> None:
         self._summary, self._observed, vector = summary, observed, observed_summary(summary, observed)
-        self._recipe = recipe_for(prior, vector, discrepancy, max_simulations, acquisition, "default")
+        self._strategy = strategy_for(prior, vector, discrepancy, max_simulations, acquisition, "default")
         self._key, self._asked, self._outstanding = philox_key(key_of(key)), 0, 0
-        self.theta, self.summaries = np.zeros((0, self._recipe.prior.dim)), np.zeros((0, len(vector)))
+        self.theta, self.summaries = np.zeros((0, self._strategy.prior.dim)), np.zeros((0, len(vector)))
 
     @property
     def remaining(self) -> int:
         """How many more results `max_simulations` allows."""
-        return self._recipe.max_simulations - len(self.theta)
+        return self._strategy.max_simulations - len(self.theta)
 
     def ask(self, count: int | None = None) -> np.ndarray:
         """Parameters to simulate, as (count, dim): by default a sixth of `max_simulations`, and never more than
         it leaves. Asking again before telling gives other ones."""
-        recipe, free = self._recipe, self.remaining - self._outstanding
+        strategy, available = self._strategy, self.remaining - self._outstanding
         if count is not None and count < 1:
             raise InputError(f"count is {count}; ask for one or more")
-        if free <= 0:
+        if available <= 0:
             remedy = "tell the results that are still out, with None for any lost" if self.remaining else "raise it"
-            raise InputError(f"all of max_simulations, {recipe.max_simulations}, are asked for; {remedy}")
-        count, evidence = min(count or recipe.batch, free), self._evidence()
-        learnt = len(self.theta) >= recipe.initial and evidence.used.sum() >= recipe.prior.dim + 3
-        state = _fitted(recipe, evidence) if learnt else None
-        keys = [jax.random.fold_in(self._key, self._asked + start) for start in range(0, count, recipe.batch)]
+            raise InputError(f"all of max_simulations, {strategy.max_simulations}, are asked for; {remedy}")
+        count, evidence = min(count or strategy.batch, available), self._evidence()
+        learnt = len(self.theta) >= strategy.initial and evidence.used.sum() >= strategy.prior.dim + 3
+        state = _fitted(strategy, evidence) if learnt else None
+        keys = [jax.random.fold_in(self._key, self._asked + start) for start in range(0, count, strategy.batch)]
         self._asked, self._outstanding = self._asked + count, self._outstanding + count
-        return np.concatenate([_proposals(key, recipe, state) for key in keys], dtype=float)[:count]
+        return np.concatenate([_proposals(key, strategy, state) for key in keys], dtype=float)[:count]
 
     def tell(self, theta: Any, results: Iterable[Any]) -> None:
         """Add a result for each row of `theta`, which need not come from `ask`. None or NaN marks a failure."""
-        rows, dim = summaries_of(results, self._summary, self._observed), self._recipe.prior.dim
+        rows, dim = summaries_of(results, self._summary, self._observed), self._strategy.prior.dim
         theta = np.asarray(theta, float)
         theta = theta[:, None] if theta.ndim == dim == 1 else theta
         if theta.shape != (len(rows), dim) or not np.isfinite(theta).all():
@@ -88,13 +88,13 @@ class AskTell:
 
     def posterior(self) -> Posterior:
         """From the results so far."""
-        if len(self.theta) <= (least := self._recipe.fewest):
+        if len(self.theta) <= (least := self._strategy.fewest):
             raise InputError(f"{len(self.theta)} results are too few for a posterior; tell more than {least}")
-        return usable(_conclude(self._recipe, _fitted(self._recipe, self._evidence()), self._key))
+        return usable(_conclude(self._strategy, _fitted(self._strategy, self._evidence()), self._key))
 
     def save(self, path: str | Path) -> None:
         """Write the results so far to an `.npz` file, atomically."""
-        fields = {"theta": self.theta, "summaries": self.summaries, "observed": np.asarray(self._recipe.observed)}
+        fields = {"theta": self.theta, "summaries": self.summaries, "observed": np.asarray(self._strategy.observed)}
         write_archive(
             Path(path), fields | {"log_prior": self._log_prior(self.theta)}, {"kind": KIND, "asked": self._asked}
         )
@@ -105,13 +105,13 @@ class AskTell:
             fields, metadata = read_archive(Path(path))
             if metadata.get("kind") != KIND:
                 raise InputError("was not written by AskTell.save")
-            saved, observed = fields["observed"], np.asarray(self._recipe.observed)
+            saved, observed = fields["observed"], np.asarray(self._strategy.observed)
             same = saved.shape == observed.shape and np.allclose(saved, observed, atol=0)
-            if not same or fields["theta"].shape[1] != self._recipe.prior.dim:
+            if not same or fields["theta"].shape[1] != self._strategy.prior.dim:
                 raise InputError("is for another observation, summary or number of parameters")
             if not np.allclose(fields["log_prior"], self._log_prior(fields["theta"]), atol=1e-3):
                 raise InputError("is for another prior; to use its results anyway, tell its 'theta' and 'summaries'")
-            if len(fields["theta"]) > self._recipe.max_simulations:
+            if len(fields["theta"]) > self._strategy.max_simulations:
                 raise InputError(f"holds {len(fields['theta'])} results; raise max_simulations")
         self.theta, self.summaries = fields["theta"], fields["summaries"]
         self._asked, self._outstanding = metadata["asked"], 0
@@ -119,30 +119,30 @@ class AskTell:
 
     def _log_prior(self, theta: np.ndarray) -> np.ndarray:
         """At the first few points: enough to know the prior again."""
-        return np.array([_log_prob(self._recipe.prior, row) for row in theta[:4]])
+        return np.array([_log_prob(self._strategy.prior, row) for row in theta[:4]])
 
     def _evidence(self) -> Evidence:
         spare = (0, self.remaining), (0, 0)
         theta, summaries = np.pad(self.theta, spare, "edge" if len(self.theta) else "constant"), self.summaries
-        full = self._recipe.evidence_of(
+        full = self._strategy.evidence_of(
             jnp.asarray(theta), jnp.asarray(np.pad(summaries, spare, constant_values=np.nan))
         )
         return full._replace(filled=jnp.int32(len(self.theta)))
 
 
 @jax.jit
-def _fitted(recipe: Recipe, evidence: Evidence) -> State:
+def _fitted(strategy: Strategy, evidence: Evidence) -> State:
     """From a cold start, so that the evidence is all there is to save."""
-    return State(evidence, *recipe.fitted(evidence))
+    return State(evidence, *strategy.fitted(evidence))
 
 
 @jax.jit
-def _proposals(key: Array, recipe: Recipe, state: State | None) -> Array:
+def _proposals(key: Array, strategy: Strategy, state: State | None) -> Array:
     draw_key, order_key = jax.random.split(key)
     if state is None:
-        return recipe.prior.rounded(recipe.prior.sample(draw_key, recipe.batch))
-    theta = recipe.propose(draw_key, state.model, state.evidence)
-    return recipe.prior.rounded(jax.random.permutation(order_key, theta))
+        return strategy.prior.rounded(strategy.prior.sample(draw_key, strategy.batch))
+    theta = strategy.propose(draw_key, state.model, state.evidence)
+    return strategy.prior.rounded(jax.random.permutation(order_key, theta))
 
 
 _conclude, _log_prob = jax.jit(conclude), jax.jit(Prior.log_prob)

@@ -1,4 +1,7 @@
-"""A Gaussian process on a fixed-size buffer, with one kernel for any number of outputs."""
+"""Gaussian process regression on a fixed-size buffer, with one kernel for any number of outputs.
+
+The equations are those of Rasmussen and Williams, Gaussian Processes for Machine Learning (2006), chapters 2 and 5.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,7 +21,10 @@ type Values = Float[Array, "points outputs"]
 
 
 class Kernel(NamedTuple):
-    """The logarithms of the numbers in  amplitude exp(-|(a - b) / lengthscale|² / 2) + bias + noise δ(a, b)."""
+    """A squared-exponential kernel with a constant and white noise. The fields are the logarithms of the numbers in
+
+    k(a, b) = amplitude exp(-|(a - b) / lengthscale|² / 2) + bias + noise δ(a, b)
+    """
 
     lengthscale: Float[Array, " #dim"]
     amplitude: Float[Array, ""]
@@ -57,13 +63,14 @@ class GP(NamedTuple):
     alpha: Values
 
     def mean(self, point: Float[Array, " dim"]) -> Float[Array, " outputs"]:
+        """The predictive mean kᵀ K⁻¹ y, where k is the covariance between the point and the observations y."""
         row = self.kernel.row(point, self.points)
         if self.alpha.shape[1] <= 4:  # a matrix product this thin is slower than sums
             return jnp.stack([(row * column).sum() for column in self.alpha.T])
         return product(row, self.alpha)
 
     def variance(self, point: Float[Array, " dim"]) -> Float[Array, ""]:
-        """Of the signal, without the noise."""
+        """The predictive variance k(x, x) - kᵀ K⁻¹ k of the signal, without the noise."""
         explained = (product(self.kernel.row(point, self.points), self.whitener.T) ** 2).sum()
         return jnp.maximum(self.kernel.signal_variance - explained, 1e-3 * self.kernel.noise_variance)
 
@@ -72,7 +79,7 @@ class GP(NamedTuple):
         return self._replace(alpha=product(self.whitener.T, product(self.whitener, values)))
 
     def left_out_residuals(self) -> Values:
-        """Each value less its prediction from all the others."""
+        """Leave-one-out residuals: each value less its prediction from all the others, [K⁻¹ y]_i / [K⁻¹]_ii."""
         return self.alpha / jnp.maximum((self.whitener**2).sum(axis=0), 1e-30)[:, None]
 
     def without(self, index: Array) -> "GP":
@@ -116,12 +123,13 @@ def fit(
     log_prior: Callable[[Kernel], Array],
     steps: int | Array,
 ) -> tuple[Fitter, GP]:
-    """Climb the marginal likelihood, averaged over the outputs, times the kernel's prior.
+    """Maximum a posteriori hyperparameters, by Rprop. The objective is `log_prior` plus the log marginal likelihood
+    -(yᵀ K⁻¹ y + log det K) / 2, averaged over the outputs y.
 
     The process returned is the one from which the last step was taken, which saves a factorisation.
     """
 
-    def climb(_: int, carry: tuple[Fitter, GP]) -> tuple[Fitter, GP]:
+    def ascent_step(_: int, carry: tuple[Fitter, GP]) -> tuple[Fitter, GP]:
         fitter = carry[0]
         gp = condition(fitter.kernel, points, values, used)
         # The gradient of -2 log p(values) with respect to K, which saves differentiating the factorisation.
@@ -132,4 +140,4 @@ def fit(
         return Fitter(kernel, optimiser), gp
 
     blank = GP(fitter.kernel, points, jnp.zeros((len(points),) * 2), values)
-    return jax.lax.fori_loop(0, steps, climb, (fitter, blank))
+    return jax.lax.fori_loop(0, steps, ascent_step, (fitter, blank))

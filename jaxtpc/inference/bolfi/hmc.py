@@ -12,8 +12,8 @@ from jaxtyping import Array, Float
 from jaxtpc.inference.linear import whitening
 from jaxtpc.inference.sampling import blackjax, differential_evolution
 
-ACCEPTANCE = 0.7
-LONGEST_STEP = 0.7  # standard deviations: three such steps cross a normal without swinging back
+TARGET_ACCEPTANCE = 0.7
+MAX_STEP_SIZE = 0.7  # standard deviations: three such steps cross a normal without swinging back
 
 
 class Sampler(NamedTuple):
@@ -34,11 +34,11 @@ ELFI_NUTS = Sampler("nuts", {"max_num_doublings": 5}, chains=4, warmup=500, draw
 def sample(
     key: Array, sampler: Sampler, log_density: Callable[[Array], Array], particles: Float[Array, "count dim"]
 ) -> Float[Array, "draws chains dim"]:
-    """The draws after warm-up.
+    """The draws after warm-up, by Hamiltonian Monte Carlo (Neal, arXiv:1206.1901) or NUTS (arXiv:1111.4246).
 
-    The particles' covariance is the metric. The step size is shared by the chains and adapts during warm-up.
-    After each transition a chain tries a Metropolis jump by the difference of two particles, which crosses
-    between modes.
+    The particles' covariance is the inverse mass matrix. The step size is shared by the chains, and adapts to the
+    target acceptance rate during warm-up. Each transition is followed by a differential-evolution Metropolis move,
+    which crosses between modes.
     """
     count, dim = particles.shape
     kernel = partial(getattr(blackjax(), sampler.algorithm).build_kernel(), **sampler.settings)
@@ -49,23 +49,25 @@ def sample(
     def position(start: Array, offset: Array) -> Array:
         return start + (factor * offset[None]).sum(axis=1)
 
-    def transition(key: Array, draws: Array, offset: Array, start: Array, step: Array) -> tuple[Array, Array]:
+    def transition(key: Array, draws: Array, offset: Array, start: Array, step_size: Array) -> tuple[Array, Array]:
         def target(offset: Array) -> Array:
             return log_density(position(start, offset))
 
         state = blackjax().hmc.init(offset, target)
-        state, info = kernel(key, state, target, step * (0.6 + 0.6 * draws[0]), jnp.ones(dim))
+        state, info = kernel(key, state, target, step_size * (0.6 + 0.6 * draws[0]), jnp.ones(dim))
         moved, _ = differential_evolution(
             draws[1:], whitened, state.position, state[:2], lambda trial: (trial, target(trial)), lambda at: at[1]
         )
         return moved, jnp.nan_to_num(info.acceptance_rate)
 
     def advance(carry: tuple[Array, Array], inputs: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
-        (offsets, step), (index, keys, draws) = carry, inputs
-        offsets, acceptance = jax.vmap(transition, (0, 0, 0, 0, None))(keys, draws, offsets, starts, step)
-        gain = jnp.where(index < sampler.warmup, 3 / jnp.sqrt(index + 4), 0)
-        step = jnp.minimum(step * jnp.exp(gain * (acceptance.mean() - ACCEPTANCE)), LONGEST_STEP)
-        return (offsets, step), jax.vmap(position)(starts, offsets)
+        (offsets, step_size), (index, keys, draws) = carry, inputs
+        offsets, acceptance = jax.vmap(transition, (0, 0, 0, 0, None))(keys, draws, offsets, starts, step_size)
+        adaptation_rate = jnp.where(index < sampler.warmup, 3 / jnp.sqrt(index + 4), 0)
+        step_size = jnp.minimum(
+            step_size * jnp.exp(adaptation_rate * (acceptance.mean() - TARGET_ACCEPTANCE)), MAX_STEP_SIZE
+        )
+        return (offsets, step_size), jax.vmap(position)(starts, offsets)
 
     # Each chain moves in offsets from its own start, which is therefore exactly inside the support.
     shape = (sampler.warmup + sampler.draws, sampler.chains)
@@ -76,7 +78,7 @@ def sample(
 
 
 def convergence(draws: Float[Array, "draws chains dim"]) -> tuple[Float[Array, " dim"], Float[Array, " dim"]]:
-    """Each parameter's R-hat and effective sample size."""
+    """Each parameter's R-hat (Gelman and Rubin, Stat. Sci. 7, 457) and effective sample size."""
     unit = draws - draws[:1, :1]
     unit /= jnp.maximum(abs(unit).max(axis=(0, 1), keepdims=True), 1e-30)
     r_hat = blackjax().diagnostics.potential_scale_reduction(unit, chain_axis=1, sample_axis=0)

@@ -1,8 +1,8 @@
-"""Ways to turn the evidence into a discrepancy that is cheap to evaluate at any parameters.
+"""GP surrogates of the discrepancy, which are cheap to evaluate at any parameters.
 
-Each can `predict` it, and turn a value of it into an `energy` for drawing new parameters. The first two work in
-standardised units, and can pretend that one of their own simulations was the observation,
-which is how `calibration` finds the scale that makes the misfit a negative log-likelihood.
+Each can `predict` the discrepancy, and turn a value of it into an `energy` for drawing new parameters. The first two
+work in standardised units, and can treat one of their own simulations as the observation. That is how `calibration`
+finds the power that makes their loss a negative log-likelihood.
 """
 
 from collections.abc import Callable
@@ -23,17 +23,19 @@ type Conditioner = Callable[[Array, Array], GP]
 type Prediction = tuple[Array, Array, Array]
 """A discrepancy's mean, the variance of that mean, and the variance of the simulator's noise."""
 
-SPREAD = 2.0  # posterior widths over which new simulations are scattered: enough to measure slopes
+ACQUISITION_WIDTH = 2.0  # posterior widths over which new simulations are scattered: enough to measure slopes
 
 
-class Units(NamedTuple):
+class Standardiser(NamedTuple):
+    """The map (values - centre) / scale, to zero mean and unit variance."""
+
     centre: Array
     scale: Array
 
     @staticmethod
-    def of(evidence: Evidence, values: Array) -> "Units":
+    def of(evidence: Evidence, values: Array) -> "Standardiser":
         centre, sd = evidence.moments(values)
-        return Units(centre, jnp.where(sd > 0, sd, 1))
+        return Standardiser(centre, jnp.where(sd > 0, sd, 1))
 
     def __call__(self, values: Array) -> Array:
         return (values - jnp.broadcast_to(self.centre, values.shape)) / jnp.broadcast_to(self.scale, values.shape)
@@ -47,7 +49,7 @@ class SummaryModel(NamedTuple):
     """
 
     gp: GP
-    units: Units
+    standardise: Standardiser
     trend: Float[Array, "dim summaries"]
     scale: Float[Array, " summaries"]
     whitener: Float[Array, "summaries summaries"]
@@ -60,13 +62,15 @@ class SummaryModel(NamedTuple):
 
     @staticmethod
     def learn(evidence: Evidence, observed: Array, conditioner: Conditioner) -> "SummaryModel":
-        units, summary_units = (Units.of(evidence, field) for field in (evidence.theta, evidence.summary))
+        standardise, standardise_summary = (
+            Standardiser.of(evidence, field) for field in (evidence.theta, evidence.summary)
+        )
         x, y = (
             jnp.where(evidence.used[:, None], field, 0)
-            for field in (units(evidence.theta), summary_units(evidence.summary))
+            for field in (standardise(evidence.theta), standardise_summary(evidence.summary))
         )
         varies = (y != 0).any(axis=0)
-        observed = jnp.where(varies, summary_units(observed), 0)
+        observed = jnp.where(varies, standardise_summary(observed), 0)
         trend = slopes(x, y)
         rest = y - product(x, trend)
         scale = jnp.sqrt(evidence.average(rest**2)) + 1e-6
@@ -77,50 +81,51 @@ class SummaryModel(NamedTuple):
         distance = ((y - noise - observed[None]) ** 2 / rough_variance[None]).sum(axis=1)
         near = _nearest(evidence, distance, share=0.5)
         noise_scale = _noise_scale(x, noise, near, nearest=_nearest(evidence, distance, share=0.05))
-        counts = Counts(evidence.is_count & varies, *summary_units)
+        counts = Counts(evidence.is_count & varies, *standardise_summary)
         noise_scale = jnp.where(counts.which[None], jax.vmap(counts.noise)(y - noise), noise_scale)
         noise /= noise_scale
         whitener = _whitener(noise, near, floor=counts.least_noise)
-        return SummaryModel(gp, units, trend, scale, whitener, observed, y, noise, noise_scale, counts, near)
+        return SummaryModel(gp, standardise, trend, scale, whitener, observed, y, noise, noise_scale, counts, near)
 
-    def misfit(self, theta: Array) -> Array:
+    def loss(self, theta: Array) -> Array:
+        """Half the squared Mahalanobis distance, (μ(θ) - s)ᵀ Σ⁻¹ (μ(θ) - s) / 2, from the observed summaries s."""
         return (self._whitened_residual(theta) ** 2).sum() / 2
 
     def predict(self, theta: Array) -> Prediction:
         """Of the Mahalanobis distance."""
         in_noise_units = ((self.whitener * self.scale[None]) ** 2).sum(axis=0).mean()
-        return jnp.sqrt(2 * self.misfit(theta)), in_noise_units * self.gp.variance(self.units(theta)), jnp.ones(())
+        return jnp.sqrt(2 * self.loss(theta)), in_noise_units * self.gp.variance(self.standardise(theta)), jnp.ones(())
 
     def energy(self, distance: Array) -> Array:
-        return (jnp.maximum(distance, 0) / SPREAD) ** 2 / 2
+        return (jnp.maximum(distance, 0) / ACQUISITION_WIDTH) ** 2 / 2
 
-    def misfit_of(self, index: Array) -> Callable[[Array], Array]:
-        """The misfit of simulation `index` as the observation, with the GP and the covariance blind to it."""
+    def leave_one_out_loss(self, index: Array) -> Callable[[Array], Array]:
+        """The loss with simulation `index` as the observation, left out of the GP and of the covariance."""
         whitener = self.whitener / self.noise_scale[index][None]
-        blind = self._replace(gp=self.gp.without(index), observed=self.summaries[index], whitener=whitener)
-        blind = blind._replace(counts=self.counts._replace(which=jnp.zeros_like(self.counts.which)))
+        held_out = self._replace(gp=self.gp.without(index), observed=self.summaries[index], whitener=whitener)
+        held_out = held_out._replace(counts=self.counts._replace(which=jnp.zeros_like(self.counts.which)))
         own = product(self.whitener, self.noise[index]) * jnp.sqrt(
             self.near[index] * (1 - _shrinkage(self.noise, self.near))
         )
 
-        def misfit(theta: Array) -> Array:  # Sherman-Morrison takes its own noise out of the covariance
-            residual = blind._whitened_residual(theta)
+        def loss(theta: Array) -> Array:  # Sherman-Morrison takes its own noise out of the covariance
+            residual = held_out._whitened_residual(theta)
             return ((residual**2).sum() + (residual * own).sum() ** 2 / jnp.maximum(1 - (own**2).sum(), 0.05)) / 2
 
-        return misfit
+        return loss
 
     def _whitened_residual(self, theta: Array) -> Array:
-        x = self.units(theta)
+        x = self.standardise(theta)
         mean = product(x, self.trend) + self.scale * self.gp.mean(x)
         return product(self.whitener, self.counts.residual(mean, self.observed))
 
 
 class DiscrepancyModel(NamedTuple):
-    """Classical BOLFI, for a given discrepancy: a GP for its logarithm. The misfit is the discrepancy squared."""
+    """Classical BOLFI, for a given discrepancy: a GP for its logarithm. The loss is the discrepancy squared."""
 
     gp: GP
-    units: Units
-    log_units: Units
+    standardise: Standardiser
+    standardise_log: Standardiser
     evidence: Evidence
     discrepancy: Discrepancy
     near: Float[Array, " capacity"]
@@ -128,29 +133,29 @@ class DiscrepancyModel(NamedTuple):
     @staticmethod
     def learn(evidence: Evidence, conditioner: Conditioner, discrepancy: Discrepancy) -> "DiscrepancyModel":
         logs = log_discrepancies(evidence)
-        units, log_units = Units.of(evidence, evidence.theta), Units.of(evidence, logs)
-        gp = conditioner(units(evidence.theta), log_units(logs))
-        near = _nearest(evidence, (log_units(logs) - gp.left_out_residuals())[:, 0], share=0.2)
-        return DiscrepancyModel(gp, units, log_units, evidence, jax.tree_util.Partial(discrepancy), near)
+        standardise, standardise_log = Standardiser.of(evidence, evidence.theta), Standardiser.of(evidence, logs)
+        gp = conditioner(standardise(evidence.theta), standardise_log(logs))
+        near = _nearest(evidence, (standardise_log(logs) - gp.left_out_residuals())[:, 0], share=0.2)
+        return DiscrepancyModel(gp, standardise, standardise_log, evidence, jax.tree_util.Partial(discrepancy), near)
 
-    def misfit(self, theta: Array) -> Array:
-        return jnp.exp(2 * self.log_units.scale * self.gp.mean(self.units(theta)))[0]
+    def loss(self, theta: Array) -> Array:
+        return jnp.exp(2 * self.standardise_log.scale * self.gp.mean(self.standardise(theta)))[0]
 
     def predict(self, theta: Array) -> Prediction:
         """Of the standardised logarithm of the discrepancy."""
-        return PlainModel(self.gp).predict(self.units(theta))
+        return PlainModel(self.gp).predict(self.standardise(theta))
 
     def energy(self, log: Array) -> Array:
-        """In units that scatter new parameters over where the noise hides the minimum."""
+        """The temperature spreads new parameters over the region where the mean is within noise of its minimum."""
         # Far out, the logarithm of a distance rises so slowly that a higher temperature would not confine them.
-        confining = 1 / ((len(self.units.scale) + 2) * self.log_units.scale[0])
-        return log / jnp.minimum(SPREAD * jnp.sqrt(self.gp.kernel.noise_variance), confining)
+        confining = 1 / ((len(self.standardise.scale) + 2) * self.standardise_log.scale[0])
+        return log / jnp.minimum(ACQUISITION_WIDTH * jnp.sqrt(self.gp.kernel.noise_variance), confining)
 
-    def misfit_of(self, index: Array) -> Callable[[Array], Array]:
-        """The misfit of simulation `index` as the observation, with the GP blind to it."""
+    def leave_one_out_loss(self, index: Array) -> Callable[[Array], Array]:
+        """The loss with simulation `index` as the observation, left out of the GP."""
         from_it = distances(self.discrepancy, self.evidence.summary[index], self.evidence.summary)
         logs = log_discrepancies(self.evidence._replace(discrepancy=from_it))
-        return self._replace(gp=self.gp.observing(self.log_units(logs)).without(index)).misfit
+        return self._replace(gp=self.gp.observing(self.standardise_log(logs)).without(index)).loss
 
 
 class PlainModel(NamedTuple):
@@ -190,7 +195,7 @@ def _noise_scale(x: Array, noise: Array, near: Array, nearest: Array) -> Array:
 
 
 def _shrinkage(noise: Array, weights: Array) -> Array:
-    """How far to shrink a correlation matrix to its diagonal: far if it has many rows and few samples."""
+    """The intensity λ in (1 - λ) R + λ I, for a correlation matrix R: high with many summaries and few samples."""
     return jnp.clip((noise.shape[1] * (weights**2).sum()) ** 2, 1e-4, 0.9)
 
 

@@ -1,4 +1,7 @@
-"""Neural posterior estimation: one network, trained on simulations from the prior, for every observation."""
+"""Neural posterior estimation (Papamakarios and Murray, arXiv:1605.06376), amortised over all observations.
+
+A conditional density q(θ | s) is fitted to simulations from the prior by minimising -Σ log q(θ_i | s_i).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,11 +15,11 @@ from numpyro.distributions import Distribution
 
 from jaxtpc.errors import InputError
 from jaxtpc.inference.evidence import Evidence
-from jaxtpc.inference.npe.box import Box
-from jaxtpc.inference.npe.density import Density, Examples, learnt, repeated
+from jaxtpc.inference.npe.coordinates import BoxCoordinates
+from jaxtpc.inference.npe.density import Examples, MixtureDensityNetwork, learnt, repeated
+from jaxtpc.inference.npe.regression import RidgeRegression
+from jaxtpc.inference.npe.standardisation import AsinhStandardiser
 from jaxtpc.inference.npe.training_range import TrainingRange
-from jaxtpc.inference.npe.trend import Trend
-from jaxtpc.inference.npe.warp import Warp
 from jaxtpc.inference.posterior import Posterior, Status
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import Simulator, Summary, observed_like, traced_with_blank, usable
@@ -27,7 +30,7 @@ SAMPLES = 10_000
 LEAST_SIMULATIONS = 100
 LEAST_USABLE = 50
 CHUNK = 2048  # simulations at a time, which bounds their memory
-ROUND, MOST_ROUNDS = 2000, 100  # of draws, of which those go that a box holds but the prior does not, as off a disc
+DRAWS_PER_ROUND, MOST_ROUNDS = 2000, 100  # of rejection sampling, for a support that is no box, such as a disc
 INTEGER_SPREAD = 0.85  # of the unit interval: with more, normals spill into the next integers; with less, fit a comb
 
 
@@ -35,10 +38,10 @@ class TrainedPosterior(NamedTuple):
     """All that is kept of the simulations. `example` is the parameters of one of them."""
 
     prior: Prior
-    summary_warp: Warp
-    point_warp: Warp
-    trend: Trend
-    density: Density
+    summary_standardiser: AsinhStandardiser
+    point_standardiser: AsinhStandardiser
+    regression: RidgeRegression
+    density: MixtureDensityNetwork
     training_range: TrainingRange
     example: Float[Array, " dim"]
     simulations: Array
@@ -111,23 +114,28 @@ def fit(
     key: Array, prior: Prior, theta: Float[Array, "rows dim"], summaries: Float[Array, "rows summaries"]
 ) -> TrainedPosterior:
     """Learn from draws of `prior.sample` and the summaries simulated at them. Rows that are not finite are left out."""
-    box, rounded = Box(prior), prior.rounded(theta)
+    box, rounded = BoxCoordinates(prior), prior.rounded(theta)
     points = jax.vmap(box.coordinates)(rounded + INTEGER_SPREAD * (theta - rounded))
     evidence = Evidence.of(points, summaries, 0 * points.sum(axis=1))
     rows = repeated(evidence.used, len(theta))
-    warps = Warp.of(jnp.hstack([points, summaries])[rows])
-    point_warp, summary_warp = map(Warp._make, zip(*(jnp.split(each, points.shape[1:]) for each in warps), strict=True))
-    features, points = jax.vmap(summary_warp.forward)(evidence.summary), jax.vmap(point_warp.forward)(points)
-    trend, centres = Trend.of(features, points, evidence.used)
-    low, high = ((end[None] - centres) / trend.spread[None] for end in _bounds(box, point_warp))
-    examples = Examples(features, jnp.clip((points - centres) / trend.spread[None], low, high), low, high)
+    standardisers = AsinhStandardiser.of(jnp.hstack([points, summaries])[rows])
+    point_standardiser, summary_standardiser = map(
+        AsinhStandardiser._make, zip(*(jnp.split(each, points.shape[1:]) for each in standardisers), strict=True)
+    )
+    features, points = (
+        jax.vmap(summary_standardiser.forward)(evidence.summary),
+        jax.vmap(point_standardiser.forward)(points),
+    )
+    regression, centres = RidgeRegression.of(features, points, evidence.used)
+    low, high = ((end[None] - centres) / regression.spread[None] for end in _bounds(box, point_standardiser))
+    examples = Examples(features, jnp.clip((points - centres) / regression.spread[None], low, high), low, high)
     return TrainedPosterior(
         prior,
-        summary_warp,
-        point_warp,
-        trend,
+        summary_standardiser,
+        point_standardiser,
+        regression,
         learnt(philox_key(key), examples, evidence.used),
-        TrainingRange.of(evidence, summary_warp, jax.vmap(trend.whitened)(features)),
+        TrainingRange.of(evidence, summary_standardiser, jax.vmap(regression.whitened)(features)),
         rounded[rows[0]],
         evidence.filled,
         (~evidence.used).sum(dtype=jnp.int32),
@@ -144,8 +152,8 @@ def _trained(
     simulate, blank = traced_with_blank(key, simulator, summary, joined.dim)
     for observed in observations:
         observed_like(blank, summary, observed)
-    theta, summaries, verdict = _simulated(simulate_key, joined, simulate, int(max_simulations))
-    usable(verdict)
+    theta, summaries, failure_status = _simulated(simulate_key, joined, simulate, int(max_simulations))
+    usable(failure_status)
     return NeuralPosterior(fit(fit_key, joined, theta, summaries), blank, summary)
 
 
@@ -166,24 +174,24 @@ def _simulated(key: Array, prior: Prior, simulate: Traced, most: int) -> tuple[A
 
 @jax.jit
 def _posterior(key: Array, fit: TrainedPosterior, observed: Array) -> Posterior:
-    box, trend, limits = Box(fit.prior), fit.trend, fit.training_range
-    features = fit.summary_warp.forward(jnp.clip(jnp.nan_to_num(observed), limits.low, limits.high))
-    mixture, centre = fit.density.mixture(features), trend.centre(features)
-    low, high = ((end - centre) / trend.spread for end in _bounds(box, fit.point_warp))
-    reached = limits.holds(observed, trend.whitened(features))
+    box, regression, limits = BoxCoordinates(fit.prior), fit.regression, fit.training_range
+    features = fit.summary_standardiser.forward(jnp.clip(jnp.nan_to_num(observed), limits.low, limits.high))
+    mixture, centre = fit.density.mixture(features), regression.centre(features)
+    low, high = ((end - centre) / regression.spread for end in _bounds(box, fit.point_standardiser))
+    in_range = limits.holds(observed, regression.whitened(features))
 
     def draw(key: Array) -> tuple[Array, Array]:
-        point = fit.point_warp.inverse(centre + trend.spread * mixture.sample(key, low, high))
+        point = fit.point_standardiser.inverse(centre + regression.spread * mixture.sample(key, low, high))
         theta = box.parameters(jnp.clip(point, *box.bounds))
         return theta, jnp.isfinite(fit.prior.log_prob(theta))
 
     def wanted(state: tuple[Array, Array, Array]) -> Array:
         _, count, rounds = state
-        return (count < SAMPLES) & (rounds < jnp.where(reached, MOST_ROUNDS, 1))
+        return (count < SAMPLES) & (rounds < jnp.where(in_range, MOST_ROUNDS, 1))
 
     def extend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         samples, count, rounds = state
-        new, valid = jax.vmap(draw)(jax.random.split(jax.random.fold_in(philox_key(key), rounds), ROUND))
+        new, valid = jax.vmap(draw)(jax.random.split(jax.random.fold_in(philox_key(key), rounds), DRAWS_PER_ROUND))
         rows = jnp.where(valid, count + jnp.cumsum(valid) - 1, SAMPLES)
         return samples.at[rows].set(new), jnp.minimum(count + valid.sum(dtype=jnp.int32), SAMPLES), rounds + 1
 
@@ -194,7 +202,7 @@ def _posterior(key: Array, fit: TrainedPosterior, observed: Array) -> Posterior:
         jnp.full(SAMPLES, 1 / SAMPLES),
         ess=jnp.full(fit.prior.dim, count, float),
     )
-    return _counted(posterior.flagged(Status.OUT_OF_REACH, ~reached | (count == 0)), fit.simulations, fit.failures)
+    return _counted(posterior.flagged(Status.OUT_OF_REACH, ~in_range | (count == 0)), fit.simulations, fit.failures)
 
 
 def _counted(posterior: Posterior, simulations: Array | int, failures: Array) -> Posterior:
@@ -202,5 +210,5 @@ def _counted(posterior: Posterior, simulations: Array | int, failures: Array) ->
     return counted.flagged(Status.TOO_MANY_FAILURES, simulations - failures < LEAST_USABLE)
 
 
-def _bounds(box: Box, warp: Warp) -> Float[Array, "2 free"]:
-    return jnp.where(jnp.isfinite(box.bounds), jax.vmap(warp.forward)(box.bounds), box.bounds)
+def _bounds(box: BoxCoordinates, standardiser: AsinhStandardiser) -> Float[Array, "2 unconstrained"]:
+    return jnp.where(jnp.isfinite(box.bounds), jax.vmap(standardiser.forward)(box.bounds), box.bounds)

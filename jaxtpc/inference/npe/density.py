@@ -1,4 +1,4 @@
-"""A network that gives the density of a point in a box, and how it is trained."""
+"""A mixture density network (Bishop, 1994) on a product of intervals, and its training."""
 
 from typing import Any, NamedTuple
 
@@ -14,9 +14,9 @@ from jaxtpc.nn.training import Schedule, train
 
 WIDTHS = (64, 64, 64)
 SLOPE_SCALE = 0.3  # the slopes are many and mostly noise, so they learn slowly
-DECAYS = (300.0, 8.0, 0.1)  # precisions of the weights' prior: for a linear model, a smooth one and a sharp one
+WEIGHT_DECAYS = (300.0, 8.0, 0.1)  # precisions of the weights' prior: for a linear model, a smooth one and a sharp one
 WIDENINGS = np.linspace(0, 0.5, 11).tolist()
-LEARNING_RATE, LONGEST_GRADIENT = 1e-2, 2.0
+LEARNING_RATE, MAX_GRADIENT_NORM = 1e-2, 2.0
 
 
 class Examples(NamedTuple):
@@ -28,8 +28,8 @@ class Examples(NamedTuple):
     high: Float[Array, "*rows dim"]
 
 
-class Density(NamedTuple):
-    """An `MLP`'s weights, a `linear` map that moves all the means past it, and a `widening` of all log scales."""
+class MixtureDensityNetwork(NamedTuple):
+    """An `MLP`'s weights, a `linear` skip connection to all the means, and a `widening` of all log scales."""
 
     weights: Any
     linear: Float[Array, "summaries dim"]
@@ -45,19 +45,21 @@ class Density(NamedTuple):
         )
 
     def loss(self, examples: Examples) -> Float[Array, ""]:
+        """The mean negative log-likelihood, -E log q(θ | s)."""
         return -jax.vmap(lambda features, *rest: self.mixture(features).log_prob(*rest))(*examples).mean()
 
 
 class _Clipped(Schedule):
-    """A point far from a narrow component has a gradient that would undo the training."""
+    """Gradient clipping: a point far from a narrow component has a gradient that would undo the training."""
 
     def optimiser(self, batches: Any) -> optax.GradientTransformation:
-        return optax.chain(optax.clip_by_global_norm(LONGEST_GRADIENT), super().optimiser(batches))
+        return optax.chain(optax.clip_by_global_norm(MAX_GRADIENT_NORM), super().optimiser(batches))
 
 
-def learnt(key: Array, examples: Examples, used: Bool[Array, " rows"]) -> Density:
-    """Train a network under each of the `DECAYS`, and the best of them once more; then widen it if it is too sure.
-    Held-out examples decide each of these."""
+def learnt(key: Array, examples: Examples, used: Bool[Array, " rows"]) -> MixtureDensityNetwork:
+    """Train a network under each of the `WEIGHT_DECAYS`, and the best of them once more; then widen its components if
+    it is overconfident. The validation loss decides each of these.
+    """
     rows, (summaries, dim) = len(used), (field.shape[1] for field in examples[:2])
     batch = min(int(2 ** round(4 + np.log10(rows) - 1)), rows // 4)
     batches = (rows - int(min(rows / 5, 10 * rows**0.5))) // batch
@@ -70,17 +72,23 @@ def learnt(key: Array, examples: Examples, used: Bool[Array, " rows"]) -> Densit
     held = jax.tree.map(lambda field: field[held_rows], examples)
     validation = jax.tree.map(lambda field: field[None], (held, jnp.zeros(())))
     weights = _network(dim).init(key, held.features[:1])
-    fresh = jax.tree.map(lambda leaf: leaf.astype(float), Density(weights, jnp.zeros((summaries, dim)), jnp.zeros(())))
+    fresh = jax.tree.map(
+        lambda leaf: leaf.astype(float), MixtureDensityNetwork(weights, jnp.zeros((summaries, dim)), jnp.zeros(()))
+    )
 
-    def attempt(best: tuple[Density, Array, Array], number: Array) -> tuple[tuple[Density, Array, Array], None]:
-        new = fresh, jnp.array(DECAYS).at[number].get(mode="clip")
-        start, decay = optax.tree_utils.tree_where(number < len(DECAYS), new, best[:2])
+    def attempt(
+        best: tuple[MixtureDensityNetwork, Array, Array], number: Array
+    ) -> tuple[tuple[MixtureDensityNetwork, Array, Array], None]:
+        new = fresh, jnp.array(WEIGHT_DECAYS).at[number].get(mode="clip")
+        start, decay = optax.tree_utils.tree_where(number < len(WEIGHT_DECAYS), new, best[:2])
         penalised = training, jnp.full(batches, decay / used.sum())
         density, losses = train(jax.random.fold_in(key, number), _loss, start, penalised, validation, schedule)
         loss = jnp.nanmin(losses[:, 1])
         return optax.tree_utils.tree_where(loss < best[2], (density, decay, loss), best), None
 
-    (density, *_), _ = jax.lax.scan(attempt, (fresh, jnp.zeros(()), jnp.float32(jnp.inf)), jnp.arange(len(DECAYS) + 1))
+    (density, *_), _ = jax.lax.scan(
+        attempt, (fresh, jnp.zeros(()), jnp.float32(jnp.inf)), jnp.arange(len(WEIGHT_DECAYS) + 1)
+    )
     widenings = jnp.asarray(WIDENINGS)
     losses = jax.lax.map(lambda widening: density._replace(widening=widening).loss(held), widenings)
     return density._replace(widening=widenings[losses.argmin()])
@@ -91,7 +99,7 @@ def repeated(used: Bool[Array, " rows"], count: int) -> Array:
     return jnp.nonzero(used, size=len(used))[0][jnp.arange(count) % jnp.maximum(used.sum(), 1)]
 
 
-def _loss(density: Density, batch: tuple[Examples, Array]) -> Array:
+def _loss(density: MixtureDensityNetwork, batch: tuple[Examples, Array]) -> Array:
     examples, decay = batch
     kernels = [layer["kernel"] for layer in density.weights["params"].values()]
     return (density.loss(examples) + decay * sum((kernel**2).sum() for kernel in kernels)).astype(jnp.float32)

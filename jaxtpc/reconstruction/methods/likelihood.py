@@ -1,6 +1,6 @@
 """The posterior of position and electrons under the detector's own likelihood.
 
-The priors are uniform on the disc and log-uniform in electrons. The total area then says next to nothing about
+The priors are uniform on the disc and log-uniform in electrons. The total area then carries almost no information on
 position, so the posterior splits: position from the top pattern, then electrons from the total.
 
 Most events are bright enough for the likelihood to be normal in the S2's position; the wall and the
@@ -26,7 +26,7 @@ from jaxtpc.reconstruction.pattern.charge import drift_variance, light_at, live_
 from jaxtpc.reconstruction.pattern.fit import HitPattern, local_fit, search
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 from jaxtpc.reconstruction.pattern.goodness import p_value, stray_widening
-from jaxtpc.reconstruction.pattern.quadrature import REACH, PosteriorMap, nodes_between, posterior_map, summarise
+from jaxtpc.reconstruction.pattern.quadrature import GRID_SIGMAS, PosteriorMap, nodes_between, posterior_map, summarise
 from jaxtpc.reconstruction.pattern.whole_disc import scan_nodes, whole_disc_map
 
 BROAD_CHUNK = Chunk(16, 64)
@@ -65,8 +65,8 @@ def likelihood_maps(job: Job) -> list[PosteriorMap]:
 
 def _fit(detector: Detector, event: Event) -> PatternFit:
     area, live = event.seen_on_top(detector)
-    x_s2, y_s2, rivalled = search(
-        detector, HitPattern.of(detector, area, live), settled=3
+    x_s2, y_s2, multimodal = search(
+        detector, HitPattern.of(detector, area, live), step_tolerance=3
     )  # `local_fit` takes one more step
     light = light_at(detector, event, x_s2, y_s2)
     pattern = HitPattern.of(detector, area, light.response)
@@ -74,7 +74,7 @@ def _fit(detector: Detector, event: Event) -> PatternFit:
     broad = local.normal.xx + local.normal.yy > (NORMAL_BELOW * 2 * detector.radius / scan_nodes(detector)) ** 2
     goodness, widening = p_value(detector, pattern, local, light), stray_widening(detector, pattern, local, light)
     seen = live_share(detector, event, x_s2, y_s2)
-    # Strays glow elsewhere, so they are seen in full even where dead tubes hide the S2.
+    # Stray electrons emit light elsewhere, so they are seen in full even where dead tubes hide the S2.
     strays = detector.stray_electrons * detector.photons_per_electron / light.photons * (1 / seen**2 - 1)
     return PatternFit(
         x_s2,
@@ -84,13 +84,13 @@ def _fit(detector: Detector, event: Event) -> PatternFit:
         local.normal.widened(widening),
         widening,
         goodness,
-        broad | rivalled,
+        broad | multimodal,
     )
 
 
 def _normal_map(detector: Detector, event: Event, fit: PatternFit) -> PosteriorMap:
-    reachable = fit.normal.reachable(detector, event.depth, (fit.x_s2, fit.y_s2))
-    box = reachable.source_box(detector, event.depth, REACH, count=8)
+    within_s2_radius = fit.normal.within_s2_radius(detector, event.depth, (fit.x_s2, fit.y_s2))
+    box = within_s2_radius.source_box(detector, event.depth, GRID_SIGMAS, count=8)
     return posterior_map(detector, event.depth, lambda x, y: -fit.normal.chi2(x, y) / 2, box, NODES)
 
 
@@ -120,7 +120,7 @@ def _answer(
     position = Gaussian2D(x, y, x_sd**2, covariance, y_sd**2)
 
     # Three points at √2 standard deviations have the posterior's mean and covariance.
-    points = position.rim(2**0.5, 3)
+    points = position.contour(2**0.5, 3)
     to_s2 = jax.vmap(detector.to_s2, (0, 0, None))
     x_s2, y_s2 = to_s2(*points, depth)
     ends_x, ends_y = to_s2(jnp.stack([x_low, x_high, x, x]), jnp.stack([y, y, y_low, y_high]), depth)
@@ -146,7 +146,7 @@ def _answer(
 def _gamma(mean: Scalar, relative_variance: Scalar) -> tuple[Scalar, Scalar, Scalar, Scalar]:
     """Mean, standard deviation and HPD interval of a gamma distribution: the posterior of a Poisson rate."""
     sd = jnp.sqrt(relative_variance)
-    excess = nodes_between(jnp.maximum(-REACH * sd, -1 + 1e-3), REACH * sd + 4 * sd**2, 25)
+    excess = nodes_between(jnp.maximum(-GRID_SIGMAS * sd, -1 + 1e-3), GRID_SIGMAS * sd + 4 * sd**2, 25)
     log_density = (jnp.log1p(excess) - excess) / relative_variance - jnp.log1p(excess)
     _, _, low, high = summarise(1 + excess, jnp.exp(log_density - log_density.max()))
     return mean, mean * sd, mean * low, mean * high

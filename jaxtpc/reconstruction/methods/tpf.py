@@ -16,7 +16,11 @@ from jaxtpc.reconstruction.pattern.quadrature import Z_95
 
 
 def tpf(job: Job) -> Fields:
-    """The position of least Poisson deviance, with that deviance, a p-value and 95% confidence intervals."""
+    """The position of least Poisson deviance, with that deviance, a p-value and 95% confidence intervals.
+
+    The deviance is 2 Σ a_i log(a_i / μ_i), for the top areas a_i and their expectations μ_i, which have the same
+    sum.
+    """
     return job.run(_tpf)
 
 

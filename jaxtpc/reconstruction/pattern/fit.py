@@ -18,25 +18,26 @@ from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 
 FEW_TUBES, VERY_FEW_TUBES = 32, 6
 REGIONS, NODES_EACH, STARTS = 32, 8, 8
-RIVAL_WITHIN = 5.0  # of the highest log-likelihood
+SECOND_MODE_WITHIN = 5.0  # of the highest log-likelihood
 MAX_STEPS = 20
-SETTLED = 0.5
+STEP_TOLERANCE = 0.5
 
 
 class HitPattern(NamedTuple):
-    """The top areas, and each tube's relative response (0 if left out), both times the `trust` in that tube.
+    """The top areas, and each tube's relative response (0 if left out), both times the `tube_weight`.
 
-    The trust 1 / (1 + ε² area / φ) makes the variance φ times the mean again, and so the likelihood multinomial.
+    That quasi-likelihood weight, 1 / (1 + ε² area / φ), makes the variance φ times the mean again in the presence of
+    a model error ε, so that the likelihood keeps its multinomial form.
     """
 
     area: PerTopTube
     weight: PerTopTube
-    trust: PerTopTube
+    tube_weight: PerTopTube
 
     @staticmethod
     def of(detector: Detector, area: PerTopTube, response: PerTopTube) -> "HitPattern":
-        trust = 1 / (1 + detector.tubes.model_error**2 / detector.tubes.dispersion * jnp.maximum(area, 0))
-        return HitPattern(trust * area, trust * response, trust)
+        tube_weight = 1 / (1 + detector.tubes.model_error**2 / detector.tubes.dispersion * jnp.maximum(area, 0))
+        return HitPattern(tube_weight * area, tube_weight * response, tube_weight)
 
 
 class LocalFit(NamedTuple):
@@ -50,12 +51,15 @@ class LocalFit(NamedTuple):
 
 def log_likelihood(detector: Detector, pattern: HitPattern, x: Array, y: Array) -> Array:
     """At many S2 positions."""
-    return matches(detector, pattern, jax.vmap(detector.top_light)(x, y))
+    return multinomial_log_likelihood(detector, pattern, jax.vmap(detector.top_light)(x, y))
 
 
-def matches(detector: Detector, pattern: HitPattern, light: Float[Array, "places top"]) -> Float[Array, " places"]:
-    """The log-likelihood of each row of `light`. With the same rows for every event, `vmap` makes two matrix
-    products of it."""
+def multinomial_log_likelihood(
+    detector: Detector, pattern: HitPattern, light: Float[Array, "places top"]
+) -> Float[Array, " places"]:
+    """Σ a_i log p_i / φ for each row of `light`, up to a constant. With the same rows for every event, `vmap` makes two
+    matrix products of it.
+    """
     area, weight, _ = pattern
     fit = jnp.matmul(area, jnp.log(light).T, precision="highest")
     live = jnp.matmul(weight, light.T, precision="highest")
@@ -74,7 +78,7 @@ def local_fit(detector: Detector, pattern: HitPattern, x: Scalar, y: Scalar) -> 
 def fisher_scoring_step(
     detector: Detector, pattern: HitPattern, x: Scalar, y: Scalar, light: PerTopTube, *slopes: PerTopTube
 ) -> LocalFit:
-    """θ + I⁻¹ s, for the score s and the Fisher information I of the multinomial likelihood at θ = (x, y).
+    """Fisher scoring: θ + I⁻¹ s, for the multinomial likelihood's score s and Fisher information I at θ = (x, y).
 
     `light` is what each tube expects there, on any scale, and `slopes` are the derivatives of its logarithm.
     """
@@ -89,32 +93,35 @@ def fisher_scoring_step(
 
 
 def best_position(detector: Detector, area: PerTopTube, live: PerTopTube) -> tuple[Scalar, Scalar]:
-    """The likeliest S2 position on the disc."""
-    return search(detector, HitPattern.of(detector, area, live), SETTLED)[:2]
+    """The maximum-likelihood S2 position on the disc."""
+    return search(detector, HitPattern.of(detector, area, live), STEP_TOLERANCE)[:2]
 
 
-def search(detector: Detector, pattern: HitPattern, settled: float) -> tuple[Scalar, Scalar, Array]:
-    """The likeliest S2 position, and whether a separate one is nearly as likely.
+def search(detector: Detector, pattern: HitPattern, step_tolerance: float) -> tuple[Scalar, Scalar, Array]:
+    """The maximum-likelihood S2 position, and whether a second mode is nearly as likely.
 
-    The fit ends with its first step shorter than `settled` standard deviations, which leaves about a sixth of it.
+    The fit ends with its first step shorter than `step_tolerance` standard deviations, which leaves an error of
+    about a sixth of that step.
 
-    Under many tubes the best node of a coarse scan lies on the right peak. A few tubes can see much the same
-    pattern from distant places, so there the fit is started in several regions.
+    Under many tubes the best node of a coarse scan lies on the right peak. A few tubes can see much the same pattern
+    from distant places, so there the fit is started in several regions.
     """
     if detector.tubes.n_top > FEW_TUBES:
         nodes_x, nodes_y = (detector.radius * unit for unit in sunflower(3 * (detector.tubes.n_top + 1) // 2))
         best = first_maximum(log_likelihood(detector, pattern, nodes_x, nodes_y))
-        peak = _climb(detector, pattern, nodes_x[best], nodes_y[best], settled)
+        peak = _fisher_scoring(detector, pattern, nodes_x[best], nodes_y[best], step_tolerance)
         return peak.x, peak.y, jnp.array(False)
-    peaks = jax.vmap(lambda x, y: _climb(detector, pattern, x, y, SETTLED))(*_starts(detector, pattern))
+    peaks = jax.vmap(lambda x, y: _fisher_scoring(detector, pattern, x, y, STEP_TOLERANCE))(*_starts(detector, pattern))
     # Relative to the pattern itself, since float32 cannot resolve differences in a bright event's raw sum.
     area, weight, _ = pattern
     light = weight[None] * jax.vmap(detector.top_light)(peaks.x, peaks.y)
     ratio = area.sum() * light / (light.sum(axis=1, keepdims=True) * area[None])
-    height = jnp.where(area[None] > 0, area[None] * jnp.log(ratio), 0).sum(axis=1) / detector.tubes.dispersion
-    peak = jax.tree.map(lambda field: field[first_maximum(height)], peaks)
-    rival = (peak.chi2(peaks.x, peaks.y) > 4 * RIVAL_WITHIN) & (height > height.max() - RIVAL_WITHIN)
-    return peak.x, peak.y, rival.any()
+    log_ratio = jnp.where(area[None] > 0, area[None] * jnp.log(ratio), 0).sum(axis=1) / detector.tubes.dispersion
+    peak = jax.tree.map(lambda field: field[first_maximum(log_ratio)], peaks)
+    second_mode = (peak.chi2(peaks.x, peaks.y) > 4 * SECOND_MODE_WITHIN) & (
+        log_ratio > log_ratio.max() - SECOND_MODE_WITHIN
+    )
+    return peak.x, peak.y, second_mode.any()
 
 
 def _starts(detector: Detector, pattern: HitPattern) -> tuple[Array, Array]:
@@ -129,7 +136,7 @@ def _starts(detector: Detector, pattern: HitPattern) -> tuple[Array, Array]:
     return x[best], y[best]
 
 
-def _climb(detector: Detector, pattern: HitPattern, x: Scalar, y: Scalar, settled: float) -> Gaussian2D:
+def _fisher_scoring(detector: Detector, pattern: HitPattern, x: Scalar, y: Scalar, step_tolerance: float) -> Gaussian2D:
     """Fisher scoring, from (x, y) to the nearest peak within the wall."""
 
     def improve(state: tuple[Gaussian2D, Array, Array]) -> tuple[Gaussian2D, Array, Array]:
@@ -137,12 +144,12 @@ def _climb(detector: Detector, pattern: HitPattern, x: Scalar, y: Scalar, settle
         normal = local_fit(detector, pattern, x, y).normal.within(detector.radius, (x, y))
         step_x, step_y = normal.x - x, normal.y - y
         # Steps shrink after the first few, which ends any oscillation across a kink in a tabulated map.
-        scale = jnp.minimum(longest / radius_of(step_x, step_y), jnp.where(steps < 5, 1, 0.5))
+        scale = jnp.minimum(max_step / radius_of(step_x, step_y), jnp.where(steps < 5, 1, 0.5))
         return normal._replace(x=x + scale * step_x, y=y + scale * step_y), steps + 1, normal.chi2(x, y)
 
-    longest = detector.radius / max(detector.tubes.n_top, FEW_TUBES) ** 0.5  # half the distance between tubes
+    max_step = detector.radius / max(detector.tubes.n_top, FEW_TUBES) ** 0.5  # half the distance between tubes
     start = Gaussian2D(x, y, *[jnp.zeros_like(x)] * 3), jnp.int32(0), jnp.full_like(x, jnp.inf)
-    return jax.lax.while_loop(lambda state: (state[1] < MAX_STEPS) & (state[2] > settled**2), improve, start)[0]
+    return jax.lax.while_loop(lambda state: (state[1] < MAX_STEPS) & (state[2] > step_tolerance**2), improve, start)[0]
 
 
 def first_maximum(values: Array) -> Array:

@@ -22,7 +22,7 @@ class Gaussian2D(NamedTuple):
 
     @staticmethod
     def of_information(detector: Detector, x: Scalar, y: Scalar, xx: Scalar, xy: Scalar, yy: Scalar) -> "Gaussian2D":
-        """From the inverse of its covariance. A pattern that says nothing leaves the whole disc."""
+        """From the inverse of its covariance. A prior as wide as the disc keeps it finite."""
         xx, yy = (along + 1 / detector.radius**2 for along in (xx, yy))
         determinant = jnp.maximum(xx * yy - xy**2, 1e-5 * xx * yy)
         return Gaussian2D(x, y, yy / determinant, -xy / determinant, xx / determinant)
@@ -59,10 +59,10 @@ class Gaussian2D(NamedTuple):
         return self.xx * u**2 + 2 * self.xy * u * v + self.yy * v**2
 
     def chi2(self, x: Array, y: Array) -> Array:
-        """The squared distance of a point from the centre, in standard deviations."""
+        """The squared Mahalanobis distance of a point from the centre."""
         return self.variance_along(y - self.y, self.x - x) * (1 / (self.xx * self.yy - self.xy**2))
 
-    def rim(self, sigmas: float, count: int) -> tuple[Array, Array]:
+    def contour(self, sigmas: float, count: int) -> tuple[Array, Array]:
         """`count` points around the contour at `sigmas`."""
         angle = 2 * np.pi * np.arange(count, dtype=np.float32) / count
         along, across = sigmas * np.cos(angle) / jnp.sqrt(self.xx), sigmas * np.sin(angle)
@@ -78,11 +78,11 @@ class Gaussian2D(NamedTuple):
         scale = jnp.minimum(radius / radius_of(x, y), 1)
         return self._replace(x=scale * x, y=scale * y)
 
-    def reachable(self, detector: Detector, depth: Scalar, towards: tuple[Scalar, Scalar]) -> "Gaussian2D":
-        """Moved `within` the furthest that electrons from this depth can glow."""
+    def within_s2_radius(self, detector: Detector, depth: Scalar, towards: tuple[Scalar, Scalar]) -> "Gaussian2D":
+        """Moved `within` the largest radius at which electrons from this depth can make an S2."""
         return self.within(detector.furthest_s2(*towards, depth), towards)
 
     def source_box(self, detector: Detector, depth: Scalar, sigmas: float, count: int) -> tuple[Array, ...]:
-        """Least and greatest x, then y, of the interactions whose S2 lies on the `rim` of this ellipse."""
-        x, y = jax.vmap(detector.from_s2, (0, 0, None))(*self.rim(sigmas, count), depth)
+        """Least and greatest x, then y, of the interactions whose S2 lies on the `contour` of this ellipse."""
+        x, y = jax.vmap(detector.from_s2, (0, 0, None))(*self.contour(sigmas, count), depth)
         return x.min(), x.max(), y.min(), y.max()

@@ -13,7 +13,7 @@ from jaxtpc.detector.physics.optics import Scalar, radius_of
 from jaxtpc.roots import bracketed_root
 
 MASS, Z_95 = 0.95, 1.959964
-REACH = 4.0  # standard deviations that a grid spans on either side
+GRID_SIGMAS = 4.0  # standard deviations that a grid spans on either side
 BISECTIONS, SECANTS = 7, 2
 
 type Nodes = Float[Array, " nodes"]
@@ -69,12 +69,12 @@ def summarise(nodes: Nodes, density: Nodes) -> tuple[Scalar, Scalar, Scalar, Sca
     density = jnp.maximum(density - (edged[2:] - 2 * density + edged[:-2]) / 12, 0)
     left, right = density[:-1], density[1:]
     upper, lower = jnp.maximum(left, right), jnp.minimum(left, right)
-    inverse_rise = 1 / (upper - lower + 1e-6 * total)
+    inverse_slope = 1 / (upper - lower + 1e-6 * total)
     wanted = MASS * (left + right).sum()
 
     def share(level: Scalar) -> Array:
         """How much of each segment lies above the level."""
-        return jnp.clip((upper - level) * inverse_rise, 0, 1)
+        return jnp.clip((upper - level) * inverse_slope, 0, 1)
 
     def missing_mass(level: Scalar) -> Scalar:
         return wanted - (share(level) * (upper + jnp.maximum(lower, level))).sum()

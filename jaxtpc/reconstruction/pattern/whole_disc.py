@@ -1,4 +1,4 @@
-"""The posterior of a dim event, whose likelihood may have any shape and reach across the disc."""
+"""The posterior of a dim event, whose likelihood may have any shape and extend across the disc."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,10 +35,10 @@ def whole_disc_map(detector: Detector, pattern: HitPattern, depth: Scalar, least
 
     def on_grid(box: tuple[Array, ...]) -> PosteriorMap:
         spacing = jnp.maximum(box[1] - box[0], box[3] - box[2]) / (NODES - 1)
-        power = jnp.minimum(least_variance * (RESOLVED / spacing) ** 2, 1)
+        inverse_temperature = jnp.minimum(least_variance * (RESOLVED / spacing) ** 2, 1)
 
         def interpolated(x_s2: Array, y_s2: Array) -> Array:
-            return power * _cubic(padded, (x_s2 - axis[0]) / step, (y_s2 - axis[0]) / step)
+            return inverse_temperature * _cubic(padded, (x_s2 - axis[0]) / step, (y_s2 - axis[0]) / step)
 
         return posterior_map(detector, depth, interpolated, box, NODES)
 

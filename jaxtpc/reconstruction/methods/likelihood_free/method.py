@@ -14,7 +14,7 @@ from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.detector.simulation.sources import SIMULATORS
 from jaxtpc.inference.abc.pmc import abc_pmc
-from jaxtpc.inference.bolfi.api import recipe_for, run
+from jaxtpc.inference.bolfi.api import run, strategy_for
 from jaxtpc.inference.discrepancies import bray_curtis, energy
 from jaxtpc.inference.posterior import Posterior, Status
 from jaxtpc.inference.problem import Summary, observed_summary, traced_simulator
@@ -110,7 +110,7 @@ def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, 
         return live / detector.tubes.area_scale * drawn["area_per_channel"]
 
     def fitted(area: Array) -> Array:
-        """Nearly sufficient, and few: the pattern's best-fit position, and the total on a scale of even noise."""
+        """Nearly sufficient statistics: the best-fit position, and the variance-stabilising root of the total."""
         position = jnp.where(area[:top].sum() > 0, jnp.stack(best_position(detector, area[:top], live[:top])), jnp.nan)
         return jnp.append(position, jnp.sqrt(area.sum())) if prior.infers_charge else position
 
@@ -121,8 +121,10 @@ def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, 
     if settings.method == "abc":
         return abc_pmc(key, simulator, prior.parts, area, summary=summary, discrepancy=distance, **ABC[settings.preset])
     observed = observed_summary(summary, area)
-    recipe = recipe_for(prior.parts, observed, distance, BOLFI_SIMULATIONS, "lcb", settings.preset)
-    return run(key, replace(recipe, may_match=False), traced_simulator(key, simulator, summary, area, recipe.prior.dim))
+    strategy = strategy_for(prior.parts, observed, distance, BOLFI_SIMULATIONS, "lcb", settings.preset)
+    return run(
+        key, replace(strategy, may_match=False), traced_simulator(key, simulator, summary, area, strategy.prior.dim)
+    )
 
 
 def _answer(detector: Detector, event: Event, prior: EventPrior, posterior: Posterior) -> Answer:

@@ -42,8 +42,8 @@ def event_prior(detector: Detector, electrons: Scalar | None, event: Event, pres
     estimate = light.photons / detector.photons_from_depth(x, y, event.depth)
     if charge == "log-uniform":  # cut off only where the likelihood has long vanished
         spread = jnp.sqrt(light.relative_variance + drift_variance(detector, estimate, event.depth))
-        reach = jnp.minimum(0.1 + 6 * spread, 3)
-        return EventPrior([position, dist.Uniform(-reach, reach)], lambda theta: estimate * jnp.exp(theta[2]))
+        half_width = jnp.minimum(0.1 + 6 * spread, 3)
+        return EventPrior([position, dist.Uniform(-half_width, half_width)], lambda theta: estimate * jnp.exp(theta[2]))
     # In electrons, not their logarithm: the paper's kernel and acquisition noise treat them like centimetres.
     variance = jnp.log1p((PAPER_ELECTRONS_SD / estimate) ** 2)
     log_normal = dist.LogNormal(jnp.log(estimate) - variance / 2, jnp.sqrt(variance))

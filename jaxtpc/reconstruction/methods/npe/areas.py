@@ -1,7 +1,7 @@
 """The posterior of position and charge at a given depth, from the areas.
 
-The network works in a frame that the event's `Summary` sets: along the radius, across it, and in the logarithm of the
-charge, each from a rough estimate and in units of its rough error. So one small network serves every brightness.
+The network works in a frame that the event's `PatternSummary` sets: along the radius, across it, and in the
+logarithm of the charge, each as a pull from a first estimate. So one small network serves every brightness.
 """
 
 from dataclasses import replace
@@ -20,7 +20,7 @@ from jaxtpc.parallel.events import Chunk, map_events
 from jaxtpc.parallel.keys import philox_key
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.methods.npe.estimator import Estimator
-from jaxtpc.reconstruction.methods.npe.summary import Summary, Table, summarise, table_of
+from jaxtpc.reconstruction.methods.npe.summary import PatternSummary, Table, summarise, table_of
 from jaxtpc.reconstruction.pattern.charge import drift_variance
 
 ESTIMATOR = Estimator((48, 48), 2, 3, (-np.inf, np.inf), Schedule(12, 12, 6e-3, one_cycle=True), batch=512)
@@ -28,7 +28,7 @@ EVENTS = 2**20
 ELECTRONS = 0.1, 3e5  # log-uniform between these
 ANSWERED = 0.25, 1e5  # nearer the ends, the prior would show
 MOST_DEAD = 0.4  # of the tubes at random; besides, half of the events lack a whole patch
-FURTHEST = 30.0  # rough errors: a summary that has failed altogether must not throw the training
+MAX_PULL = 30.0  # a summary that has failed altogether must not destabilise the training
 
 
 class Frame(NamedTuple):
@@ -47,12 +47,12 @@ class Frame(NamedTuple):
         return self.cos * along - self.sin * across, self.sin * along + self.cos * across
 
 
-def frame_and_features(detector: Detector, summary: Summary, depth: Scalar) -> tuple[Frame, Array]:
+def frame_and_features(detector: Detector, summary: PatternSummary, depth: Scalar) -> tuple[Frame, Array]:
     normal, radius = summary.normal, detector.radius
     r_s2 = radius_of(normal.x, normal.y)
     cos, sin = jnp.where(r_s2 > 1e-4, normal.x / r_s2, 1), normal.y / r_s2
-    blur = (summary.last_step**2 / radius) ** 2  # a long step leaves an error of its own
-    along, across = (jnp.sqrt(normal.variance_along(*axis) + blur) for axis in [(cos, sin), (-sin, cos)])
+    step_variance = (summary.last_step**2 / radius) ** 2  # a long step leaves an error of its own
+    along, across = (jnp.sqrt(normal.variance_along(*axis) + step_variance) for axis in [(cos, sin), (-sin, cos)])
     along, across = jnp.minimum(along, radius / 2), jnp.minimum(across, radius / 2)
     edge = detector.furthest_s2(cos, sin, depth)
     outer = jnp.minimum(r_s2 + along, edge)
@@ -72,7 +72,14 @@ def frame_and_features(detector: Detector, summary: Summary, depth: Scalar) -> t
         cos, sin, jnp.stack([r, 0 * r, jnp.log(electrons)]), jnp.stack([unit, across, jnp.minimum(spread, 1)])
     )
     tilt = (cos * sin * (normal.yy - normal.xx) + (cos**2 - sin**2) * normal.xy) / (along * across)
-    positive = [electrons, along / radius, across / along, unit / along, summary.live_share, 0.3 + abs(summary.misfit)]
+    positive = [
+        electrons,
+        along / radius,
+        across / along,
+        unit / along,
+        summary.live_share,
+        0.3 + abs(summary.reduced_chi2),
+    ]
     positive += [0.5 + summary.last_step / along, 0.01 + depth / detector.drift_length, spread]
     others = [jnp.tanh((edge - r_s2) / (4 * along)), r / radius, jnp.clip(tilt, -1, 1)]
     return frame, jnp.stack([*map(jnp.log, positive), *others])
@@ -101,7 +108,7 @@ def _example(key: Array, detector: Detector, table: Table, row: Array) -> tuple[
     drawn = simulate_one(signal_key, detector, x, y, electrons, depth)["area_per_channel"]
     event = Event(jnp.where(_random_dead(dead_key, detector), jnp.nan, drawn), depth, row)
     frame, features = frame_and_features(detector, summarise(detector, table, event), depth)
-    return features, jnp.clip(frame.coordinates(x, y, electrons), -FURTHEST, FURTHEST)
+    return features, jnp.clip(frame.coordinates(x, y, electrons), -MAX_PULL, MAX_PULL)
 
 
 def _random_dead(key: Array, detector: Detector) -> Array:

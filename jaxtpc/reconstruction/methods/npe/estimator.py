@@ -20,7 +20,9 @@ RAREST = 2e-5  # the share of the training events that lies beyond each end of a
 
 @dataclass(frozen=True)
 class Estimator:
-    """The posterior of `dim` parameters within `bounds`. Its weights are a dictionary, as `fit` gives it."""
+    """A mixture density network for the posterior of `dim` parameters within `bounds`, trained to minimise -E log q(θ |
+    features) (arXiv:1605.06376). Its weights are a dictionary, as `fit` gives it.
+    """
 
     widths: tuple[int, ...]
     components: int

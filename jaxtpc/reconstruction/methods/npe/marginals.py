@@ -25,12 +25,12 @@ class Marginals(NamedTuple):
 
     mean: Float[Array, " 3"]
     variance: Float[Array, " 3"]
-    reach: Float[Array, " 3"]
+    half_width: Float[Array, " 3"]
     xy: Scalar
 
     @property
     def ends(self) -> tuple[Array, Array]:
-        return self.mean - self.reach, self.mean + self.reach
+        return self.mean - self.half_width, self.mean + self.half_width
 
 
 def marginals(frame: Frame, mixture: TruncatedNormalMixture) -> Marginals:
@@ -39,9 +39,9 @@ def marginals(frame: Frame, mixture: TruncatedNormalMixture) -> Marginals:
     parts = (_component(frame, *fields) for fields in zip(*mixture[1:], strict=True))
     x, y, log, xx, yy, log_variance, xy = zip(*parts, strict=True)
     found = [_marginal(weights, *each) for each in [(x, xx), (y, yy), (log, log_variance)]]
-    mean, variance, reach = map(jnp.stack, zip(*found, strict=True))
+    mean, variance, half_width = map(jnp.stack, zip(*found, strict=True))
     covariance = _average(weights, (c + (a - mean[0]) * (b - mean[1]) for a, b, c in zip(x, y, xy, strict=True)))
-    return Marginals(mean, variance, reach, covariance)
+    return Marginals(mean, variance, half_width, covariance)
 
 
 def _component(frame: Frame, means: Array, log_scales: Array, slopes: Array) -> tuple[Scalar, ...]:
@@ -61,18 +61,18 @@ def _marginal(weights: list[Scalar], means: Sequence[Scalar], variances: Sequenc
     """A mixture's mean, its variance, and how far to either side of the mean it holds 95%."""
     mean = _average(weights, means)
     parts = [(own - mean, variance) for own, variance in zip(means, variances, strict=True)]
-    sides = [(side * apart, jax.lax.rsqrt(2 * variance)) for apart, variance in parts for side in (1, -1)]
+    sides = [(side * offset, jax.lax.rsqrt(2 * variance)) for offset, variance in parts for side in (1, -1)]
     halves = [weight / 2 for weight in weights for _ in range(2)]
-    variance = _average(weights, (variance + apart**2 for apart, variance in parts))
+    variance = _average(weights, (variance + offset**2 for offset, variance in parts))
 
-    def excess(reach: Scalar) -> Scalar:
-        """In the logarithm of the mass outside, which is nearly linear in the reach."""
-        held = _average(halves, (erf((reach + apart) * steep) for apart, steep in sides))
+    def excess(half_width: Scalar) -> Scalar:
+        """In the logarithm of the mass outside, which is nearly linear in the half-width."""
+        held = _average(halves, (erf((half_width + offset) * inverse_width) for offset, inverse_width in sides))
         return jnp.log((1 - MASS) / jnp.maximum(1 - held, 1e-6))
 
     # By Chebyshev's inequality, no distribution needs more standard deviations than this.
-    reach = bracketed_root(excess, jnp.zeros_like(mean), jnp.sqrt(variance / (1 - MASS)), BISECTIONS, SECANTS)
-    return mean, variance, reach
+    half_width = bracketed_root(excess, jnp.zeros_like(mean), jnp.sqrt(variance / (1 - MASS)), BISECTIONS, SECANTS)
+    return mean, variance, half_width
 
 
 def _average(weights: list[Scalar], values: Iterable[Scalar]) -> Scalar:

@@ -22,7 +22,7 @@ from jaxtpc.reconstruction.job import Answer, Job, filled, interval
 from jaxtpc.reconstruction.methods.npe import areas, pulse
 from jaxtpc.reconstruction.methods.npe.marginals import Marginals, answer_of, marginals, s2_columns
 from jaxtpc.reconstruction.methods.npe.summary import (
-    Summary,
+    PatternSummary,
     Table,
     quick_summary,
     summarise,
@@ -103,13 +103,13 @@ def _at_known_depth(job: Job, model: Model) -> Fields:
     return columns
 
 
-def _at_depth(model: Model, summary: Summary, depth: Scalar) -> tuple[Marginals, Array]:
+def _at_depth(model: Model, summary: PatternSummary, depth: Scalar) -> tuple[Marginals, Array]:
     frame, features = areas.frame_and_features(model.detector, summary, depth)
     found = marginals(frame, areas.ESTIMATOR.posterior(model.areas, features))
     return found, areas.untrained(model.areas, frame, features)
 
 
-def _depth(model: Model, summary: Summary, event: Event, waveform: Array, dt: Scalar) -> pulse.Depth:
+def _depth(model: Model, summary: PatternSummary, event: Event, waveform: Array, dt: Scalar) -> pulse.Depth:
     assert model.pulses is not None
     x, y, *_ = summary.normal.within(model.detector.radius, summary.normal[:2])
     depth = pulse.depth_of(model.detector, model.pulses, pulse.features_of(model.detector, waveform, dt, x, y))
@@ -128,7 +128,7 @@ def _thoroughly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
     return _answer(model, electrons, thorough_summary(model.detector, model.table, event), event.depth)
 
 
-def _answer(model: Model, electrons: Scalar | None, summary: Summary, depth: Scalar) -> Answer:
+def _answer(model: Model, electrons: Scalar | None, summary: PatternSummary, depth: Scalar) -> Answer:
     found, untrained = _at_depth(model, summary, depth)
     answer = answer_of(model.detector, electrons, found, found.ends)
     return answer | s2_columns(model.detector, answer, depth) | {"untrained": untrained}
@@ -146,8 +146,8 @@ def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tupl
         found.mean - best.mean[None],
         jnp.stack([False, depth.low <= 0, depth.high > 0.999 * detector.drift_length]),
     )
-    reach = jnp.where(cut[:, None], found.reach + abs(moved), jnp.hypot(found.reach, moved))
-    down, up = (jnp.where(side * moved >= 0, reach, 0).max(axis=0) for side in (-1, 1))
+    half_width = jnp.where(cut[:, None], found.half_width + abs(moved), jnp.hypot(found.half_width, moved))
+    down, up = (jnp.where(side * moved >= 0, half_width, 0).max(axis=0) for side in (-1, 1))
     shift = (found.mean[2] - found.mean[1]) / (2 * Z_95)
     widened = best._replace(variance=best.variance + shift**2, xy=best.xy + shift[0] * shift[1])
     return {

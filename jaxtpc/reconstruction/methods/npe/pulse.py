@@ -26,7 +26,7 @@ from jaxtpc.reconstruction.pattern.quadrature import MASS
 AREA, SAMPLING = 0, 2  # among the features
 
 
-class _EvenErrors(Estimator):
+class _UniformScaleEstimator(Estimator):
     """Its scale follows only the area and the sampling. Otherwise, near an end, a far centre with a wide scale would
     do as well as a near one with a narrow scale, and the pulls would be erratic."""
 
@@ -35,7 +35,7 @@ class _EvenErrors(Estimator):
         return super().posterior(weights, features)._replace(log_scales=super().posterior(weights, typical).log_scales)
 
 
-ESTIMATOR = _EvenErrors((24, 24), 1, 1, (0, 1), Schedule(30, 30, 1e-2, one_cycle=True), batch=256)
+ESTIMATOR = _UniformScaleEstimator((24, 24), 1, 1, (0, 1), Schedule(30, 30, 1e-2, one_cycle=True), batch=256)
 PULLS = Estimator((16, 16), 3, 1, (-np.inf, np.inf), Schedule(30, 30, 1e-2, one_cycle=True), batch=256)
 EVENTS, CHUNK = 2**16, Chunk(4, 8)
 MOST_ELECTRONS = 1000.0  # that reach the surface. A brighter pulse is read as one of this size: its interval errs wide
@@ -59,13 +59,15 @@ class Depth(NamedTuple):
 
 def features_of(detector: Detector, waveform: Array, dt: Scalar, x_s2: Scalar, y_s2: Scalar) -> Array:
     """The area, and the times between its quantiles, which do not depend on the window or much on the sampling."""
-    reached = jnp.cumsum(jnp.concatenate([jnp.zeros(1), jnp.nan_to_num(waveform)]))
-    reached = (jax.lax.cummax(reached) + jax.lax.cummin(reached, reverse=True)) / 2  # baseline noise averages out
-    edges = jnp.arange(len(reached), dtype=reached.dtype)
-    early, middle, late = jnp.interp(reached[-1] * jnp.array([0.25, 0.5, 0.75]), reached, edges)
-    reach = WINDOW * jnp.maximum(late - early, 250 / dt)
-    before, through = jnp.interp(jnp.stack([middle - reach, middle + reach]), edges, reached)
-    times = dt * jnp.interp(before + (through - before) * LEVELS, reached, edges)
+    cumulative = jnp.cumsum(jnp.concatenate([jnp.zeros(1), jnp.nan_to_num(waveform)]))
+    cumulative = (
+        jax.lax.cummax(cumulative) + jax.lax.cummin(cumulative, reverse=True)
+    ) / 2  # baseline noise averages out
+    edges = jnp.arange(len(cumulative), dtype=cumulative.dtype)
+    early, middle, late = jnp.interp(cumulative[-1] * jnp.array([0.25, 0.5, 0.75]), cumulative, edges)
+    half_width = WINDOW * jnp.maximum(late - early, 250 / dt)
+    before, through = jnp.interp(jnp.stack([middle - half_width, middle + half_width]), edges, cumulative)
+    times = dt * jnp.interp(before + (through - before) * LEVELS, cumulative, edges)
     width = times[-2] - times[1]
     electrons = (through - before) / detector.area_per_electron
     u, v = x_s2 / detector.radius, y_s2 / detector.radius
@@ -134,18 +136,18 @@ def _pulls(weights: dict, features: Array, place: Array) -> tuple[Array, Array]:
     return jax.vmap(_given)(features, place[:, 0], scale), (centre[:, None] - place) / scale[:, None]
 
 
-def _first_crossing(depths: Array, room: Array) -> Scalar:
-    """The first depth at which `room` is positive; the last, if it never is."""
-    after = jnp.append(room > 0, True).argmax()
-    first, second = jnp.clip(jnp.stack([after - 1, after]), 0, len(room) - 1)
-    return depths[first] + (depths[second] - depths[first]) * room[first] / jnp.minimum(
-        room[first] - room[second], -1e-9
+def _first_crossing(depths: Array, margin: Array) -> Scalar:
+    """The first depth at which `margin` is positive; the last, if it never is."""
+    after = jnp.append(margin > 0, True).argmax()
+    first, second = jnp.clip(jnp.stack([after - 1, after]), 0, len(margin) - 1)
+    return depths[first] + (depths[second] - depths[first]) * margin[first] / jnp.minimum(
+        margin[first] - margin[second], -1e-9
     )
 
 
 def _example(key: Array, detector: Detector, row: Array) -> Array:
     """The parameter, then the features."""
-    detector = replace(detector, electron_lifetime=jnp.inf * detector.radius)  # so that the area says nothing of depth
+    detector = replace(detector, electron_lifetime=jnp.inf * detector.radius)  # the area must not depend on depth
     draw_key, signal_key = jax.random.split(jax.random.fold_in(philox_key(key), row))
     area, turn, charge, place, coarse, phase = jax.random.uniform(draw_key, (6,))
     electrons = jnp.round(jnp.exp(charge**1.3 * np.log(MOST_ELECTRONS)))

@@ -25,10 +25,10 @@ ROUNDS = 6  # the first, a sixth of the simulations, comes from the prior
 
 
 @dataclass(frozen=True)
-class Recipe(ABC):
-    """A problem, and how to solve it. With no `discrepancy`, the summaries themselves are modelled.
+class Strategy(ABC):
+    """An inference problem with the steps that solve it. With no `discrepancy`, the summaries themselves are modelled.
 
-    A caller that knows that no simulation `may_match` the observation exactly saves the work of allowing for it.
+    Set `may_match` to False if no simulation can equal the observation exactly, to skip the model of exact matches.
     """
 
     prior: Prior
@@ -50,7 +50,7 @@ class Recipe(ABC):
 
     @property
     def fewest(self) -> int:
-        """So few simulations that work give no posterior."""
+        """A posterior needs more successful simulations than this."""
         return 2 * (self.prior.dim + 3)
 
     def evidence_of(self, theta: Array, summaries: Array) -> Evidence:
@@ -79,11 +79,11 @@ class Recipe(ABC):
         """The next batch of parameters."""
 
     @abstractmethod
-    def misfit(self, key: Array, model: Any, evidence: Evidence) -> Callable[[Array], Array]:
+    def neg_log_likelihood(self, key: Array, model: Any, evidence: Evidence) -> Callable[[Array], Array]:
         """The negative log-likelihood."""
 
 
-class Calibrated(Recipe):
+class CalibratedStrategy(Strategy):
     """The default. Five batches are drawn from the acquisition rule; until the last, the GP sees
     only a thinned copy of the evidence. The likelihood's width is calibrated on the simulations."""
 
@@ -115,16 +115,17 @@ class Calibrated(Recipe):
         theta, _ = tempered_smc(key, self.prior.on_integers(energy), self.prior, evidence, count)
         return theta[np.arange(self.batch) * count // self.batch]
 
-    def misfit(
+    def neg_log_likelihood(
         self, key: Array, thinned: SummaryModel | DiscrepancyModel, evidence: Evidence
     ) -> Callable[[Array], Array]:
+        """The surrogate's loss on all the evidence, times its `likelihood_power`."""
         model = self._model(evidence, lambda x, y: gp.condition(thinned.gp.kernel, x, y, evidence.used))
         power = likelihood_power(model, evidence)
 
-        def misfit(theta: Array) -> Array:
-            return power * model.misfit(theta)
+        def neg_log_likelihood(theta: Array) -> Array:
+            return power * model.loss(theta)
 
-        return with_matches(misfit, evidence, self.observed) if self.may_match else misfit
+        return with_matches(neg_log_likelihood, evidence, self.observed) if self.may_match else neg_log_likelihood
 
     def _model(self, evidence: Evidence, conditioner: Conditioner) -> SummaryModel | DiscrepancyModel:
         if self.discrepancy is None:
@@ -132,7 +133,7 @@ class Calibrated(Recipe):
         return DiscrepancyModel.learn(evidence, conditioner, self.discrepancy)
 
 
-class Paper(Recipe):
+class PaperStrategy(Strategy):
     """Table 2 of arXiv:1810.09930 with ELFI's defaults, in the parameters' own units: one point at a time, and a
     warm-started step of the refit after each. Its intervals are too wide."""
 
@@ -167,17 +168,18 @@ class Paper(Recipe):
         copies = best[None] + noise
         return copies[jnp.isfinite(jax.vmap(self.prior.log_prob)(copies)).argmax()][None]
 
-    def misfit(self, key: Array, model: PlainModel, evidence: Evidence) -> Callable[[Array], Array]:
+    def neg_log_likelihood(self, key: Array, model: PlainModel, evidence: Evidence) -> Callable[[Array], Array]:
+        """-log Φ((h - μ) / √(v + σ²)), for the GP's mean μ, variance v and noise σ², with h the minimum of μ."""
         least = model.gp.mean(self._minimum(key, lambda x: model.gp.mean(x)[0], model, evidence))[0]
 
-        def misfit(theta: Array) -> Array:
+        def neg_log_likelihood(theta: Array) -> Array:
             mean, variance, noise = model.predict(theta)
             return -norm.logcdf((least - mean) / jnp.sqrt(variance + noise))
 
-        return misfit
+        return neg_log_likelihood
 
     def _minimum(self, key: Array, energy: Energy, model: PlainModel, evidence: Evidence) -> Array:
-        """The best of points from the prior and the evidence, then of ever closer ones around it."""
+        """Random search: the best of points from the prior and the evidence, refined within shrinking radii."""
 
         def best(points: Array) -> Array:
             inside = jnp.isfinite(jax.vmap(self.prior.log_prob)(points))
@@ -185,12 +187,14 @@ class Paper(Recipe):
 
         start_key, step_key = jax.random.split(key)
         start = best(jnp.concatenate([self.prior.sample(start_key, 96), evidence.latest(32).theta]))
-        reach = jnp.exp(model.gp.kernel.lengthscale) * 0.4 ** np.arange(1, 6)
-        steps = reach[:, None, None] * jax.random.normal(step_key, (len(reach), 8 * len(start), len(start)))
+        search_radii = jnp.exp(model.gp.kernel.lengthscale) * 0.4 ** np.arange(1, 6)
+        steps = search_radii[:, None, None] * jax.random.normal(
+            step_key, (len(search_radii), 8 * len(start), len(start))
+        )
         return jax.lax.scan(lambda point, steps: (best(point[None] + steps.at[0].set(0)), None), start, steps)[0]
 
 
-PRESETS: dict[str, type[Recipe]] = {"default": Calibrated, "paper": Paper}
+PRESETS: dict[str, type[Strategy]] = {"default": CalibratedStrategy, "paper": PaperStrategy}
 
 
 def _broad_prior(kernel: gp.Kernel) -> Array:

@@ -1,4 +1,4 @@
-"""Coordinates in which a prior fills a box."""
+"""Coordinates in which a prior's support is a product of intervals."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,11 @@ from numpyro.distributions import Distribution
 from jaxtpc.inference.priors import Prior
 
 
-class Box(NamedTuple):
-    """Parts with bounds of their own keep their coordinates. The rest, such as a simplex, take their free ones.
+class BoxCoordinates(NamedTuple):
+    """Parts with bounds of their own keep their coordinates. The rest, such as a simplex, take unconstrained ones.
 
     >>> import numpyro.distributions as dist
-    >>> box = Box(Prior.of([dist.Uniform(1, 2), dist.Poisson(3.0), dist.Dirichlet(jnp.ones(2))]))
+    >>> box = BoxCoordinates(Prior.of([dist.Uniform(1, 2), dist.Poisson(3.0), dist.Dirichlet(jnp.ones(2))]))
     >>> box.bounds.tolist()
     [[1.0, -0.5, -inf], [2.0, inf, inf]]
     """
@@ -22,27 +22,27 @@ class Box(NamedTuple):
     prior: Prior
 
     @property
-    def bounds(self) -> Float[Array, "2 free"]:
+    def bounds(self) -> Float[Array, "2 unconstrained"]:
         """Low and high. An integer owns the unit interval around it."""
         ends = []
         for part in self.prior.parts:
-            shape = part.shape() if _is_bounded(part) else Prior((part,)).is_free_integer.shape
+            shape = part.shape() if _is_bounded(part) else Prior((part,)).is_unconstrained_integer.shape
             low, high = (getattr(_support(part), *end) for end in (("lower_bound", -np.inf), ("upper_bound", np.inf)))
             pad = 0.5 * part.support.is_discrete
             ends.append(jnp.stack([jnp.broadcast_to(end, shape).ravel() for end in (low - pad, high + pad)]))
         return jnp.concatenate(ends, axis=1)
 
-    def coordinates(self, theta: Float[Array, " dim"]) -> Float[Array, " free"]:
+    def coordinates(self, theta: Float[Array, " dim"]) -> Float[Array, " unconstrained"]:
         alone = [Prior((part,)) for part in self.prior.parts]
         pieces = zip(alone, jnp.split(theta, np.cumsum([each.dim for each in alone])[:-1]), strict=True)
         return jnp.concatenate(
             [piece if _is_bounded(*each.parts) else each.unconstrain(piece) for each, piece in pieces]
         )
 
-    def parameters(self, point: Float[Array, " free"]) -> Float[Array, " dim"]:
+    def parameters(self, point: Float[Array, " unconstrained"]) -> Float[Array, " dim"]:
         """The inverse of `coordinates`, with the integers rounded."""
         alone = [Prior((part,)) for part in self.prior.parts]
-        sizes = [len(each.is_free_integer) for each in alone]
+        sizes = [len(each.is_unconstrained_integer) for each in alone]
         pieces = zip(alone, jnp.split(point, np.cumsum(sizes)[:-1]), strict=True)
         theta = [piece if _is_bounded(*each.parts) else each.constrain(piece) for each, piece in pieces]
         return self.prior.rounded(jnp.concatenate(theta))
