@@ -1,16 +1,47 @@
-"""The tests spend most of their time compiling, so they compile cheaply."""
+"""The settings of JAX under which the tests run, and how the tests are shared between two workers."""
 
 import gc
 import os
+import re
 
 import jax
 import pytest
 
 os.environ["OMP_NUM_THREADS"] = "1"  # for the workers, which would otherwise spin on each other's core
-flags = ["backend_optimization_level=1", "llvm_disable_expensive_passes=true", "cpu_parallel_codegen_split_count=1"]
-os.environ["XLA_FLAGS"] = " ".join(f"--xla_{flag}" for flag in flags)
+flags = [
+    "backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer",
+    "cpu_parallel_codegen_split_count=1",
+]
+os.environ["XLA_FLAGS"] = " ".join(f"--xla_{flag}" for flag in flags)  # most of the suite's time is compiling
 jax.config.update("jax_include_full_tracebacks_in_locations", False)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
 gc.set_threshold(200_000, 50, 100)  # tracing makes millions of objects that stay
+
+# Each is searched for in a test's id.
+UNFOLDING = r"unfold|test_devices|\[pfn\]|\[measurement\]|\[signals\]"
+INFERENCE = r"/inference/|test_inference"
+TPC = r"/(detector|reconstruction|calibration|cli|experiments)/|test_docs"
+HARDLY_RUN = rf"{INFERENCE}|/nn/|/jets/|test_roots|test_store"
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    """Tests that share programs share a worker. The two large groups start first, and the other files fill in."""
+    for item in items:
+        name = item.nodeid
+        if re.search(HARDLY_RUN, name):
+            item.add_marker(pytest.mark.unoptimised)
+        if re.search(f"{UNFOLDING}|{INFERENCE}", name):
+            item.add_marker(pytest.mark.xdist_group("any-simulator"))
+        else:
+            item.add_marker(pytest.mark.xdist_group("tpc" if re.search(TPC, name) else item.path.stem))
+
+
+@pytest.hookimpl(tryfirst=True)  # before any fixture, whatever its scope
+def pytest_runtest_setup(item):
+    jax.config.update("jax_disable_most_optimizations", bool(item.get_closest_marker("unoptimised")))
+    jax.config.update("jax_numpy_dtype_promotion", "standard" if re.search(UNFOLDING, item.nodeid) else "strict")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,10 +52,3 @@ def cache_shared_between_workers(tmp_path_factory, worker_id):
     os.environ["XDG_CACHE_HOME"] = str(folder)
     jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
     return folder
-
-
-@pytest.fixture(autouse=True)
-def skip_optimising_programs_that_hardly_run(request):
-    """Those of `inference`, which no other test shares."""
-    name = request.node.nodeid
-    jax.config.update("jax_disable_most_optimizations", "inference" in name and "diagnostics" not in name)

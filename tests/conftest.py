@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jaxtpc import Detector
+from tests.checks import answered
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -103,8 +104,10 @@ def lab(lab_file):
 
 @pytest.fixture(scope="session")
 def coverage():
-    def share(table, truth, name):
-        good = (table.status == "ok").to_numpy()
+    """Among the events with an answer, of which there must be at least the share `least`."""
+
+    def share(table, truth, name, least=0.995):
+        good = (answered(table, least).status == "ok").to_numpy()
         return ((table[f"{name}_low"] <= truth[name]) & (truth[name] <= table[f"{name}_high"]))[good].mean()
 
     return share

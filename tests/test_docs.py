@@ -41,7 +41,7 @@ def follow(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", ["detector", "measurement", "signals"])
+@pytest.mark.parametrize("name", [pytest.param("detector", marks=pytest.mark.unoptimised), "measurement", "signals"])
 def test_the_examples_run_and_print_numbers(name, follow):
     follow(f"docs/{name}.md")
 
@@ -60,7 +60,7 @@ def test_inference_finds_the_mean_of_the_draws(name, follow):
 
 def test_the_reconstruction_tutorial(follow, capsys):
     names = follow("docs/tutorial-reconstruction.md", commands=True)
-    assert 0.35 < names["error"].mean() < 0.45 and Path("errors.png").exists()
+    assert 0.35 < names["error"].mean(skipna=False) < 0.45 and Path("errors.png").exists()
     assert names["again"].x_sd[0] > names["table"].x_sd[0]
     exec(blocks("docs/files.md", "python")[0], {})
     assert "'method': 'likelihood'" in capsys.readouterr().out
@@ -83,7 +83,7 @@ def test_the_chamber_is_calibrated_from_its_drawing(follow, errors, coverage):
     for name in ("x", "y", "electrons"):
         assert 0.92 < coverage(after, events, name) < 0.98, name
     factors = pd.read_csv("chamber/residuals.csv").factor / [1.0, 0.7, 1.3, 0.9, 1.2, 0.8, 1.1]
-    assert factors.std() < 0.02 and b"/Count 3" in Path("chamber/report.pdf").read_bytes()
+    assert factors.std(skipna=False) < 0.02 and b"/Count 3" in Path("chamber/report.pdf").read_bytes()
 
 
 def test_the_api_reference_is_that_of_the_docstrings():

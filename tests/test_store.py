@@ -81,6 +81,13 @@ def test_nothing_is_loaded_that_another_user_could_have_written(compiles, folder
         assert compiles()
 
 
+def test_what_a_loaded_program_gives_can_be_differentiated(compiles):
+    assert [compiles(), compiles()] == [True, False]
+    loaded = programs.run(inverse_factor, MATRIX)
+    assert jax.typeof(loaded) == jax.typeof(jnp.asarray(MATRIX))
+    assert jax.grad(lambda matrix: (MATRIX * matrix).sum())(loaded).tolist() == MATRIX.tolist()
+
+
 def doubled(x):
     return 2 * x
 

@@ -153,7 +153,7 @@ def _design(detector: Detector, fitted: FittedEvent, depth: Scalar) -> tuple[Arr
 
     slope = jnp.stack([local.slope_x, local.slope_y])
     # The same fit in the limit of infinite light, when every live tube counts alike.
-    live = (pattern.weight > 0) / 1
+    live = (pattern.weight > 0).astype(weight.dtype)
     even = live[None] * (slope - (live[None] * slope).sum(axis=1, keepdims=True) / live.sum())
     r = radius_of(peak.x, peak.y)
     sd = jnp.sqrt(peak.variance_along(peak.x / r, peak.y / r) + 1e-12)

@@ -65,7 +65,7 @@ class DiscNormal(Distribution):
             area, turn, accept_uniform = jax.random.uniform(subkey, (3, *sample_shape, 1))
             direction = jnp.concatenate([jnp.cos(2 * np.pi * turn), jnp.sin(2 * np.pi * turn)], axis=-1)
             flat = self.radius * jnp.sqrt(area) * direction
-            normal = self.loc + self.scale * jnp.sqrt(-2 * jnp.log1p(-area)) * direction
+            normal = jnp.broadcast_to(self.loc, flat.shape) + self.scale * jnp.sqrt(-2 * jnp.log1p(-area)) * direction
             flat_kept = jnp.log(accept_uniform[..., 0]) < self._exponent(flat) + (gap / self.scale) ** 2 / 2
             narrow = (self.scale < self.radius) & (gap < 2 * self.scale)
             kept = jnp.where(narrow, self.support(normal), flat_kept) | jnp.isnan(gap + self.scale)
@@ -78,7 +78,7 @@ class DiscNormal(Distribution):
         return jnp.where(self.support(value), self._exponent(value) - self._log_normaliser(), -jnp.inf)
 
     def _exponent(self, value: Array) -> Array:
-        return -((value - self.loc) ** 2).sum(axis=-1) / (2 * self.scale**2)
+        return -((value - jnp.broadcast_to(self.loc, value.shape)) ** 2).sum(axis=-1) / (2 * self.scale**2)
 
     def _log_normaliser(self) -> Array:
         """The integral over the angle is a Bessel function; that over the radius is Gauss-Legendre."""

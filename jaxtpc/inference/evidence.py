@@ -36,12 +36,13 @@ class Evidence(NamedTuple):
     def thinned(self, capacity: int) -> "Evidence":
         """At most `capacity` rows, spread evenly over those filled."""
         capacity = min(capacity, len(self.used))
-        return self._rows(jnp.arange(capacity) * jnp.maximum(self.filled, capacity) // capacity)
+        return self._rows(jnp.arange(capacity, dtype=jnp.int32) * jnp.maximum(self.filled, capacity) // capacity)
 
     def latest(self, count: int) -> "Evidence":
         """The rows last filled. If there are fewer, the rest repeat them and are not used."""
-        rows = self._rows((self.filled - 1 - jnp.arange(count)) % self.filled)
-        return rows._replace(used=rows.used & (jnp.arange(count) < self.filled))
+        age = jnp.arange(count, dtype=jnp.int32)
+        rows = self._rows((self.filled - 1 - age) % self.filled)
+        return rows._replace(used=rows.used & (age < self.filled))
 
     @property
     def is_count(self) -> Bool[Array, " summaries"]:
@@ -50,7 +51,7 @@ class Evidence(NamedTuple):
 
     def average(self, values: Array) -> Array:
         """The mean of `values` (capacity, ...) over the rows used."""
-        return jnp.where(self.used[:, None], values, 0).sum(axis=0) / self.used.sum()
+        return jnp.where(self.used[:, None], values, 0).sum(axis=0) / self.used.sum(dtype=values.dtype)
 
     def moments(self, values: Array) -> tuple[Array, Array]:
         """The mean and standard deviation of each column over the rows used."""

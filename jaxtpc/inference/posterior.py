@@ -91,4 +91,4 @@ def _shortest_interval(values: Array, weights: Array, mass: float) -> Array:
     cumulative = jnp.cumsum(weights)
     last = jnp.searchsorted(cumulative, cumulative - weights + mass * cumulative[-1])
     first = jnp.where(last < len(values), values.at[last].get(mode="clip") - values, jnp.inf).argmin()
-    return values.at[jnp.stack([first, last[first]])].get(mode="clip") + 0 * cumulative[-1]
+    return values.at[jnp.stack([first, last[first].astype(first.dtype)])].get(mode="clip") + 0 * cumulative[-1]

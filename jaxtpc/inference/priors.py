@@ -1,6 +1,7 @@
 """NumPyro distributions joined into one prior over a flat vector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 from typing import NamedTuple
 
@@ -15,6 +16,13 @@ from jaxtpc.errors import InputError
 from jaxtpc.parallel.programs import is_traced
 
 MAX_UNCONSTRAINED = 16.0  # the unconstrained coordinate of a value on a bound: float32 resolves no more
+
+
+@contextmanager
+def _with_numpyros_promotion() -> Iterator[None]:
+    """NumPyro's distributions mix ranks and types, which a user's strict settings of JAX would refuse."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
 
 
 class Prior(NamedTuple):
@@ -55,6 +63,7 @@ class Prior(NamedTuple):
         """`function` at the rounded parameters, with its gradient there to guide a sampler."""
         return lambda theta: function(theta + jax.lax.stop_gradient(self.rounded(theta) - theta))
 
+    @_with_numpyros_promotion()
     def sample(self, key: Array, count: int) -> Float[Array, "count dim"]:
         if self.is_integer.any():  # JAX draws Poisson counts with no other kind of key
             key = jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl="threefry2x32")
@@ -65,6 +74,7 @@ class Prior(NamedTuple):
             theta += self.is_integer[None] * jax.random.uniform(spread_key, theta.shape, minval=-0.49, maxval=0.49)
         return theta
 
+    @_with_numpyros_promotion()
     def log_prob(self, theta: Float[Array, " dim"]) -> Float[Array, ""]:
         """Minus infinity outside the support, which NumPyro's own `log_prob` does not promise under `jit`."""
         total = jnp.zeros(())
@@ -79,17 +89,20 @@ class Prior(NamedTuple):
     def is_unconstrained_integer(self) -> np.ndarray:
         return self._integers(self._unconstrained_shapes)
 
+    @_with_numpyros_promotion()
     def unconstrain(self, theta: Float[Array, " dim"]) -> Float[Array, " unconstrained"]:
         """In coordinates without bounds, where random steps stay in the support. Integers and discs keep theirs."""
         values = zip(self._bijections, _split(theta, self._shapes), strict=True)
         unconstrained = jnp.concatenate([bijection.inv(value).ravel() for bijection, value in values])
         return jnp.nan_to_num(unconstrained, posinf=MAX_UNCONSTRAINED, neginf=-MAX_UNCONSTRAINED)
 
+    @_with_numpyros_promotion()
     def constrain(self, unconstrained: Float[Array, " unconstrained"]) -> Float[Array, " dim"]:
         """The inverse of `unconstrain`."""
         values = zip(self._bijections, _split(unconstrained, self._unconstrained_shapes), strict=True)
         return jnp.concatenate([bijection(value).ravel() for bijection, value in values])
 
+    @_with_numpyros_promotion()
     def unconstrained_log_prob(self, unconstrained: Float[Array, " unconstrained"]) -> Float[Array, ""]:
         """The log density in unconstrained coordinates, with the Jacobian of `constrain`."""
         values = zip(self._bijections, _split(unconstrained, self._unconstrained_shapes), strict=True)

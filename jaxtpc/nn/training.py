@@ -74,7 +74,8 @@ def train(
         def update(step: Array, carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
             parameters, state, total = carry
             value, gradient = jax.value_and_grad(loss)(parameters, batch_at(training, order[step]))
-            change, state = optimiser.update(gradient, state)
+            with jax.numpy_dtype_promotion("standard"):  # Optax mixes its integer count of steps with floats
+                change, state = optimiser.update(gradient, state)
             return optax.apply_updates(parameters, change), state, total + value.astype(total.dtype)
 
         def validate(index: Array, total: Array) -> Array:
@@ -83,8 +84,8 @@ def train(
         sort_keys = jax.random.uniform(jax.random.fold_in(key, old.epoch), (room,))
         order = jnp.argsort(jnp.where(jnp.arange(room) < count, sort_keys, 2))
         parameters, state, total = jax.lax.fori_loop(0, count, update, (old.parameters, old.optimiser, nothing))
-        held_out = jax.lax.fori_loop(0, held_count, validate, nothing) / held_count
-        losses = old.losses.at[old.epoch].set(jnp.stack([total / count, held_out]))
+        held_out = jax.lax.fori_loop(0, held_count, validate, nothing) / jnp.float32(held_count)
+        losses = old.losses.at[old.epoch].set(jnp.stack([total / jnp.float32(count), held_out]))
         good = held_out <= jnp.nanmin(losses[:, 1]) + noise
         kept, kept_epoch = optax.tree_utils.tree_where(good, (parameters, old.epoch), (old.kept, old.kept_epoch))
         return _Progress(parameters, state, kept, kept_epoch, old.epoch + 1, losses)

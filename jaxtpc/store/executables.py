@@ -1,5 +1,6 @@
 """Compiled programs, which spare a later process both the tracing and the compiling."""
 
+import copyreg
 import os
 import pickle
 from collections.abc import Callable, Sequence
@@ -9,11 +10,15 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src.config import enable_compilation_cache  # JAX has no public switch that is local to a thread
+from jax._src.layout import AutoLayout
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jaxlib.xla_client import get_topology_for_devices
 
 from jaxtpc.store import entries
 from jaxtpc.store.keys import ForeignCode, described, jax_settings, key_for
+
+# JAX compares this marker by identity. With a copy of it, a loaded program's outputs could not be differentiated.
+copyreg.pickle(type(AutoLayout), lambda _: "AutoLayout")
 
 
 def executable(function: Callable[..., Any], identity: Any, leaves: Sequence[Any]) -> Callable[..., Any]:

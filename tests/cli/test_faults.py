@@ -12,6 +12,7 @@ from jaxtpc.io.tables import read_table, write_table
 from jaxtpc.reconstruction import stream
 from jaxtpc.reconstruction.methods import likelihood
 from jaxtpc.unfolding import nominal
+from tests.checks import answered
 
 
 class Counted:
@@ -47,7 +48,7 @@ def test_a_reconstruction_resumes_unless_something_changed(run, tmp_path, xenon1
         next(tmp_path.glob(".o.parquet.resume/*")).write_bytes(b"PK")
     assert run(f"reconstruct events.npy -o o.parquet {change if change.startswith('-') else ''}")[0] == 0
     assert method.calls - 3 == calls and not list(tmp_path.glob(".*"))
-    expected = reconstruct(areas, xenon1t.with_dead([7] if "dead" in change else []))
+    expected = answered(reconstruct(areas, xenon1t.with_dead([7] if "dead" in change else [])), 44 / 45)
     pd.testing.assert_frame_equal(pd.read_parquet("o.parquet"), expected, check_exact=True)
 
 

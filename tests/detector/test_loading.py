@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from jaxtpc import Detector, InputError
+from tests.checks import assert_close
 
 AXIS = np.linspace(-4, 4, 21)
 GRID = [["x", [-4, 4, 21]], ["y", [-4, 4, 21]]]
@@ -40,7 +41,7 @@ def plane(points):
 def test_every_layout_of_a_map_gives_the_same_values(lab_file, content):
     detector = with_map(lab_file, "light_yield", content, "map.json.gz")
     points = np.array([[1.3, -2.1], [2.8, 2.8]])
-    np.testing.assert_allclose(jax.vmap(detector.photons)(*points.T), 30 * plane(points), rtol=2e-3)
+    assert_close(jax.vmap(detector.photons)(*points.T), 30 * plane(points), rtol=2e-3)
 
 
 def test_a_rotated_map_is_looked_up_as_straxen_does(lab):
@@ -49,7 +50,7 @@ def test_a_rotated_map_is_looked_up_as_straxen_does(lab):
     points = np.array([1.3 - 2.1j, 2.8 + 2.8j])
     turned = points * np.exp(1j * np.pi / 6)
     expected = 30 * plane(np.column_stack([turned.real, turned.imag]))
-    np.testing.assert_allclose(jax.vmap(detector.photons)(points.real, points.imag), expected, rtol=5e-3)
+    assert_close(jax.vmap(detector.photons)(points.real, points.imag), expected, rtol=5e-3)
 
 
 def test_straxens_table_of_tubes_is_read(lab, lab_file):
@@ -61,14 +62,14 @@ def test_straxens_table_of_tubes_is_read(lab, lab_file):
 def test_a_tabulated_pattern_matches_its_formula(lab, lab_file):
     table = np.asarray(jax.vmap(lab.top_light)(*POINTS.T)).reshape(21, 21, 7)
     tabulated = with_map(lab_file, "pattern", {"coordinate_system": GRID, "map": table})
-    np.testing.assert_allclose(tabulated.shares(0.7, -1.1), lab.shares(0.7, -1.1), rtol=0.02)
+    assert_close(tabulated.shares(0.7, -1.1), lab.shares(0.7, -1.1), rtol=0.02)
 
 
 @pytest.mark.parametrize("third_axis", [[-10, 0, 5], [10 / 1.5e-4, 0, 5]], ids=["z", "drift time"])
 def test_straxens_correction_is_inverted(lab_file, third_axis):
     shift = np.hypot(*POINTS.T)[:, None] * np.linspace(0.2, 0, 5)  # true r = 1.1 x observed r at half depth
     detector = with_map(lab_file, "distortion", {"coordinate_system": [*GRID, ["z", third_axis]], "map": shift.ravel()})
-    np.testing.assert_allclose(detector.to_s2(2.2, -1.1, 5.0), [2.0, -1.0], atol=0.01)
+    assert_close(detector.to_s2(2.2, -1.1, 5.0), [2.0, -1.0], atol=0.01)
 
 
 @pytest.mark.parametrize("name", ["xenon1t", "pax_detector"])
@@ -81,15 +82,15 @@ def test_from_s2_undoes_to_s2(request, name):
     )
     x, y = r * np.cos(angle), r * np.sin(angle)
     back = jax.vmap(detector.from_s2)(*jax.vmap(detector.to_s2)(x, y, depth), depth)
-    np.testing.assert_allclose(back, [x, y], atol=0.02)
+    assert_close(back, [x, y], atol=0.02)
 
 
 def test_the_built_in_agrees_with_paxs_tables(xenon1t, pax_detector, pax_events):
-    np.testing.assert_allclose(xenon1t.tubes.position, pax_detector.tubes.position, atol=1e-3)
+    assert_close(xenon1t.tubes.position, pax_detector.tubes.position, atol=1e-3)
     events = pax_events("e25")
     x, y = events["x_s2"], events["y_s2"]
     formula, table = (jax.vmap(d.top_light)(x, y) / d.tubes.efficiency[None, :127] for d in (xenon1t, pax_detector))
-    np.testing.assert_allclose(formula / formula.sum(1, keepdims=True), table / table.sum(1, keepdims=True), rtol=0.01)
+    assert_close(formula / formula.sum(1, keepdims=True), table / table.sum(1, keepdims=True), rtol=0.01)
     assert np.std(jax.vmap(xenon1t.photons)(x, y) / jax.vmap(pax_detector.photons)(x, y)) < 0.04
     moved = jax.vmap(xenon1t.to_s2, (0, 0, None))(events["x"], events["y"], 0.0)
     assert np.hypot(moved[0] - x, moved[1] - y).mean() < 0.06

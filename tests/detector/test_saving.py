@@ -6,6 +6,7 @@ import pytest
 
 from jaxtpc import Detector, InputError, expected_signal
 from jaxtpc.detector.files.saving import save
+from tests.checks import assert_close
 
 
 @pytest.mark.parametrize("name", ["xenon1t", "pax_detector"])
@@ -14,11 +15,9 @@ def test_a_saved_detector_gives_the_same_signals(request, tmp_path, name):
     detector = replace(detector, tubes=replace(detector.tubes, area_scale=np.linspace(0.5, 2, 248, dtype="f")))
     detector.save(tmp_path / "new")
     again, event = Detector.load(tmp_path / "new"), ([0.0, 30.0, -47.0], [0.0, 30.0, 2.0], 25, [0.0, 50.0, 90.0])
-    np.testing.assert_allclose(expected_signal(again, *event), expected_signal(detector, *event), rtol=1e-4)
+    assert_close(expected_signal(again, *event), expected_signal(detector, *event), rtol=1e-4)
     for part in ("timing", "digitiser", "tubes"):
-        jax.tree.map(
-            lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-6), *(getattr(d, part) for d in (again, detector))
-        )
+        jax.tree.map(lambda a, b: assert_close(a, b, rtol=1e-6), *(getattr(d, part) for d in (again, detector)))
 
 
 def test_a_failed_save_leaves_the_earlier_detector_and_a_good_one_replaces_it(xenon1t, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jaxtpc import InputError, expected_signal, simulate
+from tests.checks import assert_close, assert_identical
 
 KEY = jax.random.key(0)
 
@@ -27,13 +28,14 @@ def test_area_moments_are_those_of_the_draws(xenon1t):
         random.random((40_000, 248)), random.normal(size=(40_000, 248)), photons
     )
     mean, variance = tubes.area_moments(photons)
-    np.testing.assert_allclose(areas.mean(0), mean, atol=0.02, rtol=0.015)
-    np.testing.assert_allclose(areas.var(0), variance, atol=0.04, rtol=0.05)
+    assert_close(areas.mean(0), mean, atol=0.02, rtol=0.015)
+    assert_close(areas.var(0), variance, atol=0.04, rtol=0.05)
 
 
+@pytest.mark.unoptimised
 def test_a_bare_detector_has_a_closed_form(lab):
     light = (1 + ((np.asarray(lab.tubes.position) - [1.0, 0.5]) ** 2).sum(1) / 4) ** -1.5
-    np.testing.assert_allclose(expected_signal(lab, 1.0, 0.5, 10), 300 * light / light.sum(), rtol=1e-4)
+    assert_close(expected_signal(lab, 1.0, 0.5, 10), 300 * light / light.sum(), rtol=1e-4)
 
 
 def test_depth_costs_electrons_by_the_lifetime(xenon1t):
@@ -41,16 +43,17 @@ def test_depth_costs_electrons_by_the_lifetime(xenon1t):
     assert deep / surface == pytest.approx(np.exp(-1), rel=1e-4)
 
 
+@pytest.mark.unoptimised
 def test_gradients_match_finite_differences_and_are_finite_everywhere(xenon1t):
     def area(detector, x, y):
         return expected_signal(detector, x, y, 25.0)[126]
 
     gradient = jax.jit(jax.grad(area, argnums=(0, 1)))
     by_detector, by_x = gradient(xenon1t, 5.0, 1.0)
-    np.testing.assert_allclose(by_x, (area(xenon1t, 5.05, 1.0) - area(xenon1t, 4.95, 1.0)) / 0.1, rtol=0.01)
+    assert_close(by_x, (area(xenon1t, 5.05, 1.0) - area(xenon1t, 4.95, 1.0)) / 0.1, rtol=0.01)
     brighter = replace(xenon1t, photons_per_electron=xenon1t.photons_per_electron + 0.1)
     change = (area(brighter, 5.0, 1.0) - area(xenon1t, 5.0, 1.0)) / 0.1
-    np.testing.assert_allclose(by_detector.photons_per_electron, change, rtol=0.01)
+    assert_close(by_detector.photons_per_electron, change, rtol=0.01)
     for x, y in [(0.0, 0.0), (-47.9, 0.0)]:
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient(xenon1t, x, y)))
 
@@ -59,7 +62,7 @@ def test_simulate_works_under_jit_and_vmap(xenon1t):
     keys, x = jax.random.split(KEY, 3), jnp.array([0.0, 10.0, 20.0])
     mapped = jax.jit(jax.vmap(simulate, (0, None, 0, None, None)))(keys, xenon1t, x, 0.0, 25)
     single = simulate(keys[2], xenon1t, 20.0, 0.0, 25)
-    np.testing.assert_allclose(mapped["area_per_channel"][2], single["area_per_channel"], rtol=1e-4)
+    assert_close(mapped["area_per_channel"][2], single["area_per_channel"], rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +92,7 @@ def test_any_number_of_events_shares_one_program_and_its_draws_with_jit(xenon1t,
     x = np.linspace(0, 40, 3000)
     few, many, none = (simulate(0, xenon1t, x[:count], 0.0, 25)["area_per_channel"] for count in (5, 3000, 0))
     assert not traces and none.shape == (0, 248)
-    np.testing.assert_array_equal(few, many[:5])
+    assert_identical(few, many[:5])
     inside = jax.jit(lambda x: simulate(jax.random.key(0), xenon1t, x, 0.0, 25)["area_per_channel"])
-    np.testing.assert_allclose(inside(x[:5]), few, rtol=1e-4)
+    assert_close(inside(x[:5]), few, rtol=1e-4)
     assert inside.eval_shape(x[:0]).shape == (0, 248)

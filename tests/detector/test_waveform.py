@@ -6,6 +6,7 @@ from experiments import waveforms as against_pax
 from jaxtpc import expected_signal, expected_waveform, simulate_waveforms
 from jaxtpc.detector.physics.digitiser import _widened
 from jaxtpc.detector.simulation.sources import uniform_source
+from tests.checks import assert_close
 
 
 def source(detector, count, electrons, depth=0.0):
@@ -29,9 +30,10 @@ def test_events_average_to_the_expected_waveform_and_the_window_holds_them(xenon
     areas = expected_signal(xenon1t, events["x"], events["y"], electrons, depth)
     assert mean.sum() == pytest.approx(float(areas.sum()), rel=1e-3)
     assert abs(events["sum_waveform"].sum(axis=0).cumsum() - mean.cumsum()).max() < 0.02 * mean.sum()
-    np.testing.assert_allclose(events["sum_waveform"].sum(axis=1), events["area_per_channel"].sum(axis=1), rtol=1e-4)
+    assert_close(events["sum_waveform"].sum(axis=1), events["area_per_channel"].sum(axis=1), rtol=1e-4)
 
 
+@pytest.mark.unoptimised
 def test_the_expected_waveform_widens_by_diffusion_and_so_says_its_gradient(xenon1t):
     def variance(depth):
         shape, time = expected_waveform(xenon1t, 10.0, 0.0, 25, depth).sum(axis=0), 10 * np.arange(1032)
@@ -44,7 +46,7 @@ def test_the_expected_waveform_widens_by_diffusion_and_so_says_its_gradient(xeno
 
 def test_the_gas_glows_at_paxs_times(xenon1t):
     gas = xenon1t.timing.gas._replace(gap=xenon1t.timing.gas.gap._replace(centre=0.266))
-    np.testing.assert_allclose(gas.crossing(0.0, 0.0)(np.array([0.1, 0.5, 0.9])), [47, 233, 358], atol=2)
+    assert_close(gas.crossing(0.0, 0.0)(np.array([0.1, 0.5, 0.9])), [47, 233, 358], atol=2)
 
 
 def test_traces_carry_noise_saturate_and_are_silent_in_dead_tubes(xenon1t):

@@ -4,6 +4,7 @@ import numpyro.distributions as dist
 import pytest
 
 from jaxtpc import AskTell, InputError
+from tests.checks import assert_close, assert_identical
 
 
 def start(observed=(1.0, -2.0), **settings):
@@ -24,9 +25,9 @@ def test_a_python_simulator_that_fails_at_times_resumes_as_if_unbroken(tmp_path)
         advance(resumed, 35)
         resumed.save(tmp_path / "run.npz")
     posterior = unbroken.posterior()
-    np.testing.assert_array_equal(resumed.posterior().samples, posterior.samples)
-    np.testing.assert_allclose(posterior.mean(), [1, -2], atol=0.1)
-    np.testing.assert_allclose(posterior.sd(), 0.3, rtol=0.25)
+    assert_identical(resumed.posterior().samples, posterior.samples)
+    assert_close(posterior.mean(), [1, -2], atol=0.1)
+    assert_close(posterior.sd(), 0.3, rtol=0.25)
     assert posterior.simulations == 300 and 15 < posterior.failures < 50
     assert np.median(abs(unbroken.theta[-100:] - [1, -2])) < 1
 

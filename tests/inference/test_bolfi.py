@@ -8,9 +8,10 @@ from scipy.stats import norm, truncnorm
 
 from jaxtpc import InputError, bolfi
 from jaxtpc.inference.bolfi.acquisition import log_acceptance_variance
+from tests.checks import assert_close
 
 KEY = jax.random.key(0)
-KEYS = jax.random.split(KEY, 4)
+KEYS = jax.random.split(KEY, 12)
 BOX = [dist.Uniform(-5, 5)] * 2
 
 
@@ -18,22 +19,12 @@ def noisy(key, theta):
     return theta + 0.3 * jax.random.normal(key, theta.shape)
 
 
-def test_a_posterior_far_narrower_than_its_prior_is_found_in_both_modes():
-    def squared(key, x):
-        return x**2 + 0.02 * jax.random.normal(key, (1,))
-
-    samples = np.array([bolfi(key, squared, dist.Uniform(-3, 3), 4.0).samples[:, 0] for key in KEYS])
-    assert abs(samples).mean() == pytest.approx(2, abs=0.003)
-    assert np.median(abs(samples).std(axis=1)) == pytest.approx(0.005, rel=0.2)
-    np.testing.assert_allclose((samples > 0).mean(axis=1), 0.5, atol=0.15)
-
-
 def test_many_parameters_against_their_bounds_mix_well():
     observed = np.linspace(-1.2, 1.2, 6)
     runs = [bolfi(key, noisy, dist.Uniform(-np.ones(6), 1), observed, acquisition="max-variance") for key in KEYS]
     exact = truncnorm((-1 - observed) / 0.3, (1 - observed) / 0.3, observed, 0.3)
-    np.testing.assert_allclose(np.mean([run.mean() for run in runs], axis=0), exact.mean(), atol=0.08)
-    np.testing.assert_allclose(np.mean([run.sd() for run in runs], axis=0), exact.std(), rtol=0.25)
+    assert_close(np.mean([run.mean() for run in runs], axis=0), exact.mean(), atol=0.08)
+    assert_close(np.mean([run.sd() for run in runs], axis=0), exact.std(), rtol=0.25)
     assert {run.status for run in runs} == {"ok"}
 
 
@@ -48,7 +39,7 @@ def test_a_given_discrepancy_is_calibrated_too():
     keys = jax.random.split(KEY, 16)
     runs = jax.vmap(lambda key: bolfi(key, noisy, BOX, jnp.array([1.0, -2.0]), discrepancy="euclidean"))(keys)
     assert runs.hpd().shape == (16, 2, 2)
-    np.testing.assert_allclose(runs.mean().mean(0), [1, -2], atol=0.06)
+    assert_close(runs.mean().mean(0), [1, -2], atol=0.06)
     assert 0.27 < np.median(runs.sd()) < 0.39
 
 

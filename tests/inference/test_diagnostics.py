@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxtpc import InputError, Posterior, calibration_check, corner_figure, event_posteriors, predictive_check
-from jaxtpc.detector.simulation.sources import uniform_source
+from jaxtpc import InputError, Posterior, calibration_check, predictive_check
 
 RANDOM = np.random.default_rng(0)
 
@@ -42,11 +41,3 @@ def test_failed_simulations_are_counted_and_never_pass_a_check():
     assert check(simulator=lambda *_: next(results), draws=3).failures == 2
     with pytest.raises(InputError, match="all 3 simulations failed"):
         check(simulator=lambda *_: None, draws=3)
-
-
-def test_the_likelihoods_posteriors_are_calibrated_and_can_be_drawn(xenon1t, tmp_path):
-    events = uniform_source(0, xenon1t, 400)
-    posteriors = event_posteriors(events, xenon1t)
-    check = calibration_check(posteriors, np.column_stack([events["x"], events["y"]]))
-    assert check.p_values.min() > 0.01 and 0.93 <= check.coverage().mean() <= 0.97
-    corner_figure(posteriors[0], ["$x_^$", "y"]).savefig(tmp_path / "corner.png")

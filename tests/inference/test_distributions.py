@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +8,7 @@ from scipy.spatial import distance
 
 from jaxtpc import DiscNormal, Posterior
 from jaxtpc.inference.discrepancies import bray_curtis, energy, euclidean
+from tests.checks import assert_close
 
 
 @pytest.mark.parametrize(("centre", "scale"), [(0, 0.1), (40, 15), (47.9, 1), (10, 100), (60, 4)])
@@ -24,17 +26,19 @@ def test_an_infinitely_wide_disc_normal_is_uniform():
     assert DiscNormal([0, 0], np.inf, 2.0).log_prob(jnp.ones(2)) == pytest.approx(-np.log(4 * np.pi), abs=1e-5)
 
 
-def test_discrepancies_match_scipy():
-    a, b = np.random.default_rng(0).poisson(3, (2, 100)).astype(float)
-    assert euclidean(a, b) == pytest.approx(distance.euclidean(a, b))
-    assert bray_curtis(a, b) == pytest.approx(distance.braycurtis(a, b))
-    gap = stats.ecdf(a).cdf.evaluate(b) - stats.ecdf(b).cdf.evaluate(b)
-    assert energy(a, b) == pytest.approx((gap**2).mean(), rel=1e-5)
+class TestDiscrepancies(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_they_match_scipy(self):
+        a, b = np.random.default_rng(0).poisson(3, (2, 100)).astype(float)
+        assert self.variant(euclidean)(a, b) == pytest.approx(distance.euclidean(a, b))
+        assert self.variant(bray_curtis)(a, b) == pytest.approx(distance.braycurtis(a, b))
+        gap = stats.ecdf(a).cdf.evaluate(b) - stats.ecdf(b).cdf.evaluate(b)
+        assert self.variant(energy)(a, b) == pytest.approx((gap**2).mean(), rel=1e-5)
 
 
 def test_weighted_samples_give_the_closed_form_summaries():
     x = np.linspace(-10, 10, 20_001)
     weights = stats.norm(1, 2).pdf(x)
     posterior = Posterior(jnp.stack([x, (x - 1) ** 2], 1), jnp.asarray(weights / weights.sum()), *[jnp.zeros(2)] * 4)
-    np.testing.assert_allclose([posterior.mean(), posterior.sd()], [[1, 4], [2, 32**0.5]], rtol=2e-3)
-    np.testing.assert_allclose(posterior.hpd(0.95), [[-2.92, 4.92], [0, 4 * 3.841]], atol=0.06)
+    assert_close([posterior.mean(), posterior.sd()], [[1, 4], [2, 32**0.5]], rtol=2e-3)
+    assert_close(posterior.hpd(0.95), [[-2.92, 4.92], [0, 4 * 3.841]], atol=0.06)

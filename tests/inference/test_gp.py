@@ -6,6 +6,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
 from jaxtpc.inference.bolfi import gp
+from tests.checks import assert_close
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(-2, 2, (80, 2))
@@ -22,8 +23,8 @@ def reference(**options):
 def test_predictions_match_scikit_learn_and_ignore_unused_rows():
     model = gp.condition(KERNEL, X, np.where(USED[:, None], Y, np.nan), USED)
     mean, sd = reference(optimizer=None).predict(X[~USED], return_std=True)
-    np.testing.assert_allclose(jax.vmap(model.mean)(X[~USED])[:, 0], mean, atol=2e-3)
-    np.testing.assert_allclose(jax.vmap(model.variance)(X[~USED]) + 0.02, sd**2, rtol=0.01)
+    assert_close(jax.vmap(model.mean)(X[~USED])[:, 0], mean, atol=2e-3)
+    assert_close(jax.vmap(model.variance)(X[~USED]) + 0.02, sd**2, rtol=0.01)
 
 
 def test_fitting_reaches_scikit_learns_optimum():
@@ -35,8 +36,8 @@ def test_fitting_reaches_scikit_learns_optimum():
 
 def test_leaving_one_out_equals_conditioning_without_it():
     model, fewer = (gp.condition(KERNEL, X, Y, used) for used in (USED, USED & (np.arange(80) != 7)))
-    np.testing.assert_allclose(model.without(7).mean(X[9]), fewer.mean(X[9]), atol=1e-3)
-    np.testing.assert_allclose(model.left_out_residuals()[7], Y[7] - fewer.mean(X[7]), atol=1e-3)
+    assert_close(model.without(7).mean(X[9]), fewer.mean(X[9]), atol=1e-3)
+    assert_close(model.left_out_residuals()[7], Y[7] - fewer.mean(X[7]), atol=1e-3)
 
 
 def test_repeated_points_without_noise_stay_finite():

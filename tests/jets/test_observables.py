@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from jaxtpc import InputError, Particles, jet_observables
+from tests.checks import assert_close
 
 AXIS = np.array([[50.0, 0.3, 1.0, 5.0]])
 
@@ -25,13 +26,13 @@ def test_order_and_padding_do_not_matter():
     first, second = (
         jet_observables(Particles.from_padded(p), axes, axes) for p in (padded, padded[:, random.permutation(30)])
     )
-    np.testing.assert_allclose(first, second, rtol=1e-9)
+    assert_close(first, second, rtol=1e-9)
 
 
 def test_jets_of_no_particle_one_particle_and_one_soft_companion():
     particles = Particles([[20, 0, 0, 2212], [95, 0, 0, -211], [5.5, 0, 0.3, 22]], counts=[0, 1, 2])
     table = jet_observables(particles, np.tile(AXIS, (3, 1)), np.tile(AXIS, (3, 1)))
-    np.testing.assert_allclose(table[["sd_mass", "zg", "n95"]], [[0, 0, 0], [0.93827, 0, 1], [0.13957, 0, 2]])
+    assert_close(table[["sd_mass", "zg", "n95"]], [[0, 0, 0], [0.93827, 0, 1], [0.13957, 0, 2]])
 
 
 def test_bad_particles_are_refused():

@@ -5,7 +5,7 @@ import numpy as np
 from jaxtpc import PFN
 from jaxtpc.nn.batches import Inputs, in_batches
 from jaxtpc.nn.training import Schedule, train
-from jaxtpc.unfolding.omnifold.classifier import logits_of
+from tests.checks import assert_close
 
 
 def jets(counts):
@@ -24,7 +24,8 @@ def test_the_packed_pfn_equals_a_sum_over_each_jet():
     each *= np.where(np.arange(4) < 1, 3 * inputs.share[:, None], 0.1)
     latent = [part.sum(axis=0) for part in np.split(each, np.cumsum(inputs.counts)[:-1])]
     expected = np.column_stack([latent, inputs.features]) @ np.asarray(head["kernel"])[:, 0] + 0.5
-    np.testing.assert_allclose(logits_of(network.apply, variables, batches, 7), expected, rtol=1e-5)
+    found = batches.fill(jnp.zeros(7), lambda _, batch: network.apply(variables, batch).ravel())
+    assert_close(found, expected, rtol=1e-5)
 
 
 def test_one_huge_jet_adds_only_its_own_particles():

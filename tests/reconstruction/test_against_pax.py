@@ -3,6 +3,7 @@ import pytest
 
 from experiments import accuracy
 from jaxtpc import reconstruct
+from tests.checks import answered, assert_close
 
 
 @pytest.mark.parametrize("name", ["e25", "e25_dead"])
@@ -17,12 +18,12 @@ def test_tpf_finds_paxs_position(pax_detector, pax_events, coverage, name):
 @pytest.mark.parametrize(("method", "field"), [("max-pmt", "pax_maxpmt_xy"), ("centroid", "pax_weighted_xy")])
 def test_simple_estimates_equal_paxs(pax_detector, pax_events, method, field):
     events = pax_events("e25")
-    np.testing.assert_allclose(reconstruct(events, pax_detector, method)[["x_s2", "y_s2"]], events[field], atol=1e-3)
+    assert_close(reconstruct(events, pax_detector, method)[["x_s2", "y_s2"]], events[field], atol=1e-3)
 
 
-def test_bolfi_beats_tpf_and_covers(pax_detector, pax_events, errors, coverage):
+def test_bolfi_beats_tpf_and_covers(xenon1t, pax_events, errors, coverage):
     events = pax_events("e25", 320)
-    table = reconstruct(events, pax_detector, "bolfi", electrons=25)
+    table = answered(reconstruct(events, xenon1t, "bolfi"))
     ours, paxs = errors(table.x, table.y, events), errors(*events["pax_tpf_xy"].T, events)
     outer = np.hypot(events["x"], events["y"]) > 30
     assert ours.mean() / paxs.mean() <= 0.98 and ours[outer].mean() / paxs[outer].mean() <= 0.96
@@ -30,9 +31,9 @@ def test_bolfi_beats_tpf_and_covers(pax_detector, pax_events, errors, coverage):
     assert (np.hypot(table.x, table.y) < 47.9).all() and table.r_hat.median() < 1.01
 
 
-def test_the_network_comes_close_to_tpf(pax_detector, pax_events, errors):
+def test_the_network_comes_close_to_tpf(xenon1t, pax_events, errors):
     events = pax_events("e25")
-    table = reconstruct(events, pax_detector, "nn")
+    table = reconstruct(events, xenon1t, "nn")
     assert errors(table.x, table.y, events).mean() <= 1.15 * errors(*events["pax_tpf_xy"].T, events).mean()
 
 

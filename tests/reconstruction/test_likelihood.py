@@ -7,6 +7,7 @@ from scipy import stats
 
 from jaxtpc import Detector, reconstruct, simulate
 from jaxtpc.detector.simulation.sources import uniform_source
+from tests.checks import answered, assert_close
 
 # Mean error (cm) of the posterior mean with distortion, all events and r > 30 cm, from the data's README.
 PUBLISHED = {"e25": (0.620, 0.673), "e10": (0.989, 1.053), "e5to200": (0.390, 0.413), "e25_dead": (0.682, 0.743)}
@@ -21,9 +22,9 @@ def events_of(detector, electrons, depth=0.0, count=6000):
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_pax_events_reach_the_published_posterior(pax_detector, pax_events, errors, coverage, name):
     events = pax_events(name)
-    table = reconstruct(events, pax_detector)
+    table = answered(reconstruct(events, pax_detector))
     error, outer = errors(table.x, table.y, events), np.hypot(events["x"], events["y"]) > 30
-    np.testing.assert_allclose([error.mean(), error[outer].mean()], PUBLISHED[name], rtol=0.01)
+    assert_close([error.mean(), error[outer].mean()], PUBLISHED[name], rtol=0.01)
     assert 0.93 <= (coverage(table, events, "x") + coverage(table, events, "y")) / 2 <= 0.97
     assert 0.03 <= (table.p_value < 0.05).mean() <= 0.08
     if name != "e25_dead":
@@ -36,12 +37,12 @@ def test_pax_events_reach_the_published_posterior(pax_detector, pax_events, erro
 @pytest.mark.parametrize(("electrons", "depth"), [(0.4, 0), (2, 0), (10, 0), (200, 70), (40_000, 0)])
 def test_intervals_cover_from_ten_to_a_million_photoelectrons(xenon1t, coverage, electrons, depth):
     events = events_of(xenon1t, electrons, depth)
-    table = reconstruct(events, xenon1t)
+    table, lit = reconstruct(events, xenon1t), (events["area_per_channel"][:, :127].sum(axis=1) > 0).mean()
     for name in ("x", "y", "x_s2", "y_s2", "electrons"):
-        assert 0.925 < coverage(table, events, name) < 0.97, name
+        assert 0.925 < coverage(table, events, name, least=lit) < 0.97, name
     pulls = ((table.x - events["x"]) / table.x_sd).clip(-4, 4)  # a stray electron can outshine the dimmest events
     assert pulls.std() == pytest.approx(1, abs=0.05 if electrons >= 1 else 0.08)  # six photons give long tails
-    np.testing.assert_allclose(table.z.dropna(), -depth, atol=1e-3)
+    assert_close(table.z[table.status == "ok"], -depth, atol=1e-3)
 
 
 @pytest.mark.parametrize("electrons", [10, 2000])
@@ -53,7 +54,7 @@ def test_intervals_cover_with_a_dead_sector(xenon1t, coverage, electrons):
     events = {name: values[under] for name, values in events.items()}
     table = reconstruct(events | {"alive": np.tile(alive, (under.sum(), 1))}, xenon1t)
     for name in ("x", "y", "electrons"):
-        assert 0.93 - 2 * (0.05 / len(table)) ** 0.5 < coverage(table, events, name) < 0.98, name
+        assert 0.93 - 2 * (0.05 / len(table)) ** 0.5 < coverage(table, events, name, least=0.99) < 0.98, name
 
 
 @pytest.mark.parametrize("electrons", [10, 1000])
@@ -76,14 +77,14 @@ def test_a_large_dead_region_is_the_same_for_one_event_as_for_all(xenon1t):
     alive = np.asarray(xenon1t.tubes.position[:, 0] < 10)
     areas = events_of(xenon1t, 2000)["area_per_channel"][:500]
     shared, own = (reconstruct({"area_per_channel": areas, "alive": a}) for a in (alive, np.tile(alive, (500, 1))))
-    np.testing.assert_allclose(own.x, shared.x, atol=0.01)
+    assert_close(own.x, shared.x, atol=0.01)
 
 
 @pytest.mark.parametrize("electrons", [1, 25])
 def test_moments_match_a_brute_force_posterior(xenon1t, electrons):
     xenon1t = replace(xenon1t, stray_electrons=0 * xenon1t.stray_electrons)
     events = events_of(xenon1t, electrons, count=6000)
-    table = reconstruct(events, xenon1t)[:100].dropna()
+    table = answered(reconstruct(events, xenon1t)[:100], 0.98).dropna()
     x, y = (mesh.ravel() for mesh in np.meshgrid(*[np.arange(-48, 48, 0.25)] * 2))
     x, y = x[np.hypot(x, y) < 47.9], y[np.hypot(x, y) < 47.9]
     light = np.float64(jax.vmap(lambda x, y: xenon1t.top_light(*xenon1t.to_s2(x, y, 0.0)))(x, y))
@@ -98,7 +99,7 @@ def test_moments_match_a_brute_force_posterior(xenon1t, electrons):
 
 @pytest.mark.parametrize("electrons", [5, 25, 5000])
 def test_the_p_value_is_uniform_for_good_events(xenon1t, electrons):
-    p_value = reconstruct(events_of(xenon1t, electrons), xenon1t).p_value
+    p_value = answered(reconstruct(events_of(xenon1t, electrons), xenon1t)).p_value
     assert stats.kstest(p_value, "uniform").statistic < 0.05
     assert 0.035 < (p_value < 0.05).mean() < 0.065
 
@@ -124,11 +125,12 @@ def test_the_p_value_rejects_two_events_in_one(xenon1t):
     assert (table.p_value[np.hypot(first["x"] - second["x"], first["y"] - second["y"]) > 20] < 1e-3).all()
 
 
+@pytest.mark.unoptimised
 def test_xenonnt_has_its_published_channels_and_reconstructs(coverage):
     detector = Detector.load("xenonnt")
     assert (len(detector.tubes), detector.tubes.n_top) == (494, 253)
     published = [[-13.875, -64.087], [-48.564, -44.06], [0, -64.087], [0, 0], [-20.813, -60.082], [20.813, 60.082]]
-    np.testing.assert_allclose(detector.tubes.position[np.array([0, 5, 6, 126, 253, 493])], published, atol=0.002)
+    assert_close(detector.tubes.position[np.array([0, 5, 6, 126, 253, 493])], published, atol=0.002)
     events = events_of(detector, 25, 100.0, count=1000)
     table = reconstruct(events, detector)
     assert all(0.93 < coverage(table, events, name) < 0.97 for name in ("x", "y", "electrons"))

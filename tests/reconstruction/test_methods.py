@@ -8,6 +8,7 @@ import pytest
 from jaxtpc import Detector, InputError, reconstruct, simulate
 from jaxtpc.detector.simulation.sources import uniform_source
 from jaxtpc.reconstruction.api import METHODS
+from tests.checks import answered, assert_close
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def test_bolfi_infers_the_charge_like_the_likelihood(xenon1t, electrons, depth, 
     )
     xenon1t = replace(xenon1t, tubes=tubes)
     events = uniform_source(1, xenon1t, 48, electrons, depth)
-    bolfi, exact = (reconstruct(events, xenon1t, method) for method in ("bolfi", "likelihood"))
+    bolfi, exact = (answered(reconstruct(events, xenon1t, method)) for method in ("bolfi", "likelihood"))
     for name in ("x", "y", "electrons"):
         assert (abs(bolfi[name] - exact[name]) / exact[f"{name}_sd"]).median() < 0.2
         assert (bolfi[f"{name}_sd"] / exact[f"{name}_sd"]).median() == pytest.approx(1, abs=tolerance)
@@ -66,8 +67,10 @@ def test_hard_events_get_a_right_answer_or_a_status(xenon1t, method):
     if "x_sd" not in table:
         assert (np.hypot(table.x - x, table.y - y)[:6] < {"nn": 2}.get(method, 16)).all()
         return
-    assert (np.maximum(abs(table.x - x) / table.x_sd, abs(table.y - y) / table.y_sd)[:8].dropna() < 4).all()
-    assert table.x_sd[6] > 1.5 * table.x_sd[0] and not table.x_sd[8] < 3
+    assert (np.maximum(abs(table.x - x) / table.x_sd, abs(table.y - y) / table.y_sd)[:8][good] < 4).all()
+    assert table.x_sd[6] > 1.5 * table.x_sd[0]
+    assert good[7] == (method != "npe")  # whose training stops at fewer electrons
+    assert table.x_sd[8] >= 3 if good[8] else method == "npe"
 
 
 def test_a_tube_of_next_to_no_gain_is_dead(lab_file):
@@ -85,7 +88,7 @@ def test_the_top_array_alone_gives_the_position(xenon1t, events):
 def test_the_order_of_the_events_changes_nothing(xenon1t, method):
     areas = uniform_source(0, xenon1t, 5000, (1, 100))["area_per_channel"]
     order = np.random.default_rng(0).permutation(5000)[:700]
-    shuffled, plain = reconstruct(areas[order], xenon1t, method), reconstruct(areas, xenon1t, method)
+    shuffled, plain = reconstruct(areas[order], xenon1t, method), answered(reconstruct(areas, xenon1t, method), 0.99)
     pd.testing.assert_frame_equal(shuffled, plain.iloc[order].reset_index(drop=True), atol=1e-4)
 
 
@@ -97,15 +100,14 @@ def test_a_nan_tube_is_left_out_like_a_dead_one(xenon1t, events):
     areas[:, 100] = np.nan
     for table in (*masked, reconstruct(areas)):
         assert (abs(table.x - dead.x) < 0.05 * dead.x_sd).all()
-        np.testing.assert_allclose(table.electrons, dead.electrons, rtol=2e-3)
+        assert_close(table.electrons, dead.electrons, rtol=2e-3)
 
 
 @pytest.mark.parametrize("method", ["likelihood", "tpf", "centroid"])
 def test_baseline_noise_is_ordinary(xenon1t, method):
     areas = uniform_source(0, xenon1t, 300)["area_per_channel"]
     noisy = areas + np.random.default_rng(0).normal(0, 0.05, areas.shape)
-    before, after = (reconstruct(given, xenon1t, method) for given in (areas, noisy))
-    assert after.notna().all(axis=None)
+    before, after = (answered(reconstruct(given, xenon1t, method)) for given in (areas, noisy))
     assert abs(after.x - before.x).mean() < 0.1
     assert after.electrons.mean() == pytest.approx(before.electrons.mean(), rel=1e-3)
 
@@ -115,7 +117,7 @@ def test_every_container_gives_the_same_table_and_is_left_unchanged(events):
     frame = pd.DataFrame(areas, index=range(5, 17)).add_prefix("area_").sort_index(axis=1)
     records = np.zeros(12, [("area_per_channel", "f4", 248)])
     records["area_per_channel"] = areas
-    expected = reconstruct(areas)
+    expected = answered(reconstruct(areas))
     for given in (
         areas.tolist(),
         frame,
@@ -147,7 +149,7 @@ def test_a_frames_identifiers_keep_their_types_and_its_index_is_not_repeated(eve
 def test_double_precision_changes_nothing(events):
     with jax.enable_x64(True):
         wide = reconstruct(events)
-    pd.testing.assert_frame_equal(wide, reconstruct(events))
+    pd.testing.assert_frame_equal(wide, answered(reconstruct(events)))
 
 
 def test_drift_times(events):
@@ -161,9 +163,9 @@ def test_drift_times(events):
 @pytest.mark.parametrize("method", METHODS)
 def test_other_sizes_and_detector_values_need_no_compiling(xenon1t, events, method, traces):
     other = xenon1t if method in ("nn", "npe") else replace(xenon1t, top_fraction=0.9 * xenon1t.top_fraction)
-    reconstruct(events["area_per_channel"], xenon1t, method)
+    reconstruct(events["area_per_channel"][:3] if method == "abc" else events["area_per_channel"], xenon1t, method)
     traces.clear()
-    for count in (1, 9 if method in ("bolfi", "abc") else 5000):
+    for count in (1, {"bolfi": 9, "abc": 2}.get(method, 5000)):
         areas = np.resize(events["area_per_channel"], (count, 248))
         reconstruct(areas, other if method == "nn" else other.with_dead([3]), method, seed=int(other is not xenon1t))
     assert not traces

@@ -5,24 +5,35 @@ import pytest
 from experiments.depth import width_of
 from jaxtpc import event_posteriors, reconstruct
 from jaxtpc.detector.simulation.sources import uniform_source
-from jaxtpc.reconstruction.methods.npe import areas, method
+from jaxtpc.reconstruction.methods.npe import areas
+from jaxtpc.store import results
+from tests.checks import answered, assert_close
+
+# The mean error (cm) in docs/accuracy.md, of all events and of those at r > 30 cm.
+PUBLISHED = {"e25": (0.619, 0.672), "e10": (0.991, 1.053), "e5to200": (0.394, 0.417), "e25_dead": (0.683, 0.743)}
 
 
-@pytest.mark.parametrize("name", ["e25", "e10", "e5to200", "e25_dead"])
-def test_it_matches_the_likelihood_on_pax_events(pax_events, xenon1t, errors, coverage, name):
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_at_full_size_it_has_its_published_accuracy_on_pax_events(pax_events, xenon1t, errors, coverage, name):
+    """The position network is trained just as a user's is; only the pulse's is cut short, and these have no pulse."""
     events = pax_events(name)
     given = {field: events[field] for field in ("area_per_channel", "alive")}
-    table, exact = (reconstruct(given, xenon1t, method) for method in ("npe", "likelihood"))
-    assert errors(table.x, table.y, events).mean() < 1.03 * errors(exact.x, exact.y, events).mean()
-    assert 0.92 < (coverage(table, events, "x") + coverage(table, events, "y")) / 2 < 0.97
+    table, exact = (answered(reconstruct(given, xenon1t, method)) for method in ("npe", "likelihood"))
+    error, outer = errors(table.x, table.y, events), np.hypot(events["x"], events["y"]) > 30
+    assert_close([error.mean(), error[outer].mean()], PUBLISHED[name], rtol=0.015)
+    assert error.mean() < 1.015 * errors(exact.x, exact.y, events).mean()
+    assert 0.92 < (coverage(table, events, "x") + coverage(table, events, "y")) / 2 < 0.965
+    for column in ("x", "y", "electrons"):
+        assert (abs(table[column] - exact[column]) / exact[f"{column}_sd"]).mean() < 0.15, column
+        assert (table[f"{column}_sd"] / exact[f"{column}_sd"]).mean() == pytest.approx(1, abs=0.05), column
 
 
 @pytest.mark.parametrize("electrons", [10, 5000])
 def test_one_training_serves_any_dead_tubes_and_depth(xenon1t, coverage, monkeypatch, electrons):
     events = uniform_source(0, xenon1t, 3000, (electrons, electrons), (0, 60))
-    whole = reconstruct(events, xenon1t, "npe")
-    method.trained.cache_clear()
-    monkeypatch.setattr(areas, "train_on", None)
+    whole = answered(reconstruct(events, xenon1t, "npe"), 0.995)
+    results._result.cache_clear()  # as in a new process
+    monkeypatch.setattr(areas, "map_events", None)
     events["alive"] = np.random.default_rng(0).random((3000, 248)) > 0.15
     table = reconstruct(events, xenon1t.with_dead(range(10)), "npe")
     for name in ("x", "y", "x_s2", "electrons"):
@@ -41,8 +52,9 @@ def test_depth_comes_from_the_pulse_where_there_is_no_drift_time(xenon1t, covera
     events = uniform_source(0, xenon1t, 1200, (40, 40), (0, 96), simulator="waveforms")
     events["drift_time"][:1000] = np.nan
     table = reconstruct(events, xenon1t, "npe")
-    np.testing.assert_allclose(table.z[1000:], events["z"][1000:], atol=1e-3)
+    assert_close(table.z[1000:], events["z"][1000:], atol=1e-3)
     table, events = table[:1000], {name: values[:1000] for name, values in events.items()}
+    assert table.z.notna().mean() > 0.99
     for name in ("z", "x", "electrons"):
         assert 0.92 < coverage(table, events, name) < 0.98, name
     by_width = np.polynomial.Polynomial.fit(square := width_of(events) ** 2, events["z"], 1)(square)
@@ -50,11 +62,11 @@ def test_depth_comes_from_the_pulse_where_there_is_no_drift_time(xenon1t, covera
 
     # As strax stores it: a width for each peak, and zeros after the pulse.
     merged = np.pad(events["sum_waveform"].reshape(1000, -1, 4).sum(axis=2), [(0, 0), (0, 774)])
-    coarse = reconstruct(events | {"sum_waveform": merged, "dt": np.full(1000, 40)}, xenon1t, "npe")
+    coarse = answered(reconstruct(events | {"sum_waveform": merged, "dt": np.full(1000, 40)}, xenon1t, "npe"), 0.99)
     assert (abs(coarse.z - table.z) / table.z_sd).median() < 0.15
 
     noise = np.random.default_rng(0).normal(0, 0.3, (1000, 1032))
-    noisy = reconstruct(events | {"sum_waveform": events["sum_waveform"] + noise}, xenon1t, "npe")
+    noisy = answered(reconstruct(events | {"sum_waveform": events["sum_waveform"] + noise}, xenon1t, "npe"), 0.99)
     assert abs(((noisy.z - table.z) / table.z_sd).median()) < 0.1
 
     events["sum_waveform"][0], events["sum_waveform"][1, 500:] = 0, 0
@@ -67,4 +79,4 @@ def test_the_draws_are_those_of_the_table(xenon1t):
     events = uniform_source(0, xenon1t, 3)
     table = reconstruct(events, xenon1t, "npe")
     for posterior, row in zip(event_posteriors(events, xenon1t, "npe"), table.itertuples(), strict=True):
-        np.testing.assert_allclose([*posterior.mean(), *posterior.sd()], [row.x, row.y, row.x_sd, row.y_sd], atol=0.06)
+        assert_close([*posterior.mean(), *posterior.sd()], [row.x, row.y, row.x_sd, row.y_sd], atol=0.06)

@@ -58,7 +58,7 @@ def _summed_quantile(uniform: Array, pmf: Iterable[Array]) -> Array:
     left, drawn = uniform - 1e-6, jnp.zeros_like(uniform)  # in float32 the terms may sum to just under 1
     for term in islice(pmf, EXACT_TERMS):
         left = left - term
-        drawn = drawn + (left > 0)
+        drawn = drawn + (left > 0).astype(drawn.dtype)
     return drawn
 
 

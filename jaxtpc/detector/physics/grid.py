@@ -29,7 +29,7 @@ class Grid(NamedTuple):
             index = self._index(axis, coordinate)
             cell = jnp.clip(index.astype(jnp.int32), 0, count - 2)
             first = first * count + cell
-            fractions.append(jnp.clip(index - cell, 0, 1))
+            fractions.append(jnp.clip(index - cell.astype(index.dtype), 0, 1))
         rows = self.values.reshape(-1, channels)
         corners = [
             rows.at[first + int(np.ravel_multi_index(corner, shape))].get(mode="clip", wrap_negative_indices=False)

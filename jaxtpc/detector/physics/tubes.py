@@ -91,9 +91,14 @@ class Tubes:
         below, at = norm.cdf((cut - pe) / spread), norm.pdf((cut - pe) / spread)
         doubles, singles = np.maximum(pe.T - pe, 0), np.maximum(2 * pe - pe.T, 0)  # [photons, pe]
         ways = (singles + doubles == pe) / (_factorial(singles) * _factorial(doubles))
-        chance = ways * self.double_pe ** doubles.astype(int) * (1 - self.double_pe) ** singles.astype(int)
+        chance = ways * _power(self.double_pe, doubles) * _power(1 - self.double_pe, singles)
         first, second = pe * below - spread * at, (pe**2 + spread**2) * below - spread * (pe + cut) * at
         return jnp.matmul(chance, first, precision="highest"), jnp.matmul(chance, second, precision="highest")
+
+
+def _power(base: Scalar, exponents: np.ndarray) -> Array:
+    """To whole `exponents`, with a finite gradient at a base of 0 too."""
+    return jnp.where(exponents > 0, base ** np.maximum(exponents, 1), 1)
 
 
 def _factorial(n: np.ndarray) -> np.ndarray:

@@ -99,7 +99,8 @@ def _stray_light(uniform: Float[Array, "2 strays"], detector: Detector, strays: 
     """The light of stray electrons, each uniform on the disc. More than `PLACED_STRAYS` are approximated by that many
     weighted point sources plus the mean pattern, with the same mean and variance.
     """
-    weights = (np.arange(PLACED_STRAYS) < strays) * jnp.sqrt(jnp.maximum(strays / PLACED_STRAYS, 1))
+    placed = np.arange(PLACED_STRAYS, dtype=strays.dtype) < strays
+    weights = placed.astype(strays.dtype) * jnp.sqrt(jnp.maximum(strays / PLACED_STRAYS, 1))
     # The positions are random, so a table needs no interpolation.
     light_at = detector.pattern.nearest if isinstance(detector.pattern, Grid) else detector.light_collection
     placed = jax.vmap(light_at)(*detector.point_on_disc(*uniform))

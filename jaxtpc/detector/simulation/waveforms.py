@@ -78,7 +78,8 @@ def _event(
     emission = emit(uniform[-EMISSION_DRAWS:], detector, x, y, electrons, depth)
     uniform = uniform[:-EMISSION_DRAWS].reshape(3, -1)
     expected = emission.photons * jnp.maximum(1 + tubes.model_error * normal(uniform[2]), 0)
-    photons = photoelectrons(uniform[:2], expected * jnp.stack([1 - emission.stray_share, emission.stray_share]), 0.0)
+    shares = jnp.stack([1 - emission.stray_share, emission.stray_share])
+    photons = photoelectrons(uniform[:2], expected[None] * shares, 0.0)
     traces = _traces(trace_key, detector, emission, photons)
 
     # pax repairs a saturated pulse from the other tubes. The repair is taken as exact: hits see the whole pulse.
@@ -107,19 +108,19 @@ def _traces(key: Array, detector: Detector, emission: Emission, photons: Float[A
     def pulse(index: Array, draws: Array) -> tuple[Array, Array]:
         which, double, charge, *timing = draws
         source = jnp.searchsorted(ends, index, side="right", method="scan_unrolled")
-        stray = source >= len(tubes)
+        stray = (source >= len(tubes)).astype(jnp.int32)
         tube = source - stray * len(tubes)
         # An electron's time is drawn again, from its own key, for each of its photons: no list of them is kept.
-        electron = (which * jnp.ceil(jnp.where(stray, emission.strays, emission.extracted))).astype(jnp.int32)
+        electron = (which * jnp.ceil(jnp.where(stray == 1, emission.strays, emission.extracted))).astype(jnp.int32)
         late, *arrival = jax.random.uniform(jax.random.fold_in(electron_key, 2 * electron + stray), (3,), jnp.float32)
         time = sum(delay(draw) for delay, draw in zip(of_electron + of_photon, arrival + timing, strict=True))
-        time += jnp.where(stray, detector.timing.stray(late), 0)
+        time += jnp.where(stray == 1, detector.timing.stray(late), 0)
         place = _place(detector, time)
         sample, phase = jnp.floor(place), jnp.floor(PHASES * (place - jnp.floor(place)))
-        size = jnp.minimum(bunch, photons[source] - bunch * (ends[source] - 1 - index))
+        size = jnp.minimum(bunch, photons[source] - bunch * (ends[source] - 1 - index).astype(bunch.dtype))
         area = tubes.charge(size + binomial(double, size, tubes.double_pe), normal(charge))
         return jnp.stack([tube, sample.astype(jnp.int32)]), jnp.where(
-            (index < ends[-1]) & (phase == np.arange(PHASES)), area * scale[tube], 0
+            (index < ends[-1]) & (phase == np.arange(PHASES, dtype=phase.dtype)), area * scale[tube], 0
         )
 
     def add_block(block: Array, traces: Traces) -> Traces:

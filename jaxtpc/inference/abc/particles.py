@@ -31,7 +31,7 @@ def effective_sample_size(weights: Array) -> Array:
 
 def pooled(new: Population, log_weights: Array, count: Array, old: Population) -> Population:
     """The first `count` of `new`, then the first of `old`. Each group is weighted by its effective sample size."""
-    rows = jnp.arange(len(log_weights))
+    rows = jnp.arange(len(log_weights), dtype=jnp.int32)
     is_new = rows < count
     old = jax.tree.map(lambda field: field[jnp.maximum(rows - count, 0)], old)
     log_weights = jnp.where(is_new, log_weights, -jnp.inf)
@@ -62,7 +62,7 @@ def adjusted(particles: Population, observed: Array, prior: Prior) -> tuple[Popu
         product(weights, residual)[None],
         jnp.sqrt(weights)[:, None],
     )
-    x, count = residual - mean_residual, varies.sum()
+    x, count = residual - mean_residual, varies.sum().astype(residual.dtype)
     # A typical particle's squared distance from their mean, in their covariance, is the count of summaries.
     leverage = (mean_residual[0] * solve_gram(root * x, mean_residual[0])).sum()
     slope, sd = (

@@ -161,7 +161,8 @@ def step(task: Task, state: State, key: Array) -> State:
         philox_key(jax.random.fold_in(key, state.simulations + 1)), old.unconstrained, old.weights
     )
     proposal = proposal.narrowed() if plan.refined else proposal
-    wanted = plan.particles - jnp.where(first | (not plan.refined), 0, (sorted_distances <= tolerance).sum())
+    within = sorted_distances <= tolerance
+    wanted = plan.particles - jnp.where(first | (not plan.refined), 0, within.sum(dtype=jnp.int32))
 
     def attempt(carry: tuple[State, Array]) -> tuple[State, Array]:
         state, count = carry
@@ -177,7 +178,7 @@ def step(task: Task, state: State, key: Array) -> State:
         summaries = task.simulate(simulate_key, prior.rounded(jax.vmap(prior.constrain)(unconstrained)))
         found = task.distances(summaries, scale)
         accepted = valid & (found <= tolerance) & (found < jnp.inf)
-        rows = jnp.where(accepted, count + jnp.cumsum(accepted) - 1, plan.particles)
+        rows = jnp.where(accepted, count + jnp.cumsum(accepted, dtype=jnp.int32) - 1, plan.particles)
         new = Population(
             state.particles.unconstrained.at[rows].set(unconstrained),
             state.particles.summary.at[rows].set(summaries),
@@ -197,11 +198,9 @@ def step(task: Task, state: State, key: Array) -> State:
     log_weights = jnp.where(
         first, 0, jax.vmap(prior.unconstrained_log_prob)(new.unconstrained) - proposal.log_prob(new.unconstrained)
     )
-    too_few = count + (sorted_distances <= tolerance).sum() < max(plan.particles // 16, LEAST_PARTICLES // 2)
+    too_few = count + within.sum(dtype=jnp.int32) < max(plan.particles // 16, LEAST_PARTICLES // 2)
     old = jax.tree.map(lambda field: field[order], old)
-    particles = pooled(
-        new, log_weights, count, old._replace(weights=old.weights * ((sorted_distances <= tolerance) | too_few))
-    )
+    particles = pooled(new, log_weights, count, old._replace(weights=jnp.where(within | too_few, old.weights, 0)))
     reached = jnp.where(particles.weights > 0, task.distances(particles.summary, scale), 0).max()
     return state._replace(
         particles=particles,
@@ -260,4 +259,4 @@ def _next_tolerance(sorted_distances: Array, quantile: Array) -> Array:
     """The quantile; but under the largest distance, which with counts most particles may share."""
     count = jnp.isfinite(sorted_distances).sum()
     below_largest = jnp.where(sorted_distances < sorted_distances[count - 1], sorted_distances, 0).max()
-    return jnp.minimum(sorted_distances[(quantile * (count - 1)).astype(int)], below_largest)
+    return jnp.minimum(sorted_distances[(quantile * (count - 1).astype(float)).astype(int)], below_largest)

@@ -1,5 +1,6 @@
 """BOLFI's acquisition rules. Each gives an energy, and new parameters are drawn from prior × exp(-energy)."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,7 @@ def lower_confidence_bound(model: Any, evidence: Evidence, step: Array) -> Energ
     At acquisition t in d dimensions, β = 2 log(t^(2d+2) π² / 0.3), as in ELFI (after Srinivas et al.,
     arXiv:0912.3995).
     """
-    exploration = 2 * ((2 * evidence.theta.shape[1] + 2) * jnp.log(step) + np.log(np.pi**2 / 0.3))
+    exploration = 2 * ((2 * evidence.theta.shape[1] + 2) * jnp.log(jnp.asarray(step, float)) + math.log(np.pi**2 / 0.3))
 
     def energy(theta: Array) -> Array:
         mean, variance, _ = model.predict(theta)

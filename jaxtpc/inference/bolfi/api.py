@@ -131,7 +131,7 @@ def conclude(strategy: Strategy, state: State, key: Array) -> Posterior:
     draws = jax.vmap(jax.vmap(prior.constrain))(draws)
     r_hat, ess = hmc.convergence(draws)
     samples = prior.rounded(draws.reshape(-1, prior.dim))
-    weights, failures = jnp.full(len(samples), 1 / len(samples)), evidence.filled - evidence.used.sum()
+    weights, failures = jnp.full(len(samples), 1 / len(samples)), evidence.filled - evidence.used.sum(dtype=jnp.int32)
     recent = evidence.latest(min(RECENT, len(evidence.used) // 3))
     unreached = out_of_reach(strategy.observed, evidence.summary, evidence.used, recent, strategy.discrepancy)
     return (

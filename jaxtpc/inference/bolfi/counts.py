@@ -27,7 +27,7 @@ class Counts(NamedTuple):
     @property
     def least_noise(self) -> Array:
         """Relative to Poisson's, standardised. Counts may all agree at the best fit, and yet spread nearby."""
-        return self.which * 0.3 / (self.scale * jnp.sqrt(jnp.maximum(self.centre, 1)))
+        return self.which.astype(float) * 0.3 / (self.scale * jnp.sqrt(jnp.maximum(self.centre, 1)))
 
     def residual(self, mean: Array, observed: Array) -> Array:
         """The mean less the observation. For a count y of mean μ it is Anscombe's residual, 3 (μ^⅔ - y^⅔) / (2
@@ -52,13 +52,16 @@ def with_matches(
     matched = evidence.used & (evidence.summary == observed[None]).all(axis=1)
     spread = evidence._replace(used=matched).moments(evidence.theta)[1]
     width = jnp.maximum(jnp.nan_to_num(spread), 0.02 * evidence.moments(evidence.theta)[1]) + 1e-30
-    width *= 0.7 * jnp.maximum(matched.sum(), 1) ** (-1 / (len(width) + 4))
-    enough = matched.sum() >= LEAST_SHARE * evidence.used.sum()
+    matches = matched.sum(dtype=float)
+    width *= 0.7 * jnp.maximum(matches, 1) ** (-1 / (len(width) + 4))
+    enough = matches >= LEAST_SHARE * evidence.used.sum(dtype=float)
 
     def either(theta: Array) -> Array:
         # Tails like Student's keep the gradient gentle, and a gap in the evidence from ruling anything out.
         distance2 = (((theta[None] - evidence.theta) / width[None]) ** 2).sum(axis=1)
         weights = jax.nn.softmax(jnp.where(evidence.used, -(4 + len(width)) * jnp.log1p(distance2 / 8), -jnp.inf))
-        return jnp.where(enough, -jnp.log((weights * matched).sum() + 1e-30), neg_log_likelihood(theta))
+        return jnp.where(
+            enough, -jnp.log((weights * matched.astype(weights.dtype)).sum() + 1e-30), neg_log_likelihood(theta)
+        )
 
     return either

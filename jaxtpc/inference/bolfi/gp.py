@@ -107,7 +107,7 @@ def condition(kernel: Kernel, points: Points, values: Values, used: Bool[Array, 
     >>> round(float(gp.mean(jnp.zeros(1))[0]), 3), round(float(gp.variance(jnp.zeros(1))), 3)
     (0.5, 0.5)
     """
-    whitener = inverse_factor(kernel.matrix(points, used)) * used[None]
+    whitener = jnp.where(used[None], inverse_factor(kernel.matrix(points, used)), 0)
     return GP(kernel, points, whitener, values).observing(jnp.where(used[:, None], values, 0))
 
 

@@ -181,8 +181,8 @@ def log_discrepancies(evidence: Evidence) -> Float[Array, "capacity 1"]:
 def _nearest(evidence: Evidence, distance: Array, share: float) -> Array:
     """Equal weights on the `share` of the simulations whose predicted distance is least."""
     distance = jnp.where(evidence.used, distance, jnp.inf)
-    chosen = evidence.used & (distance <= jnp.sort(distance)[(share * evidence.used.sum()).astype(int)])
-    return chosen / chosen.sum()
+    chosen = evidence.used & (distance <= jnp.sort(distance)[(share * evidence.used.sum(dtype=float)).astype(int)])
+    return chosen.astype(float) / chosen.sum(dtype=float)
 
 
 def _noise_scale(x: Array, noise: Array, near: Array, nearest: Array) -> Array:

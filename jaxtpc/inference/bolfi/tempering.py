@@ -62,7 +62,7 @@ def tempered_smc(
         return (
             particles,
             inverse_temperature + increment,
-            final_stages + (inverse_temperature + increment > 0.999),
+            final_stages + (inverse_temperature + increment > 0.999).astype(jnp.int32),
             index + 1,
         )
 

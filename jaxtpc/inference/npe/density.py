@@ -66,7 +66,7 @@ def learnt(key: Array, examples: Examples, used: Bool[Array, " rows"]) -> Mixtur
     epochs = max(round(35 * (1e4 / rows) ** 0.4), 4)
     schedule = _Clipped(epochs, patience=epochs, learning_rate=LEARNING_RATE, one_cycle=True)
     held_count = rows - batches * batch
-    is_held = jnp.cumsum(used) * (held_count / rows) % 1 < held_count / rows
+    is_held = jnp.cumsum(used, dtype=float) * (held_count / rows) % 1 < held_count / rows
     training_rows, held_rows = repeated(used & ~is_held, rows - held_count), repeated(used & is_held, held_count)
     training = jax.tree.map(lambda field: field[training_rows.reshape(batches, batch)], examples)
     held = jax.tree.map(lambda field: field[held_rows], examples)
@@ -81,7 +81,7 @@ def learnt(key: Array, examples: Examples, used: Bool[Array, " rows"]) -> Mixtur
     ) -> tuple[tuple[MixtureDensityNetwork, Array, Array], None]:
         new = fresh, jnp.array(WEIGHT_DECAYS).at[number].get(mode="clip")
         start, decay = optax.tree_utils.tree_where(number < len(WEIGHT_DECAYS), new, best[:2])
-        penalised = training, jnp.full(batches, decay / used.sum())
+        penalised = training, jnp.full(batches, decay / used.sum(dtype=float))
         density, losses = train(jax.random.fold_in(key, number), _loss, start, penalised, validation, schedule)
         loss = jnp.nanmin(losses[:, 1])
         return optax.tree_utils.tree_where(loss < best[2], (density, decay, loss), best), None

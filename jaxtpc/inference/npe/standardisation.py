@@ -45,7 +45,7 @@ def _best(column: Array) -> AsinhStandardiser:
     centres, span = few[np.array([0, len(few) // 2, -1])], column.max() - column.min()
     distances = jnp.sort(abs(few[None] - centres[:, None]))
     ties = (distances == 0).sum(axis=1, keepdims=True)
-    places = ties + (np.array([KNEES]) * (len(few) - ties)).astype(int)
+    places = ties + (np.array([KNEES]) * (len(few) - ties).astype(float)).astype(int)
     knees = jnp.append(LINEAR_KNEE * span, jnp.take_along_axis(distances, places, axis=1, mode="clip"))
     centres = jnp.append(centres[1], jnp.repeat(centres, len(KNEES)))
 

@@ -154,4 +154,4 @@ def _fisher_scoring(detector: Detector, pattern: HitPattern, x: Scalar, y: Scala
 
 def first_maximum(values: Array) -> Array:
     """Several times faster on a CPU than `jnp.argmax`."""
-    return ((values == values.max()) * np.arange(len(values), dtype=np.float32)).max().astype(int)
+    return ((values == values.max()).astype(np.float32) * np.arange(len(values), dtype=np.float32)).max().astype(int)

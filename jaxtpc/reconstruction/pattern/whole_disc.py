@@ -59,7 +59,7 @@ def _cubic(padded: Float[Array, "side side"], i: Array, j: Array) -> Array:
 
     def cell_and_weights(index: Array) -> tuple[Array, list[Array]]:
         cell = jnp.clip(index.astype(jnp.int32), 0, side - 4)
-        t = index - cell
+        t = index - cell.astype(index.dtype)
         s = 1 - t
         return cell, [-t * s * s / 2, s * (1 + t - 1.5 * t * t), t * (1 + s - 1.5 * s * s), -s * t * t / 2]
 

@@ -131,4 +131,5 @@ def _spacing(detector: Detector, count: int) -> Scalar:
 
 def _node(detector: Detector, count: int, index: Array | np.ndarray) -> tuple[Array, Array, Scalar]:
     spacing = _spacing(detector, count)
-    return spacing * (index // count) - detector.radius, spacing * (index % count) - detector.radius, spacing
+    x, y = (spacing * place.astype(np.float32) - detector.radius for place in (index // count, index % count))
+    return x, y, spacing
