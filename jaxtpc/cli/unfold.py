@@ -25,7 +25,7 @@ def unfold(
     optional: Annotated[str, Option(metavar="a,b", help="Features that an event may lack.")] = "",
     angles: Annotated[str, Option(metavar="a,b", help="Features that are angles, in radians.")] = "",
     iterations: Annotated[
-        int | None, Option(min=1, metavar="N", help="By default, until the data are matched.")
+        int | None, Option(min=1, metavar="N", help="Plain iterations; by default a few, then a fit.")
     ] = None,
     bootstrap: Annotated[int, Option(min=0, metavar="N", help="Replicas that resample data and simulation.")] = 0,
     bootstrap_mc: Annotated[int, Option(min=0, metavar="N", help="Replicas that take over the simulation's part.")] = 0,
@@ -35,7 +35,7 @@ def unfold(
         Option(metavar="NAME=COLUMN|FILE", help="Other weights, or another simulation. May be repeated."),
     ] = None,
     luminosity: Annotated[float | None, Option(min=0, metavar="1/PB", help="For a background's cross_section.")] = None,
-    preset: Annotated[str, Option(metavar="P", help="default, or paper for its sizes and schedules.")] = "default",
+    preset: Annotated[str, Option(metavar="P", help="default, or paper for the published algorithm.")] = "default",
     keep: Keep = None,
     report: Report = None,
     seed: Seed = 0,
@@ -71,14 +71,14 @@ def unfold(
     settings = sources.described() | result.settings | {"model": model, "seed": seed, "features": names}
     rates, regions = result.rates.to_dict("index"), result.unsupported.to_dict("records")
     p_value = result.agreement.p_value.iloc[-1]
-    findings = {"rates": rates, "unsupported": regions, "p_value": p_value}
+    findings = {"rates": rates, "unsupported": regions, "p_value": p_value, "status": result.status}
     write_table(
         output, beside(copies, result.columns), {"settings": settings, "units": {"weight": "data events"}} | findings
     )
     finished(output)
 
     print(f"Wrote {len(result.weights):,} weights to {output}: worth {result.effective_events:,.0f} unweighted events")
-    print(f"Stopped at iteration {settings['iterations']}: {settings['stopped']}. Against the data, p = {p_value:.2g}")
+    print(f"Stopped at iteration {settings['iterations']}{', then fitted' * settings['fitted']}. {result.verdict}")
     if study.mc.sim.names:
         print_unfolding(headline(study, result), noise(result.start.observed, result.sim_weights))
     if rates:

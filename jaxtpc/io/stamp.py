@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxtpc.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "jaxtpc"
 
 

@@ -21,12 +21,12 @@ class Schedule:
     """Adam (arXiv:1412.6980) for at most `epochs`, stopping after `patience` of them without a good validation loss.
 
     With `one_cycle`, the learning rate rises to `learning_rate` and falls to zero; otherwise it is constant.
-    The first two may be traced, if `most_epochs` bounds them.
+    The first three may be traced, if `most_epochs` bounds the epochs.
     """
 
     epochs: Any
     patience: Any
-    learning_rate: float = field(metadata={"static": True})
+    learning_rate: Any
     one_cycle: bool = field(metadata={"static": True})
     most_epochs: int | None = field(default=None, metadata={"static": True})
 

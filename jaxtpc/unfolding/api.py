@@ -1,5 +1,6 @@
 """The entrance to unfolding."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -69,7 +70,7 @@ def omnifold(
     angles = [angles] if isinstance(angles, str) else list(map(str, angles))
     study = replace(study_of(data, mc, background, data_weights), signals=processes("signal", signals), angles=angles)
     varied = {name: replace(study, mc=other) for name, other in processes("variation", variations).items()}
-    return unfold(
+    result = unfold(
         key_of(key),
         replace(study, variations=varied),
         iterations=iterations,
@@ -77,6 +78,9 @@ def omnifold(
         preset=preset,
         replicas=replicas,
     )
+    if result.status != "ok":
+        warnings.warn(result.verdict, stacklevel=2)
+    return result
 
 
 @single_precision
@@ -103,8 +107,6 @@ def unfold(
         )
     if replicas.checkpoints:
         make_folder(Path(replicas.checkpoints))
-    result = nominal(
-        key, problem, iterations, store_for(replicas.checkpoints, key, problem), bars("iterations", iterations)
-    )
-    result = replace(result, settings=result.settings | {"key": jax.random.key_data(key).tolist()})
-    return with_replicas(key, problem, result, replicas, model, bars)
+    checkpoints = store_for(replicas.checkpoints, key, problem)
+    found = nominal(key, problem, iterations, checkpoints, bars("iterations", iterations))
+    return with_replicas(key, problem, found, replicas, model, bars)

@@ -14,7 +14,8 @@ from jaxtpc.io.columns import numbers
 from jaxtpc.io.hepdata import Spectrum, write_hepdata
 
 SCALES = "events", "shape", "cross_section"
-SOURCES = "statistical", "data", "simulation", "training", "total"
+SOURCES = "statistical", "data", "simulation", "training", "regularisation", "total"
+HESSIAN = re.compile(r"weight_(.+)_hessian_\d+")
 REPLICA = re.compile(r"weight_(mc_|seed_)?\d+")
 
 
@@ -39,7 +40,7 @@ class Histogram:
 
     @property
     def covariance(self) -> np.ndarray:
-        """The sum over the sources. It is NaN without the data's statistical part, which needs a bootstrap."""
+        """The sum over the sources. It is NaN for a table of weights that lacks the data's statistical part."""
         whole = {"statistical", "data"} & self.covariances.keys()
         return np.sum(list(self.covariances.values()), axis=0) if whole else np.full((len(self.values),) * 2, np.nan)
 
@@ -66,14 +67,14 @@ class Histogram:
 def to_hepdata(path: str | Path, histograms: Mapping[str, Histogram], units: Mapping[str, str] | None = None) -> None:
     """Write a HEPData submission, `NAME.tar.gz`: each named observable's values, errors and covariance matrices.
 
-    `units` gives each observable's, by its name. It needs the `hepdata` extra, and histograms with a bootstrap.
+    `units` gives each observable's, by its name. It needs the `hepdata` extra.
     """
     if not isinstance(histograms, Mapping):
         raise InputError("give the histograms by their observables' names, as in {'mass': histogram}")
     spectra = []
     for name, found in histograms.items():
         if np.isnan(found.covariance).any():
-            raise InputError(f"{name!r} has no statistical uncertainty; unfold with a bootstrap of at least 2")
+            raise InputError(f"{name!r} has no statistical uncertainty; keep all the columns of weights")
         unit = (units or {}).get(name, "")
         spectra.append(Spectrum((name, unit), found.quantity(name, unit), found.edges, found.values, found.covariances))
     write_hepdata(Path(path), spectra)
@@ -141,19 +142,23 @@ def rescaled(events: Any, edges: np.ndarray, scale: str, luminosity: float | Non
 
 def stem_of(variation: str) -> str:
     """
-    >>> stem_of("JES_Up"), stem_of("pileup")
-    ('JES', 'pileup')
+    >>> stem_of("JES_Up"), stem_of("pileup"), stem_of("pdf_hessian_3")
+    ('JES', 'pileup', 'pdf')
     """
-    return re.sub(r"(?i)_(up|down)$", "", variation)
+    return re.sub(r"(?i)_(up|down|hessian_\d+)$", "", variation)
 
 
 def _covariances(filled: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Replicas give their scatter, and variations their shift: half the difference, for NAME_up and NAME_down."""
+    """Replicas give their scatter, and variations their shift: half the difference, for NAME_up and NAME_down. The
+    shifts NAME_hessian_K add in quadrature to one source."""
     replicas: dict[str | None, list[np.ndarray]] = {}
     shifts: dict[str, dict[str, np.ndarray]] = {}
+    hessians: dict[str, list[np.ndarray]] = {}
     for name, values in filled.items():
         if match := REPLICA.fullmatch(name):
             replicas.setdefault(match[1], []).append(values)
+        elif match := HESSIAN.fullmatch(name):
+            hessians.setdefault(match[1], []).append(values - filled["weight"])
         elif name != "weight":
             variation = name.removeprefix("weight_")
             shifts.setdefault(stem_of(variation), {})[variation] = values - filled["weight"]
@@ -167,4 +172,6 @@ def _covariances(filled: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         for kind, rows in replicas.items()
         if len(rows) > 1
     }
-    return scatters | {name: np.outer(shift, shift) for group in shifts.values() for name, shift in group.items()}
+    found = scatters | {name: np.outer(shift, shift) for group in shifts.values() for name, shift in group.items()}
+    found |= {name: np.transpose(rows) @ np.array(rows) + found.get(name, 0) for name, rows in hessians.items()}
+    return {name: found[name] for name in [*SOURCES, *found] if name in found}

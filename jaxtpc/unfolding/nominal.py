@@ -1,97 +1,134 @@
-"""The nominal unfolding: iterate until the detector level agrees with the data, and gather the result."""
+"""The nominal unfolding: OmniFold's iterations, the fit that follows them, the checks, and the result."""
+
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Array
 
-from jaxtpc.errors import InputError
 from jaxtpc.parallel import Progress, cluster
-from jaxtpc.parallel.networks import Team
-from jaxtpc.parallel.programs import run
 from jaxtpc.unfolding.checkpoints import Checkpoints
-from jaxtpc.unfolding.checks.agreement import Agreement, agreement
+from jaxtpc.unfolding.checks.agreement import Test
 from jaxtpc.unfolding.checks.support import unsupported_regions
-from jaxtpc.unfolding.omnifold import step as iteration
-from jaxtpc.unfolding.omnifold.presets import takes_plain_steps
-from jaxtpc.unfolding.omnifold.reweighter import Reweighter
-from jaxtpc.unfolding.omnifold.stopping import reason_to_stop, step_size
-from jaxtpc.unfolding.problem import Problem
+from jaxtpc.unfolding.omnifold.loop import Iterations, iterate
+from jaxtpc.unfolding.omnifold.presets import PAPERS_ITERATIONS
+from jaxtpc.unfolding.problem import Problem, Start, random_of
+from jaxtpc.unfolding.refinement import Refinement
 from jaxtpc.unfolding.result import Unfolding
+from jaxtpc.unfolding.reweighter import Reweighter
 from jaxtpc.unfolding.signals.rates import rate_table
+from jaxtpc.unfolding.uncertainty.shifts import linear_shifts
 
-LEAST_LOSS = 0.1  # a classifier that does better than this (chance is 0.69) finds next to no overlap
+
+class Recipe(NamedTuple):
+    """What the nominal run chose, for its replicas to repeat. If it `fits`, the result is the fit's, which starts from
+    the networks' weights if it `uses_networks`. One that `learns` chooses its own `refinement`, as that run did."""
+
+    iterations: int
+    fits: bool
+    uses_networks: bool
+    follows_networks: bool
+    refinement: Refinement
+    learns: bool = False
+
+    @property
+    def trainings(self) -> int:
+        """The iterations that a replica needs."""
+        return self.iterations * (not self.fits or self.uses_networks or (self.learns and self.follows_networks))
+
+    def weights(self, problem: Problem, start: Start, log_push: np.ndarray) -> np.ndarray:
+        """A replica's, from its networks' `log_push`."""
+        log_push = _normalised(start, log_push)
+        if self.fits:
+            own = Refinement.of(problem, start, log_push) if self.learns else self.refinement
+            log_push = own.fitted(start.weights, log_push * self.uses_networks, self.learns).log_factor
+        return start.weights.gen * np.exp(_normalised(start, log_push))
 
 
-def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpoints, progress: Progress) -> Unfolding:
-    """In a cluster every process runs this, and they share its batches if those are large."""
+class Nominal(NamedTuple):
+    """The `result`, as yet with no replica, and the `shifts` of its weights for each source of uncertainty."""
 
-    def test(push: np.ndarray | float) -> Agreement:
-        return cluster.leaders(agreement(ranks, start.observed, start.sim * push))
+    result: Unfolding
+    recipe: Recipe
+    shifts: dict[str, np.ndarray]
 
-    (start, rates), ranks = problem.start(key, problem.weights), problem.ranks
-    start, team = cluster.leaders(start), Team.for_batches_of(problem.networks.detector.batch_rows)
-    networks, weights = problem.networks.split_among(team), problem.for_networks(start)
-    state = team.whole(run(iteration.init, key, networks))
-    tests, variables = [test(1)], [state.particle.variables]
-    pushes, records, step_sizes = [], [], []
 
-    def factor(log_factor: Array) -> np.ndarray:
-        found = np.exp(np.asarray(log_factor, float)[: len(start.sim)])
-        return found * (start.sim.sum() / (start.sim @ found))
+def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpoints, progress: Progress) -> Nominal:
+    """In a cluster every process runs this.
 
-    while not (stopped := reason_to_stop(tests, iterations)):
-        step_sizes.append(1.0 if takes_plain_steps(problem.gen.preset) else step_size(tests))
-        name, like = f"iteration_{len(step_sizes)}", (state, iteration.Record._make(iteration.Record._fields))
-        stored = store.get_tree(name, like) if store else None
-        resumes = cluster.everywhere(stored is not None)
-        state, record = team.whole(
-            stored if resumes else run(iteration.step, key, networks, weights, state, step_sizes[-1])
-        )
-        if store and not resumes:
-            store.put_tree(name, (state, record))
-        _check(record.detector_losses, state.log_push)
-        pushes.append(factor(state.log_push))
-        records.append(jax.device_get(record))
-        variables.append(state.particle.variables)
-        tests.append(test(pushes[-1]))
-        progress(1)
+    A given number of `iterations`, and the paper's preset, ask for plain OmniFold. The fit then gives only the errors.
+    """
+    start, study, gen = problem.start(key, problem.weights), problem.study, problem.gen
+    start = start._replace(weights=cluster.leaders(start.weights))
+    observed, sim, prior = start.weights
+    iterations = iterations or (PAPERS_ITERATIONS if gen.preset == "paper" else None)
+    fits, several = iterations is None, problem.gen_features.shape[1] > 1  # the fit alone spans one feature
+    weights = problem.for_networks(start.weights)
+    found = iterate(key, problem.networks, weights, iterations or (None if several else 1), store, progress)
+    log_pushes, log_pulls = (
+        np.array([_normalised(start, row[: len(sim)]) for row in rows]) for rows in (found.log_pushes, found.log_pulls)
+    )
 
-    log_pulls, detector_losses, particle_losses, *offsets = map(np.array, zip(*records, strict=True))
-    study, gen = problem.study, problem.gen
-    own = study.mc.gen.weights
-    reweighter = Reweighter(
+    uses_networks = found.informative and several
+    refinement = Refinement.of(problem, start, log_pushes[-1] * found.informative)
+    posterior = refinement.fitted(start.weights, log_pushes[-1] * uses_networks, learns=True)
+    offsets = log_pushes[: len(log_pushes) * uses_networks]
+    shifts = linear_shifts(random_of(key), start, study.is_data(), refinement, posterior, offsets)
+    fitted = cluster.leaders(_normalised(start, posterior.log_factor))
+    reweighter = _reweighter(problem, start, found, log_pushes[-1][0] - found.log_pushes[-1][0])
+    if fits:
+        coefficients = posterior.prior.to_terms(posterior.coefficients)
+        coefficients = coefficients[: len(coefficients) - refinement.signals]
+        coefficients[-1] += fitted[0] - posterior.log_factor[0]
+        offsets = reweighter.offsets[: int(uses_networks)]
+        reweighter = reweighter._replace(offsets=offsets, basis=refinement.basis, coefficients=coefficients)
+        log_pushes[-1] = fitted
+    else:
+        unconverged = prior * (np.exp(fitted) - np.exp(log_pushes[-1]))
+        shifts["regularisation"] = np.vstack([shifts["regularisation"], unconverged], dtype=np.float32)
+
+    pushes, statistics, noise = np.exp(log_pushes), refinement.statistics, posterior.linearised.noise
+    tests = [Test.of(statistics, statistics.noise(observed, sim)), *[Test.of(statistics, noise)] * len(pushes)]
+    if fits:
+        tests[-1] = Test.of(statistics, noise, posterior)
+    agreement = [test(observed, sim * push) for test, push in zip(tests, [1, *pushes], strict=True)]
+    settings = {"iterations": len(pushes), "fitted": fits, "preset": gen.preset}
+    result = Unfolding(
+        prior * pushes[-1],
+        start.weights,
+        pushes,
+        np.exp(log_pulls),
+        found.detector_losses,
+        found.particle_losses,
+        pd.DataFrame(agreement).rename_axis("iteration"),
+        unsupported_regions(problem.observed, observed, problem.sim.sample, sim, sim * pushes[-1], problem.features),
+        rate_table(problem.mixture(problem.weights), start.rates, list(study.signals)) if start.rates else pd.DataFrame(),
+        reweighter,
+        settings | {"key": jax.random.key_data(key).tolist()},
+    )
+    refinement = refinement._replace(prior=posterior.prior)
+    return Nominal(result, Recipe(len(pushes), fits, uses_networks, found.informative, refinement), shifts)
+
+
+def _normalised(start: Start, log_factor: np.ndarray) -> np.ndarray:
+    """So that it keeps the detector level's total."""
+    sim, log_factor = start.weights.sim, log_factor.astype(float)
+    return log_factor - np.log(sim @ np.exp(log_factor) / sim.sum())
+
+
+def _reweighter(problem: Problem, start: Start, found: Iterations, log_scale: float) -> Reweighter:
+    """For the networks' last factor, times exp(`log_scale`)."""
+    gen, own = problem.gen, problem.study.mc.gen
+    return Reweighter(
         gen.network,
-        jax.tree.map(lambda *leaves: np.stack(leaves), *variables),
-        np.transpose(offsets),
+        found.variables,
+        np.array([[0, found.log_norm - log_scale, np.inf]]),
         gen.encoding,
         gen.sample.layout,
         gen.sample.optional,
-        scale=float(start.gen[: len(own)].sum() / own.sum()),
-        mean_prior=float(own[study.mc.gen.passes].mean()),
+        scale=float(start.weights.gen[: len(own)].sum() / own.weights.sum()),
+        mean_prior=float(own.weights[own.passes].mean()),
+        basis=None,
+        coefficients=None,
     )
-    return Unfolding(
-        start.gen * pushes[-1],
-        start,
-        np.array(pushes),
-        np.array([factor(log_pull) for log_pull in log_pulls]),
-        detector_losses[:, : int(problem.networks.detector.schedule.epochs)],
-        particle_losses[:, : int(problem.networks.particle.schedule.epochs)],
-        pd.DataFrame(tests).rename_axis("iteration"),
-        unsupported_regions(problem.observed, start.observed, problem.sim.sample, start.sim, start.sim * pushes[-1]),
-        rate_table(problem.mixture(problem.weights), rates, list(study.signals)) if rates else pd.DataFrame(),
-        reweighter,
-        {"iterations": len(step_sizes), "stopped": stopped, "step_sizes": step_sizes, "preset": gen.preset},
-    )
-
-
-def _check(detector_losses: Array, log_push: Array) -> None:
-    if np.nanmin(np.asarray(detector_losses)[:, 1], initial=np.inf) < LEAST_LOSS:
-        raise InputError(
-            "data: the events lie outside the simulation's reach: a classifier finds next to no overlap between them. "
-            "Check the features' definitions, or simulate that region"
-        )
-    if not np.isfinite(np.asarray(log_push)).all():
-        raise InputError(
-            "training gave weights that are not finite; check the model, and that few weights are negative"
-        )

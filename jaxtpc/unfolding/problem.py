@@ -1,7 +1,7 @@
 """A study made ready for training: its networks and batches, and the weights that the iteration starts from."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -11,11 +11,13 @@ from jaxtyping import Array
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.nn.batches import Inputs, joined, padded
 from jaxtpc.nn.networks import MLP, PFN
-from jaxtpc.unfolding.checks.agreement import ranks_of
+from jaxtpc.unfolding.fakes import Fakes
+from jaxtpc.unfolding.fit.basis import features_of
+from jaxtpc.unfolding.fit.statistics import Statistics
 from jaxtpc.unfolding.inputs.encoding import Encoding
 from jaxtpc.unfolding.inputs.study import Study, check
-from jaxtpc.unfolding.omnifold.classifier import Classifier, matching_factor
-from jaxtpc.unfolding.omnifold.presets import network_for, plan_for, takes_plain_steps, validation_share
+from jaxtpc.unfolding.omnifold.classifier import Classifier
+from jaxtpc.unfolding.omnifold.presets import PRIOR_SHARE, network_for
 from jaxtpc.unfolding.omnifold.step import Networks, Weights
 from jaxtpc.unfolding.samples import Sample
 from jaxtpc.unfolding.signals.process_ratios import log_ratios_of
@@ -43,29 +45,31 @@ class Level:
         return Level(sample, network, Encoding.learn(sample, study.angles), preset)
 
     def classifier(self, inputs: Inputs, parts: list[Sample], random: np.random.Generator) -> Classifier:
-        """On the inputs of these samples, end to end. Each has its own share of validation events."""
-        training, held_out, start = [], [], 0
-        for part in parts:
-            rows = start + random.permutation(np.flatnonzero(part.passes))
-            held = int(np.ceil(validation_share(self.preset, len(rows)) * len(rows)))
-            training.append(rows[held:])
-            held_out.append(rows[:held])
-            start += len(part)
-        split = [random.permutation(np.concatenate(rows)) for rows in (training, held_out)]
-        plan = plan_for(self.preset, inputs.counts is not None, sum(map(len, split)))
-        return Classifier.on(self.network, plan, inputs, *split)
+        """On the inputs of these samples, end to end."""
+        rows = np.flatnonzero(np.concatenate([part.passes for part in parts]))
+        return Classifier.on(self.network, self.preset, inputs, random.permutation(rows))
+
+
+class Start(NamedTuple):
+    """The `weights` in data events, with each process at its fitted rate and without the fakes."""
+
+    weights: Weights
+    rates: Rates | None
+    fakes: Fakes | None
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`log_ratios` tells, where there are signals, how like each of them a detector-level row is."""
+    """The detector level's `features` and `statistics` are for the observed rows, then the simulated. `log_ratios`
+    tells, where there are signals, how like each of them such a row is."""
 
     study: Study
     observed: Sample
     sim: Level
     gen: Level
     features: np.ndarray
-    ranks: np.ndarray
+    gen_features: np.ndarray
+    statistics: Statistics
     networks: Networks
     log_ratios: np.ndarray | None
 
@@ -79,17 +83,18 @@ class Problem:
         (sim, gen), observed = levels, study.observed()
         with concerning("data"):
             inputs = joined(sim.encoding(observed), sim.encoding(sim.sample))
-        random = random_of(key)
+        random, gen_inputs = random_of(key), gen.encoding(gen.sample)
         detector = sim.classifier(inputs, [observed, sim.sample], random)
-        particle = gen.classifier(gen.encoding(gen.sample), [gen.sample], random)
-        matched = padded(inputs.features[:, :0] if takes_plain_steps(preset) else inputs.features, detector.rows)
-        networks = Networks(detector, particle, *jax.device_put((matched, np.int32(len(observed)))))
-        log_ratios = None
+        particle = gen.classifier(gen_inputs, [gen.sample], random)
+        scalars = jax.device_put((np.int32(len(observed)), np.float32(PRIOR_SHARE[preset])))
+        features, process, log_ratios = features_of(inputs), study.process_of_each(), None
+        statistics = Statistics.of(features, observed.weights, sim.sample.weights * (process == 0))
         if study.signals:
-            labels = np.concatenate([np.zeros(len(observed), int), study.process_of_each()])
+            labels = np.concatenate([np.zeros(len(observed), int), process])
             weights = np.concatenate([0 * observed.weights, abs(sim.sample.weights)])
-            log_ratios = log_ratios_of(key, networks.detector, labels, weights)
-        return Problem(study, observed, sim, gen, inputs.features, ranks_of(inputs), networks, log_ratios)
+            log_ratios = log_ratios_of(key, detector, labels, weights)
+        networks = Networks(detector, particle, *scalars)
+        return Problem(study, observed, sim, gen, features, features_of(gen_inputs), statistics, networks, log_ratios)
 
     @property
     def weights(self) -> Weights:
@@ -100,25 +105,23 @@ class Problem:
         assert self.log_ratios is not None
         is_data, process = self.study.is_data(), self.study.process_of_each()
         return SignalMixture(
-            self.log_ratios, self.features, self.ranks, weights.observed, is_data, weights.sim, process
+            self.log_ratios, self.features, self.statistics, weights.observed, is_data, weights.sim, process
         )
 
-    def start(self, key: Array, weights: Weights) -> tuple[Weights, Rates | None]:
-        """In data events, with each process at its fitted rate, and without the fakes; and those rates."""
+    def start(self, key: Array, weights: Weights) -> Start:
         observed, sim, gen = weights
         process = self.study.process_of_each()
         rates = self.mixture(weights).rates() if self.study.signals else None
         scale = ((rates.events if rates else observed.sum()) / np.bincount(process, sim))[process]
         sim, gen = sim * scale, gen * scale
-        real = np.where(self.gen.sample.passes, sim, 0)
+        real, fakes = np.where(self.gen.sample.passes, sim, 0), None
         if (real != sim).any():
-            # As in arXiv:2105.04448, the share of fakes at each point of the detector level is the simulation's.
-            target, source = (np.concatenate([0 * observed, w]) for w in (real, sim))
-            observed = observed * matching_factor(key, self.networks.detector, target, source)[: len(observed)]
-        return Weights(observed, *(w * (observed.sum() / real.sum()) for w in (real, gen))), rates
+            fakes = Fakes.of(key, self.networks.detector, observed, sim, self.gen.sample.passes, self.gen_features)
+            observed = observed * fakes.purity
+        return Start(Weights(observed, *(w * (observed.sum() / real.sum()) for w in (real, gen))), rates, fakes)
 
     def for_networks(self, weights: Weights) -> Weights:
-        """As `iteration.step` takes them: on one scale, and filling the networks' rows."""
+        """As `step` takes them: on one scale, and filling the networks' rows."""
         rooms = self.networks.detector.rows, self.networks.particle.rows, self.networks.particle.rows
         scaled = ((w / weights.sim.sum()).astype(np.float32) for w in weights)
         return jax.device_put(Weights(*map(padded, scaled, rooms)))

@@ -12,8 +12,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtpc.errors import InputError
 from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.files import reading
+from jaxtpc.unfolding.checks.agreement import LEVEL
 from jaxtpc.unfolding.histograms import Histogram, effective_events, histogram
-from jaxtpc.unfolding.omnifold.reweighter import Reweighter
+from jaxtpc.unfolding.reweighter import Reweighter
 from jaxtpc.unfolding.omnifold.step import Weights
 
 ARRAYS = ("weights", "push_factors", "pull_factors", "detector_losses", "particle_losses")
@@ -28,8 +29,8 @@ class Unfolding:
     iteration: after step 2 (push) and after step 1 (pull). The losses are (iterations, epochs, 2): training and
     validation, NaN after an early stop. `replicas` holds the weights that give the uncertainties, by name.
 
-    Three tables check the result: `agreement`, the unbinned test against the data at the start and after each
-    iteration; `unsupported`, the regions that the simulation cannot describe; and `rates`, of any signals.
+    Three tables check the result: `agreement`, the test against the data at the start and after each
+    iteration; `unsupported`, the regions where the data have an excess; and `rates`, of any signals.
     """
 
     weights: np.ndarray
@@ -44,6 +45,25 @@ class Unfolding:
     reweighter: Reweighter
     settings: dict[str, Any]
     replicas: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def status(self) -> str:
+        """ "ok", or "disagrees" if the reweighted simulation does not describe the data."""
+        unmatched = "unmatched" in set(self.unsupported.cause)
+        return "ok" if self.agreement.p_value.iloc[-1] >= LEVEL and not unmatched else "disagrees"
+
+    @property
+    def verdict(self) -> str:
+        """The `status` in a sentence."""
+        p_value = self.agreement.p_value.iloc[-1]
+        if self.status == "ok":
+            return f"The detector level agrees with the data (p = {p_value:.2g})."
+        regions = self.unsupported.region[self.unsupported.cause == "unmatched"]
+        misfit = f"p = {p_value:.2g}" if p_value < LEVEL else f"where {regions.iloc[0]}"
+        return (
+            f"The detector level disagrees with the data ({misfit}), so the result may be wrong beyond its errors. "
+            "Check the simulation's response, its reach and the background, and any fixed number of iterations."
+        )
 
     @property
     def prior_weights(self) -> np.ndarray:

@@ -1,71 +1,90 @@
-"""An unbinned test of whether two weighted samples come from one distribution.
+"""The test of whether the reweighted simulation agrees with the data.
 
-It is Neyman's smooth test along several directions: each feature, sums over the particles, and random mixtures of all.
+It has two halves, either of which can fail: the χ² of all the features' hats, for broad differences; and the most
+significant single difference, among windows of every width along each feature, the products of pairs, and any further
+statistics. A fit absorbs part of the noise, so its residuals are judged by the smaller covariance that it leaves them.
 """
 
-from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.special import chdtrc, ndtr
 
-from jaxtpc.nn.batches import Inputs
+from jaxtpc.unfolding.fit.posterior import Posterior
+from jaxtpc.unfolding.fit.statistics import Noise, Statistics
 
-ORDERS = 8  # cosines of the rank
-MIXTURES = 8
-RANKS = 256  # ranks are rounded to these, which the cosines cannot resolve, so that a test is two passes
-FEWEST = 10  # effective events for each order, below which its statistic would not be χ²
+LEVEL = 0.01  # the p-value under which the two disagree
+LEAST_LEFT = 0.05  # of a statistic's variance, after a fit: that is as far as its linear theory is trusted
 
 
 class Agreement(NamedTuple):
-    """χ² over its degrees of freedom, for all directions together; and the worst one's p-value, after trials."""
+    """The hats' χ² over its expectation; and the p-value of the whole test."""
 
     chi2: float
     p_value: float
 
-    @property
-    def within_noise(self) -> bool:
-        return self.chi2 <= 1 and self.p_value > 0.05
+
+class Test(NamedTuple):
+    """The `windows` combine the statistics, and `spreads` holds the standard deviation of each. The χ² has this `mean`
+    and `variance`."""
+
+    __test__ = False  # type: ignore[misc]
+
+    statistics: Statistics
+    noise: Noise
+    windows: sparse.csr_array
+    spreads: np.ndarray
+    mean: float
+    variance: float
+
+    @staticmethod
+    def of(statistics: Statistics, noise: Noise, fitted: Posterior | None = None) -> "Test":
+        """For weights with this `noise`: fixed ones, or the mode of a posterior that was `fitted` to these data."""
+        hats, features = statistics.sim.hats.shape[1], len(statistics.basis.centre)
+        whitened = before = noise.whitened(noise.whitened(noise.covariance).T)
+        if fitted is not None:
+            left = fitted.root.T @ fitted.root  # residuals are this times a draw of covariance J V Jᵀ + noise
+            whitened = (1 - LEAST_LEFT) * (left + left @ (before - np.eye(len(left))) @ left) + LEAST_LEFT * before
+        blocks = [*[_windows(hats // features)] * features, sparse.eye_array(len(before) - hats)]
+        windows = sparse.block_diag(blocks, "csr")
+        loadings = windows @ noise.root
+        floor = windows**2 @ ((noise.root**2).sum(axis=1) - np.diag(noise.covariance))
+        spreads = np.sqrt(np.maximum(((loadings @ whitened) * loadings).sum(axis=1), 0) + floor)
+        own = whitened[:hats, :hats]
+        return Test(statistics, noise, windows, spreads, max(np.trace(own), 1e-9), max(2 * (own**2).sum(), 1e-9))
+
+    def __call__(self, observed: np.ndarray, sim: np.ndarray) -> Agreement:
+        """
+        >>> x, ones = np.random.default_rng(0).normal(size=(2000, 1)), np.ones(1000)
+        >>> statistics = Statistics.of(x, ones, ones)
+        >>> test = Test.of(statistics, statistics.noise(ones, ones))
+        >>> [test(ones, weights).p_value < LEVEL for weights in (ones, np.exp(0.3 * x[1000:, 0] - 0.045))]
+        [False, True]
+        """
+        residuals, (hats, dense) = self.statistics.residuals(observed, sim), self.statistics.sim
+        chi2 = (self.noise.whitened(residuals)[: hats.shape[1]] ** 2).sum()
+        broad = chdtrc(2 * self.mean**2 / self.variance, 2 * chi2 * self.mean / self.variance)  # Satterthwaite
+
+        excess = self.windows @ residuals
+        sizes = self.windows @ np.append(abs(sim) @ hats, abs(sim).astype(np.float32) @ abs(dense))
+        # The square root of a count is nearly normal where the count is not.
+        skew = (1 + np.sqrt(1 + np.maximum(excess, 0) / (sizes + abs(observed).mean()))) / 2
+        features = len(self.statistics.basis.centre)
+        trials = len(excess) + features * (features - 1) // 2 - self.statistics.basis.pairs.shape[1]
+        single = _after_trials(2 * ndtr(-abs(excess / (skew * self.spreads)).max()), trials)
+        return Agreement(float(chi2 / self.mean), _after_trials(min(broad, single), 2))
 
 
-def ranks_of(inputs: Inputs) -> np.ndarray:
-    """Each row's rank along each direction: (directions, rows)."""
-    columns = list(inputs.features.T)
-    if inputs.counts is not None and inputs.particles is not None:
-        event = np.repeat(np.arange(len(inputs.counts)), inputs.counts)
-        sums = [np.bincount(event, column * inputs.share, len(inputs.counts)) for column in inputs.particles.T]
-        columns += [np.log1p(inputs.counts), *sums]
-    scores = _standard(columns)
-    if len(scores) > 1:
-        mixing = np.random.default_rng(0).normal(size=(MIXTURES, len(scores))).astype(np.float32)
-        scores = np.concatenate([scores, _standard(mixing @ scores)])
-    return np.minimum(RANKS * ndtr(scores), RANKS - 1).astype(np.uint8)
+def _after_trials(p_value: float, trials: int) -> float:
+    """Šidák's correction."""
+    return float(-np.expm1(trials * np.log1p(-min(p_value, 1 - 1e-12))))
 
 
-def agreement(ranks: np.ndarray, first: np.ndarray, second: np.ndarray) -> Agreement:
-    """Between the first rows and the rest, which have these weights. Only their shapes are compared.
-
-    >>> values = np.random.default_rng(0).normal(size=(2000, 1))
-    >>> ones, tilted = np.ones(1000), np.exp(0.3 * values[1000:, 0])
-    >>> [agreement(ranks_of(Inputs(values)), ones, weights).p_value < 0.001 for weights in (ones, tilted)]
-    [False, True]
-    """
-    weights = np.concatenate([first / first.sum(), -second / second.sum()])
-    squares = weights**2
-    orders = np.arange(1, 1 + np.clip(1 / squares.sum() // FEWEST, 1, ORDERS))
-    basis = np.cos(np.pi * np.outer(orders, np.arange(RANKS) + 0.5) / RANKS)
-    chi2, freedom = np.zeros((2, len(ranks)))
-    for i, rank in enumerate(ranks):
-        difference, variance = np.bincount(rank, weights, RANKS), np.bincount(rank, squares, RANKS)
-        centred = basis - np.average(basis, axis=1, weights=variance, keepdims=True)
-        spreads, axes = np.linalg.eigh(centred * variance @ centred.T)
-        used = spreads > FEWEST * squares.mean() / 4  # a feature with few values has fewer degrees of freedom
-        chi2[i], freedom[i] = ((axes.T @ centred @ difference)[used] ** 2 / spreads[used]).sum(), used.sum()
-    least = chdtrc(np.maximum(freedom, 1), chi2).min()
-    trials = max(np.count_nonzero(freedom), 1)
-    return Agreement(float(chi2.sum() / max(freedom.sum(), 1)), float(min(least * trials, 1)))
-
-
-def _standard(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-    table = np.asarray(columns, np.float32)
-    return (table - table.mean(axis=1, keepdims=True)) / np.maximum(table.std(axis=1, keepdims=True), 1e-6)
+@cache
+def _windows(knots: int) -> np.ndarray:
+    """Runs of 1, 2, 4, ... hats, which overlap by half: (windows, knots)."""
+    widths = 2 ** np.arange(int(np.log2(knots - 1)) + 1)
+    runs = [(start, width) for width in widths for start in range(-(width // 2), knots, max(width // 2, 1))]
+    return np.unique([[start <= i < start + width for i in range(knots)] for start, width in runs], axis=0).astype(float)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxtpc.unfolding.histograms import effective_events
 from jaxtpc.unfolding.samples import Sample
+from jaxtpc.unfolding.tilt import quadratic_terms, tilted
 
 QUANTILES = np.concatenate([[0.001, 0.003, 0.01], np.linspace(0.025, 0.975, 39), [0.99, 0.997, 0.999]])
 MOST_CUTS, MOST_REGIONS = 3, 3
@@ -16,10 +17,11 @@ COLUMNS = ["cause", "region", "data", "prior", "reweighted", "effective_events",
 
 
 def unsupported_regions(
-    observed: Sample, weights: np.ndarray, sim: Sample, prior: np.ndarray, final: np.ndarray
+    observed: Sample, weights: np.ndarray, sim: Sample, prior: np.ndarray, final: np.ndarray, encoded: np.ndarray
 ) -> pd.DataFrame:
-    """Boxes in the features where the observed `weights` exceed the simulation's `final` ones, or far exceed its
-    `prior`, so that the result rests on a few simulated events."""
+    """Boxes in the features where the observed `weights` exceed the simulation's `final` ones; far exceed its
+    `prior`, so that the result rests on a few simulated events; or exceed that prior after a smooth tilt, which gives
+    the `encoded` features the data's means and covariance."""
     edges, bins = {}, {}
     for name, seen, simulated in zip(sim.names, observed.features.T, sim.features.T, strict=True):
         if (present := ~np.isnan(seen)).any():
@@ -31,6 +33,9 @@ def unsupported_regions(
     # A thin region may stand out in no single feature, so each cut is held against more of the prior than the last.
     rising = [times * prior for times in np.geomspace(1, THIN, MOST_CUTS)]
     searches = {"unmatched": [final] * MOST_CUTS, "thinly simulated": rising}
+    if any(_excesses(bins, [np.concatenate([weights, -prior])] * MOST_CUTS)):
+        seen, simulated = np.split(quadratic_terms(encoded), [len(weights)])
+        searches["excess"] = [tilted(simulated, prior, weights @ seen / weights.sum())] * MOST_CUTS
     for cause, expected in searches.items():
         for box, inside, significance in _excesses(bins, [np.concatenate([weights, -part]) for part in expected]):
             seen, simulated = inside[: len(weights)], inside[len(weights) :]

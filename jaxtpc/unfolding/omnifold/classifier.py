@@ -12,10 +12,10 @@ from jaxtyping import Array, Float
 
 from jaxtpc.errors import InputError
 from jaxtpc.nn.batches import Batches, Inputs, ParticleBatch, batch_at, in_batches, padded, room_for
-from jaxtpc.nn.training import Schedule, train
+from jaxtpc.nn.training import train
 from jaxtpc.parallel.networks import Team
 from jaxtpc.parallel.programs import run
-from jaxtpc.unfolding.omnifold.presets import Plan
+from jaxtpc.unfolding.omnifold.presets import Plan, plan_for
 
 type PerRow = Float[Array, " rows"]
 type Losses = Float[Array, "epochs 2"]
@@ -32,72 +32,71 @@ class TrainedNetwork(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Classifier:
-    """A network and the sample that it sees, split once and for all into training and validation rows.
+    """A network and the sample that it sees. It has room for so many `rows`; those beyond the sample have no weight."""
 
-    It has room for so many `rows`; those beyond the sample have no weight.
-    """
-
-    training: Batches
-    validation: Batches
-    schedule: Schedule
-    tolerance: Any
+    batches: Batches
+    plan: Plan
     # The network's methods, which hash by identity: a module that holds a list cannot be hashed itself.
     initialise: Callable[..., Any] = field(metadata={"static": True})
     apply: Callable[..., Any] = field(metadata={"static": True})
     rows: int = field(metadata={"static": True})
 
     @staticmethod
-    def on(network: nn.Module, plan: Plan, inputs: Inputs, training: np.ndarray, held_out: np.ndarray) -> "Classifier":
-        """Only these rows of the inputs are seen, in this order."""
-        first, second = (in_batches(inputs, rows, plan.batch) for rows in (training, held_out))
-        rows = room_for(len(inputs.features))
-        return jax.device_put(Classifier(first, second, *plan[1:], network.init, network.apply, rows))
+    def on(network: nn.Module, preset: str, inputs: Inputs, rows: np.ndarray) -> "Classifier":
+        """Only these `rows` of the inputs are seen, in this order."""
+        batch, plan = plan_for(preset, inputs.counts is not None, len(rows))
+        batches, room = in_batches(inputs, rows, batch), room_for(len(inputs.features))
+        return jax.device_put(Classifier(batches, plan, network.init, network.apply, room))
 
     @property
     def batch_rows(self) -> int:
         """The particles in a batch, or its events."""
-        inputs = self.training.inputs
+        inputs = self.batches.inputs
         return (inputs.event if isinstance(inputs, ParticleBatch) else inputs).shape[1]
 
     def split_among(self, team: Team) -> "Classifier":
-        first, second = (
-            Batches._make([*team.split(part[:2]), part.count]) for part in (self.training, self.validation)
-        )
-        return replace(self, training=first, validation=second)
+        return replace(self, batches=Batches._make([*team.split(self.batches[:2]), self.batches.count]))
 
     def init(self, key: Array) -> TrainedNetwork:
-        return self._with_logits(self.initialise(key, batch_at(self.training.inputs, 0)))
+        return self._with_logits(self.initialise(key, batch_at(self.batches.inputs, 0)))
 
-    def refit(self, key: Array, fit: TrainedNetwork, upper: PerRow, lower: PerRow) -> tuple[TrainedNetwork, Losses]:
-        """Train until the logit has grown by log(upper density / lower density).
+    def fit(
+        self, key: Array, start: TrainedNetwork, upper: PerRow, lower: PerRow, iteration: Any, baseline: Any = 0.0
+    ) -> tuple[TrainedNetwork, Losses]:
+        """Train on the weighted cross-entropy, until the logit is `baseline` + log(upper density / lower density).
 
-        The network starts where it ended, at a ratio of 1, so it learns only what is still missing. A negative weight
-        counts for the other class: the loss stays bounded, and the ratio, though damped, is 1 where the two agree.
+        A negative weight counts for the other class: the loss stays bounded, and the ratio, though damped, is 1 where
+        the two agree.
         """
         upper, lower = (w / jnp.maximum(w.sum(), 1e-30) for w in (upper, lower))
         upper, lower = jax.nn.relu(upper) + jax.nn.relu(-lower), jax.nn.relu(lower) + jax.nn.relu(-upper)
+        *classes, baseline = (
+            jnp.broadcast_to(each, upper.shape).at[self.batches.rows].get(mode="fill", fill_value=0)
+            for each in (upper, lower, baseline)
+        )
+        split_key, train_key = jax.random.split(key)
+        trains, validates, validated = self.plan.split(split_key, self.batches, iteration)
 
-        def weighted(part: Batches) -> tuple[Any, ...]:
-            *weights, old = (rows.at[part.rows].get(mode="fill", fill_value=0) for rows in (upper, lower, fit.logits))
+        def weighted(used: Array, count: Array) -> tuple[Any, ...]:
             # Each class weighs half, here and in validation alike: the loss is log 2 when they cannot be told apart.
-            return part.inputs, *(w * part.count / (2 * jnp.maximum(w.sum(), 1e-30)) for w in weights), old
+            own = (jnp.where(used, w, 0) for w in classes)
+            return self.batches.inputs, *(w * count / (2 * jnp.maximum(w.sum(), 1e-30)) for w in own), baseline
 
         def loss(parameters: Any, batch: tuple[Any, ...]) -> Array:
             inputs, up, low, old = batch
-            logit = _logit(self.apply, {**fit.variables, "params": parameters}, inputs) - old
+            logit = _logit(self.apply, {**start.variables, "params": parameters}, inputs) - old
             return ((up + low) * jax.nn.softplus(logit) - up * logit).sum()
 
-        training, validation = map(weighted, parts := (self.training, self.validation))
-        counts = parts[0].count, parts[1].count
-        noise = self.tolerance * (((validation[1] - validation[2]) / counts[1]) ** 2).sum()
+        counts = self.batches.count, validated
+        training, validation = map(weighted, (trains, validates), (count.astype(float) for count in counts))
+        noise = self.plan.tolerance * (((validation[1] - validation[2]) / validated.astype(float)) ** 2).sum()
         parameters, losses = train(
-            key, loss, fit.variables["params"], training, validation, self.schedule, noise, counts
+            train_key, loss, start.variables["params"], training, validation, self.plan.at(iteration), noise, counts
         )
-        return self._with_logits({**fit.variables, "params": parameters}), losses
+        return self._with_logits({**start.variables, "params": parameters}), losses
 
     def _with_logits(self, variables: Any) -> TrainedNetwork:
-        parts = (logits_of(variables, part, self.apply, self.rows) for part in (self.training, self.validation))
-        return TrainedNetwork(variables, jnp.add(*parts))
+        return TrainedNetwork(variables, logits_of(variables, self.batches, self.apply, self.rows))
 
 
 def matching_factor(key: Array, classifier: Classifier, target: np.ndarray, source: np.ndarray) -> np.ndarray:
@@ -111,11 +110,11 @@ def _matching_factor(key: Array, classifier: Classifier, target: PerRow, source:
         shape = jnp.exp(fit.logits - start.logits)
         return shape * target.sum() / (source * shape).sum()
 
-    def improve(fit: TrainedNetwork, key: Array) -> tuple[TrainedNetwork, None]:
-        return classifier.refit(key, fit, target, source * factor(fit))[0], None
+    def improve(fit: TrainedNetwork, turn: tuple[Array, Array]) -> tuple[TrainedNetwork, None]:
+        return classifier.fit(turn[0], fit, target, source * factor(fit), turn[1], fit.logits)[0], None
 
-    start = classifier.init(key)
-    return factor(jax.lax.scan(improve, start, jax.random.split(key, MATCHING_ROUNDS))[0])
+    start, turns = classifier.init(key), (jax.random.split(key, MATCHING_ROUNDS), 1.0 + jnp.arange(MATCHING_ROUNDS))
+    return factor(jax.lax.scan(improve, start, turns)[0])
 
 
 def logits_of(variables: Any, batches: Batches, apply: Callable[..., Any], rows: int) -> PerRow:

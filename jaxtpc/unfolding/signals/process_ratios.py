@@ -29,40 +29,39 @@ def log_ratios_of(key: Array, classifier: Classifier, labels: np.ndarray, weight
     count = labels.max() + 1
     shares = np.where(np.arange(count) == 0, 1 / 2, 1 / (2 * (count - 1)))
     weights = weights * (shares / np.bincount(labels, weights))[labels]
-    network = (PFN if isinstance(classifier.training.inputs, ParticleBatch) else MLP)(widths=WIDTHS, outputs=int(count))
-    parts, folds = (classifier.training, classifier.validation), min(FOLDS, int(classifier.training.count))
+    network = (PFN if isinstance(classifier.batches.inputs, ParticleBatch) else MLP)(widths=WIDTHS, outputs=int(count))
+    folds = min(FOLDS, int(classifier.batches.count))
     rows = (padded(each, classifier.rows) for each in (labels, weights.astype(np.float32)))
-    logits = run(_held_out_logits, key, parts, *rows, network=network, folds=folds)
+    logits = run(_held_out_logits, key, classifier.batches, *rows, network=network, folds=folds)
     logits = np.asarray(logits)[: len(labels)] - np.log(shares)
     return logits[:, 1:] - logits[:, :1]
 
 
 def _held_out_logits(
     key: Array,
-    parts: tuple[Batches, Batches],
+    batches: Batches,
     labels: Int[Array, " rows"],
     weights: Array,
     network: nn.Module,
     folds: int,
 ) -> Float[Array, "rows processes"]:
-    """The batches of the first part are dealt into folds. The second part is never trained on."""
-    batches = parts[0].count
-    counts = batches // folds * (folds - 1), batches // folds
+    """The batches are dealt into folds."""
+    counts = batches.count // folds * (folds - 1), batches.count // folds
     epochs = jnp.clip(STEPS // jnp.maximum(counts[0], 1), 2, MOST_EPOCHS)
     schedule = Schedule(epochs, jnp.maximum(epochs // 3, 2), 5e-3, one_cycle=True, most_epochs=MOST_EPOCHS)
 
     def loss(variables: Any, batch: tuple[Any, Array]) -> Array:
         label, weight = (field.at[batch[1]].get(mode="fill", fill_value=0) for field in (labels, weights))
         losses = optax.softmax_cross_entropy_with_integer_labels(network.apply(variables, batch[0]), label)
-        return batches * (weight * losses).sum()
+        return batches.count * (weight * losses).sum()
 
     def trained(fold: Array) -> Any:
         def taken(offsets: np.ndarray) -> tuple[Any, Array]:
-            index = folds * jnp.arange(len(parts[0].rows) // folds)[:, None] + (fold + offsets[None]) % folds
-            return batch_at(parts[0][:2], index.ravel())
+            index = folds * jnp.arange(len(batches.rows) // folds)[:, None] + (fold + offsets[None]) % folds
+            return batch_at(batches[:2], index.ravel())
 
         own_key = jax.random.fold_in(key, fold)
-        start = network.init(own_key, batch_at(parts[0].inputs, 0))
+        start = network.init(own_key, batch_at(batches.inputs, 0))
         if folds == 1:  # too few events to learn from: all share a bin
             return start
         training, held_out = taken(np.arange(1, folds)), taken(np.arange(1))
@@ -72,4 +71,4 @@ def _held_out_logits(
         return network.apply(batch_at(variables, index % folds), inputs)
 
     variables, logits = jax.lax.map(trained, jnp.arange(folds)), jnp.zeros((len(labels), network.outputs), jnp.float32)
-    return parts[1].fill(parts[0].fill(logits, evaluated), evaluated)
+    return batches.fill(logits, evaluated)

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr, ndtri
 
-from jaxtpc.unfolding.checks.agreement import Agreement, agreement
+from jaxtpc.unfolding.checks.agreement import Agreement, Test
+from jaxtpc.unfolding.fit.statistics import Statistics
 from jaxtpc.unfolding.signals.templates import Templates
-from jaxtpc.unfolding.signals.tilt import quadratic_terms, tilted
+from jaxtpc.unfolding.tilt import quadratic_terms, tilted
 
 # Edges in the logarithm of a signal's density over the Generation's: for all signals together, and for one alone.
 JOINT_EDGES, OWN_EDGES, FOUND_EDGES = np.arange(0.0, 8), np.arange(-2, 8, 0.5), np.array([0.0, 2, 4])
@@ -31,12 +32,12 @@ class Rates(NamedTuple):
 
 
 class SignalMixture(NamedTuple):
-    """`log_ratios` (rows, signals), the encoded `features` and their `ranks` are for the observed rows, then the
+    """`log_ratios` (rows, signals), the encoded `features` and their `statistics` are for the observed rows, then the
     simulated."""
 
     log_ratios: np.ndarray
     features: np.ndarray
-    ranks: np.ndarray
+    statistics: Statistics
     observed: np.ndarray
     is_data: np.ndarray
     sim: np.ndarray
@@ -66,10 +67,11 @@ class SignalMixture(NamedTuple):
         return self._templates(np.where(level > 0, log_ratios.argmax(axis=1) * len(JOINT_EDGES) + level, 0), signals)
 
     def _goodness(self, signals: list[int]) -> Agreement:
-        """The worse of the fit's own and the unbinned test's: a wrong signal can fill the classifier's bins well."""
+        """The worse of the fit's own and the test of agreement's: a wrong signal can fill the classifier's bins well."""
         deviance, events = (templates := self.joint(signals)).best()
         freedom = max(templates.counts.shape[1] - np.count_nonzero(events), 1)
-        unbinned = agreement(self.ranks, self.observed, self._at(events))
+        sim = self._at(events)
+        unbinned = Test.of(self.statistics, self.statistics.noise(self.observed, sim))(self.observed, sim)
         p_value = min(2 * chdtrc(freedom, max(deviance, 0)), 2 * unbinned.p_value, 1)
         return Agreement(max(deviance / freedom, unbinned.chi2), float(p_value))
 

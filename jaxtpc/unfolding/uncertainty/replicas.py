@@ -12,11 +12,12 @@ from jaxtyping import Array
 
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.nn.batches import joined
-from jaxtpc.parallel import Bars, cluster, programs
+from jaxtpc.parallel import Bars, cluster
 from jaxtpc.parallel.networks import runs_at_once, side_by_side
 from jaxtpc.unfolding.checkpoints import Checkpoints, store_for
-from jaxtpc.unfolding.omnifold import step as iteration
+from jaxtpc.unfolding.nominal import Nominal, Recipe
 from jaxtpc.unfolding.omnifold.classifier import matching_factor
+from jaxtpc.unfolding.omnifold.loop import log_push_after
 from jaxtpc.unfolding.omnifold.step import Weights
 from jaxtpc.unfolding.problem import Problem, random_of
 from jaxtpc.unfolding.result import Unfolding
@@ -24,7 +25,7 @@ from jaxtpc.unfolding.result import Unfolding
 
 @dataclass(frozen=True)
 class Replicas:
-    """How many further unfoldings to run, each from networks of its own.
+    """How many further unfoldings to run.
 
     `bootstrap` resamples the data and the simulation together; with `bootstrap_mc`, which resamples the simulation,
     only the data. `ensemble` averages the result over so many seeds. Each finished one, and each
@@ -41,36 +42,41 @@ class Replicas:
         if min(self.bootstrap, self.bootstrap_mc, self.ensemble - 1) < 0:
             raise InputError("the numbers of bootstraps cannot be negative, and an ensemble needs a member")
 
+    def measures(self, source: str) -> bool:
+        """Whether there are replicas enough for the scatter of this source of uncertainty."""
+        counts = {"data": self.bootstrap, "simulation": self.bootstrap_mc or self.bootstrap, "training": self.ensemble}
+        return counts.get(source, 0) > 1
+
 
 class _Run(NamedTuple):
     name: str
     key: Array
+    resampling_key: Array | None = None
     resample_data: bool = False
     resample_mc: bool = False
 
 
-def with_replicas(
-    key: Array, problem: Problem, result: Unfolding, wanted: Replicas, model: Any, bars: Bars
-) -> Unfolding:
-    """Every replica takes the nominal run's iterations. A variation takes its seeds too, so that they cancel."""
-    study, step_sizes = problem.study, result.settings["step_sizes"]
+def with_replicas(key: Array, problem: Problem, nominal: Nominal, wanted: Replicas, model: Any, bars: Bars) -> Unfolding:
+    """The result, with all its columns of uncertainties. A source that replicas measure loses its linear estimate.
+
+    Only the ensemble's members have seeds of their own, so that no other source holds the training's noise.
+    """
+    study, result = problem.study, nominal.result
 
     def own_key(kind: int, i: int) -> Array:
         return jax.random.fold_in(jax.random.fold_in(key, 2**20 + kind), i)
 
     seeds = [_Run(f"weight_seed_{i}", own_key(0, i) if i else key) for i in range(wanted.ensemble)]
-    runs = [_Run(f"weight_{i}", own_key(1, i), True, not wanted.bootstrap_mc) for i in range(wanted.bootstrap)]
-    runs += [_Run(f"weight_mc_{i}", own_key(2, i), resample_mc=True) for i in range(wanted.bootstrap_mc)]
+    runs = [_Run(f"weight_{i}", key, own_key(1, i), True, not wanted.bootstrap_mc) for i in range(wanted.bootstrap)]
+    runs += [_Run(f"weight_mc_{i}", key, own_key(2, i), resample_mc=True) for i in range(wanted.bootstrap_mc)]
     count = len(runs) + len(seeds) * (1 + len(study.variations)) - 1
-    if not count:
-        return result
-    progress = bars("replicas", count if cluster.size() == 1 else None)
+    progress = bars("replicas", count if cluster.size() == 1 else None) if count else lambda count: None
 
-    def finished(problem: Problem, runs: list[_Run]) -> dict[str, np.ndarray]:
-        found = {}
-        for name, weights in _unfolded(
-            problem, runs, step_sizes, store_for(wanted.checkpoints, key, problem, step_sizes)
-        ):
+    def finished(problem: Problem, recipe: Recipe, runs: list[_Run]) -> dict[str, np.ndarray]:
+        if not runs:
+            return {}
+        found, store = {}, store_for(wanted.checkpoints, key, problem, recipe.iterations, recipe.fits)
+        for name, weights in _unfolded(problem, recipe, runs, store):
             found[name] = weights
             progress(1)
         return found
@@ -78,23 +84,27 @@ def with_replicas(
     def shifted(name: str) -> np.ndarray:
         with concerning(f"variation {name!r}"):
             other = Problem.of(key, study.variations[name], model, problem.gen.preset)
-        found = finished(other, seeds)
+        found = finished(other, nominal.recipe._replace(learns=True), seeds)
         mean = np.mean([found[run.name] for run in seeds], axis=0)
         return _carried_over(key, other, mean, problem, weights).astype(np.float32)
 
-    found = cluster.merged(lambda: finished(problem, cluster.own_share([*runs, *seeds[1:]])))
+    found = cluster.merged(lambda: finished(problem, nominal.recipe, cluster.own_share([*runs, *seeds[1:]])))
     members = {seeds[0].name: result.weights} | {run.name: found[run.name] for run in seeds[1:]}
     weights = np.mean(list(members.values()), axis=0)
     varied = cluster.merged(
         lambda: {f"weight_{name}": shifted(name) for name in cluster.own_share([*study.variations])}
     )
-    columns = {run.name: found[run.name] for run in runs} | (members if len(members) > 1 else {}) | varied
+    linear = {
+        f"weight_{source}_hessian_{i}": weights.astype(np.float32) + shift
+        for source, shifts in nominal.shifts.items()
+        if not wanted.measures(source)
+        for i, shift in enumerate(shifts)
+    }
+    columns = {run.name: found[run.name] for run in runs} | (members if len(members) > 1 else {}) | varied | linear
     return replace(result, weights=weights, replicas=columns)
 
 
-def _unfolded(
-    problem: Problem, runs: list[_Run], step_sizes: list[float], store: Checkpoints
-) -> Iterator[tuple[str, np.ndarray]]:
+def _unfolded(problem: Problem, recipe: Recipe, runs: list[_Run], store: Checkpoints) -> Iterator[tuple[str, np.ndarray]]:
     def stored_as(run: _Run) -> str:
         return run.name + "_with_mc" * run.resample_mc
 
@@ -107,29 +117,23 @@ def _unfolded(
     size = runs_at_once(len(left), problem.networks.training_bytes)
     for first in range(0, len(left), size):
         group = left[first : first + size]
-        starts = [problem.start(run.key, _resampled(problem, run))[0] for run in group]
-        jobs = [(run.key, problem.for_networks(start)) for run, start in zip(group, starts, strict=True)]
-        log_pushes = side_by_side(partial(_iterated, step_sizes), problem.networks, jobs, size)
+        starts = [problem.start(run.key, _resampled(problem, run)) for run in group]
+        jobs = [(run.key, problem.for_networks(start.weights)) for run, start in zip(group, starts, strict=True)]
+        log_pushes = side_by_side(partial(log_push_after, recipe.trainings), problem.networks, jobs, size)
         for run, start, log_push in zip(group, starts, log_pushes, strict=True):
-            weights = (start.gen * np.exp(log_push[: len(start.gen)])).astype(np.float32)
-            if not np.isfinite(weights).all():
+            if not np.isfinite(log_push).all():
                 raise InputError(f"training gave a {run.name} that is not finite; check that few weights are negative")
+            weights = recipe.weights(problem, start, log_push[: len(start.weights.gen)]).astype(np.float32)
             if store:
                 store.put(stored_as(run), {"weight": weights})
             yield run.name, weights
 
 
-def _iterated(step_sizes: list[float], networks: iteration.Networks, job: tuple[Array, Weights]) -> Array:
-    key, weights = job
-    state = programs.run(iteration.init, key, networks)
-    for step_size in step_sizes:
-        state, _ = programs.run(iteration.step, key, networks, weights, state, step_size)
-    return state.log_push
-
-
 def _resampled(problem: Problem, run: _Run) -> Weights:
     """Each event counts a Poisson number of times. The background is a simulation too."""
-    random, (observed, sim, gen) = random_of(run.key), problem.weights
+    if run.resampling_key is None:
+        return problem.weights
+    random, (observed, sim, gen) = random_of(run.resampling_key), problem.weights
     is_data = problem.study.is_data()
     seen = np.where(np.where(is_data, run.resample_data, run.resample_mc), random.poisson(1, len(observed)), 1)
     simulated = random.poisson(1, len(sim)) if run.resample_mc else 1

@@ -1,7 +1,6 @@
 """The function of the particle level that an unfolding learnt, for events that it has not seen."""
 
 from dataclasses import fields
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -12,17 +11,21 @@ from jaxtpc.errors import InputError, concerning
 from jaxtpc.nn.batches import batch_at, in_batches, room_for
 from jaxtpc.nn.networks import MLP, PFN
 from jaxtpc.parallel.programs import run
+from jaxtpc.unfolding.fit.basis import Basis, features_of
 from jaxtpc.unfolding.inputs.encoding import Encoding, Scores
 from jaxtpc.unfolding.omnifold.classifier import logits_of
-from jaxtpc.unfolding.omnifold.step import change_of
 from jaxtpc.unfolding.samples import events_of, sample_of, weighted
 
 OWN_NETWORKS: dict[str, type[nn.Module]] = {"MLP": MLP, "PFN": PFN}
 
 
 class Reweighter(NamedTuple):
-    """The particle-level network's `variables` at the start and after each iteration, stacked, with each iteration's
-    `offsets` for `change_of`. `scale` turns a prior weight into data events."""
+    """log ν has the network's part and the fit's. `scale` turns a prior weight into data events.
+
+    The network's `variables` are stacked. From each to the next, log ν gains the growth of the logit, with a row of
+    `offsets`: less a centre, less a normalisation, and within a limit. The fit adds the terms of its `basis`, times the
+    `coefficients`.
+    """
 
     network: nn.Module
     variables: Any
@@ -32,6 +35,8 @@ class Reweighter(NamedTuple):
     optional: tuple[str, ...]
     scale: float
     mean_prior: float
+    basis: Basis | None
+    coefficients: np.ndarray | None
 
     def __call__(self, gen: Any, prior_weights: Any) -> np.ndarray:
         with concerning("gen"):
@@ -40,16 +45,19 @@ class Reweighter(NamedTuple):
             prior = self.scale * sample.weights * (self.mean_prior if events.weights is None else 1)
             if not len(sample):
                 return prior
-            batches = jax.device_put(in_batches(self.encoding(sample), np.arange(len(sample)), size=1024))
+            inputs = self.encoding(sample)
+        batches = jax.device_put(in_batches(inputs, np.arange(len(sample)), size=1024))
 
-        def logits(i: int) -> jax.Array:
-            return run(
-                logits_of, batch_at(self.variables, i), batches, apply=self.network.apply, rows=room_for(len(prior))
-            )
+        def logits(i: int) -> np.ndarray:
+            static = {"apply": self.network.apply, "rows": room_for(len(prior))}
+            return np.asarray(run(logits_of, batch_at(self.variables, i), batches, **static), float)[: len(prior)]
 
-        growths = (new - old for old, new in pairwise(map(logits, range(len(self.offsets) + 1))))
-        changes = (change_of(growth, i + 1, *self.offsets[i]) for i, growth in enumerate(growths))
-        return prior * np.exp(np.sum([*changes], axis=0, dtype=float))[: len(prior)]
+        log_factor = np.zeros(len(prior))
+        for i, (centre, log_norm, limit) in enumerate(self.offsets):
+            log_factor += np.clip(logits(i + 1) - logits(i) - centre, -limit, limit) - log_norm
+        if self.basis is not None and self.coefficients is not None:
+            log_factor += self.basis.terms(features_of(inputs)).times(self.coefficients)
+        return prior * np.exp(log_factor)
 
     def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """A tree of arrays, and a description that JSON can hold."""
@@ -64,7 +72,8 @@ class Reweighter(NamedTuple):
             "features": self.names,
         }
         described |= {"optional": self.optional, "scales": [self.scale, self.mean_prior]}
-        return {"variables": self.variables, "offsets": self.offsets, "encoding": encoding}, described
+        fitted = {} if self.basis is None else {"basis": self.basis._asdict(), "coefficients": self.coefficients}
+        return {"variables": self.variables, "offsets": self.offsets, "encoding": encoding} | fitted, described
 
     @staticmethod
     def restored(arrays: dict[str, Any], described: dict[str, Any], model: nn.Module | None) -> "Reweighter":
@@ -75,9 +84,11 @@ class Reweighter(NamedTuple):
         parts = arrays["encoding"]
         encoding = Encoding(**parts | {name: Scores(**parts[name]) for name in ("features", "particles")})
         names, optional = _tupled(described["features"]), _tupled(described["optional"])
-        return Reweighter(
-            model, arrays["variables"], arrays["offsets"], encoding, names, optional, *described["scales"]
-        )
+        offsets, (scale, mean_prior) = arrays["offsets"], described["scales"]
+        if offsets.shape[1] == 2:  # format 1 stored no limits, since they followed from the iteration
+            offsets = np.column_stack([offsets, np.maximum(8 / np.arange(1, len(offsets) + 1) ** 1.5, 0.7)])
+        fitted = (Basis(**arrays["basis"]), arrays["coefficients"]) if "basis" in arrays else (None, None)
+        return Reweighter(model, arrays["variables"], offsets, encoding, names, optional, scale, mean_prior, *fitted)
 
 
 def _tupled(value: Any) -> Any:

@@ -1,0 +1,104 @@
+"""The Laplace posterior of log ν = offset + terms · θ, by Gauss-Newton on the χ² of the detector-level statistics."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from jaxtpc.unfolding.fit.design import Design
+from jaxtpc.unfolding.fit.prior import Prior
+from jaxtpc.unfolding.fit.statistics import Noise, Statistics
+
+ROUNDS, UPDATES = 12, 2  # of Gauss-Newton; and of the prior's variances in each
+STALE = 0.15  # the change of a statistic's expectation, as a logarithm, at which derivatives are taken anew
+MOST_LOG = 30.0
+KAPPA = 0.3
+
+
+class Linearised(NamedTuple):
+    """The model near some weights: the statistics' `noise`, and the `jacobian` of their whitened values by θ."""
+
+    noise: Noise
+    jacobian: np.ndarray
+
+    def precision_root(self, variances: np.ndarray) -> np.ndarray:
+        """R, with Rᵀ R the inverse of J V Jᵀ + 1: the whitened statistics' covariance under the prior."""
+        scaled = self.jacobian * np.sqrt(variances)
+        root = linalg.cholesky(scaled @ scaled.T + np.eye(len(scaled)), lower=True, check_finite=False)
+        return linalg.lapack.dtrtri(root, lower=True)[0]
+
+
+class Posterior(NamedTuple):
+    """Its mode, as `coefficients` and as `log_factor` for each event. `variances` is the prior's, as the errors take
+    it, and `root` the `precision_root` with the `prior` itself."""
+
+    prior: Prior
+    coefficients: np.ndarray
+    log_factor: np.ndarray
+    linearised: Linearised
+    root: np.ndarray
+    variances: np.ndarray
+
+    def response(self, whitened: np.ndarray) -> np.ndarray:
+        """The change of θ for each column's change of the whitened residuals: V Jᵀ (J V Jᵀ + 1)⁻¹."""
+        return self.prior.variances[:, None] * (self.linearised.jacobian.T @ (self.root.T @ (self.root @ whitened)))
+
+
+def fit(
+    statistics: Statistics,
+    terms: Design,
+    observed: np.ndarray,
+    sim: np.ndarray,
+    offset: np.ndarray,
+    prior: Prior,
+    learns: bool,
+) -> Posterior:
+    """Match `sim` times ν to `observed`. If it `learns`, the evidence sets the prior's variances on the way: to hold
+    the offset as well as what is added to it, since a change of that size is what the data call for."""
+    counts, theta = statistics.observed.totals(observed), np.zeros(len(prior.variances))
+
+    def log_factor(theta: np.ndarray) -> np.ndarray:
+        return np.minimum(offset + terms.times(prior.to_terms(theta)), MOST_LOG)
+
+    def at(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = sim * np.exp(log_factor(theta))
+        return weights, statistics.sim.totals(weights)
+
+    def cost(theta: np.ndarray, expected: np.ndarray) -> float:
+        return (model.noise.whitened(counts - expected) ** 2).sum() + (theta**2 / prior.variances).sum()
+
+    (weights, expected), hats = at(theta), statistics.sim.hats.shape[1]
+    linearised_at, one_event = None, abs(observed).mean()
+    for turn in range(ROUNDS):
+        filled = np.log(abs(expected[:hats]) + 10 * one_event)
+        if linearised_at is None or abs(filled - linearised_at).max() > STALE:
+            noise, linearised_at = statistics.noise(observed, weights), filled
+            model = Linearised(noise, prior.from_terms(noise.whitened(statistics.sim.crossed(weights, terms))))
+            of_offset = noise.whitened(statistics.sim.totals(weights * offset))
+        target = model.noise.whitened(counts - expected) + model.jacobian @ theta
+        for _ in range(UPDATES if learns and turn > 1 else 1):
+            root, variances = model.precision_root(prior.variances), prior.variances
+            gain = root @ model.jacobian
+            mode, like_offset = variances * (root @ np.column_stack([target, of_offset])).T.dot(gain)
+            squares, determined = mode**2 + KAPPA * like_offset**2, variances * np.einsum("ij,ij->j", gain, gain)
+            used, prior = prior, prior.updated(squares, determined) if learns and turn > 1 else prior
+        prior, following = used, prior
+        least = cost(theta, expected)
+        for share in 0.5 ** np.arange(8):
+            tried = at(moved := theta + share * (mode - theta))
+            if cost(moved, tried[1]) < least:
+                theta, (weights, expected) = moved, tried
+                break
+        prior = following
+    unresolved = used.unresolved(mode**2 + like_offset**2, determined)
+    return Posterior(used, theta, log_factor(theta), model, root, used.variances + unresolved)
+
+
+def regression(terms: Design, prior: Prior, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The coefficients of the hats and the dense terms that come closest to each column of `values`, by ridge
+    regression under the prior."""
+    basis = prior.from_terms(np.eye(terms.hats.shape[1] + terms.dense.shape[1]))
+    covariance = basis * prior.variances @ basis.T
+    weights = abs(weights) * abs(weights).sum() / (weights**2).sum()
+    gram, totals = terms.crossed(weights, terms), terms.totals(weights[:, None] * values)
+    return linalg.solve(covariance @ gram + np.eye(len(gram)), covariance @ totals, check_finite=False)

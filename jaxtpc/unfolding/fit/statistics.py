@@ -1,0 +1,61 @@
+"""The detector-level statistics of the observed and the simulated events, and the noise of their difference."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from jaxtpc.unfolding.fit.basis import Basis
+from jaxtpc.unfolding.fit.design import Design
+
+MOST_CELLS, FEWEST_CELLS, CELLS_IN_ALL = 48, 12, 320
+EVENTS_A_CELL = 25  # of the smaller sample, so that each statistic is nearly normal
+RIDGE = 1e-3  # each feature's hats sum to 1, so their covariance is singular
+
+
+class Noise(NamedTuple):
+    """The `covariance` of the statistics' residuals, and the Cholesky `root` of a slightly larger one."""
+
+    covariance: np.ndarray
+    root: np.ndarray
+
+    def whitened(self, values: np.ndarray) -> np.ndarray:
+        return linalg.solve_triangular(self.root, values, lower=True, check_finite=False)
+
+    def solved(self, values: np.ndarray) -> np.ndarray:
+        return linalg.cho_solve((self.root, True), values, check_finite=False)
+
+
+class Statistics(NamedTuple):
+    basis: Basis
+    observed: Design
+    sim: Design
+
+    @staticmethod
+    def of(features: np.ndarray, observed: np.ndarray, sim: np.ndarray) -> "Statistics":
+        """The `features` are those of the observed rows, then of the simulated, which have these weights."""
+        events = min(np.count_nonzero(observed), np.count_nonzero(sim))
+        cells = np.clip(CELLS_IN_ALL // features.shape[1], FEWEST_CELLS, MOST_CELLS)
+        contrast = np.concatenate([observed / observed.sum(), -sim / sim.sum()])
+        basis = Basis.learn(features[contrast != 0], int(np.clip(events // EVENTS_A_CELL, 2, cells)))
+        basis = basis.with_pairs(features, contrast)
+        return Statistics(basis, *map(basis.statistics, np.split(features, [len(observed)])))
+
+    def with_columns(self, extra: np.ndarray) -> "Statistics":
+        observed, sim = np.split(extra, [len(self.observed.dense)])
+        return Statistics(self.basis, self.observed.with_columns(observed), self.sim.with_columns(sim))
+
+    def residuals(self, observed: np.ndarray, sim: np.ndarray) -> np.ndarray:
+        return self.observed.totals(observed) - self.sim.totals(sim)
+
+    def noise(self, observed: np.ndarray, sim: np.ndarray) -> Noise:
+        """Σ w² ψ ψᵀ over both samples. As in Pearson's χ², the data's part is the one that the simulation expects,
+        since a fit would otherwise favour downward fluctuations. Only what uneven weights add is taken from the data.
+        """
+        unit = observed[observed > 0].min()
+        covariance = self.sim.crossed(unit * abs(sim) * sim.sum() / abs(sim).sum() + sim**2, self.sim)
+        if (uneven := observed * (observed - unit)).any():
+            covariance += self.observed.crossed(uneven, self.observed)
+        one_event = (observed**2).sum() / abs(observed).sum() * observed.sum() / sim.sum()
+        ridge = RIDGE * np.diag(covariance) + one_event**2 / 4
+        return Noise(covariance, linalg.cholesky(covariance + np.diag(ridge), lower=True, check_finite=False))
