@@ -89,7 +89,7 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
         shifts["regularisation"] = np.vstack([shifts["regularisation"], unconverged], dtype=np.float32)
 
     pushes, statistics, noise = np.exp(log_pushes), refinement.statistics, posterior.linearised.noise
-    tests = [Test.of(statistics, statistics.noise(observed, sim)), *[Test.of(statistics, noise)] * len(pushes)]
+    tests = [Test.of(problem.statistics, problem.statistics.noise(observed, sim)), *[Test.of(statistics, noise)] * len(pushes)]
     if fits:
         tests[-1] = Test.of(statistics, noise, posterior)
     agreement = [test(observed, sim * push) for test, push in zip(tests, [1, *pushes], strict=True)]
@@ -102,7 +102,7 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
         found.detector_losses,
         found.particle_losses,
         pd.DataFrame(agreement).rename_axis("iteration"),
-        unsupported_regions(problem.observed, observed, problem.sim.sample, sim, sim * pushes[-1], problem.features),
+        unsupported_regions(problem.search, refinement.excesses, observed, sim, sim * pushes[-1]),
         rate_table(problem.mixture(problem.weights), start.rates, list(study.signals)) if start.rates else pd.DataFrame(),
         reweighter,
         settings | {"key": jax.random.key_data(key).tolist()},

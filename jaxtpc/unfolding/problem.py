@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.nn.batches import Inputs, joined, padded
 from jaxtpc.nn.networks import MLP, PFN
+from jaxtpc.unfolding.checks.boxes import BoxSearch
 from jaxtpc.unfolding.fakes import Fakes
 from jaxtpc.unfolding.fit.basis import features_of
 from jaxtpc.unfolding.fit.statistics import Statistics
@@ -70,6 +71,7 @@ class Problem:
     features: np.ndarray
     gen_features: np.ndarray
     statistics: Statistics
+    search: BoxSearch
     networks: Networks
     log_ratios: np.ndarray | None
 
@@ -94,7 +96,8 @@ class Problem:
             weights = np.concatenate([0 * observed.weights, abs(sim.sample.weights)])
             log_ratios = log_ratios_of(key, detector, labels, weights)
         networks = Networks(detector, particle, *scalars)
-        return Problem(study, observed, sim, gen, features, features_of(gen_inputs), statistics, networks, log_ratios)
+        summaries = features, features_of(gen_inputs), statistics, BoxSearch.of(observed, sim.sample)
+        return Problem(study, observed, sim, gen, *summaries, networks, log_ratios)
 
     @property
     def weights(self) -> Weights:

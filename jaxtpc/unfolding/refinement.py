@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxtpc.unfolding.checks.boxes import Box
+from jaxtpc.unfolding.checks.support import THIN, excesses
 from jaxtpc.unfolding.fit.basis import Basis
 from jaxtpc.unfolding.fit.design import Design
 from jaxtpc.unfolding.fit.posterior import Posterior, fit, regression
@@ -17,6 +19,7 @@ MOST_CELLS, FEWEST_CELLS, CELLS_IN_ALL = 64, 4, 1024
 EVENTS_A_CELL = 25
 SIGNAL_CUTS = np.array([1.0, 3.0])  # in the logarithm of a signal's density over the Generation's
 LAMBDA = 0.0
+MOST_LOCAL = 3  # features that locate an excess
 
 
 class Refinement(NamedTuple):
@@ -26,6 +29,7 @@ class Refinement(NamedTuple):
     terms: Design
     statistics: Statistics
     prior: Prior
+    excesses: list[Box]
 
     @staticmethod
     def of(problem: Problem, start: Start, log_push: np.ndarray) -> "Refinement":
@@ -39,12 +43,20 @@ class Refinement(NamedTuple):
             noise = statistics.noise(observed, sim)
             pull = statistics.sim.times(noise.solved(statistics.residuals(observed, sim)))  # χ²'s slope by each weight
         basis = basis.with_pairs(features, sim * pull if basis.has_too_many_pairs else sim)
+        boxes, seen = excesses(problem.search, problem.features, observed, sim), statistics.basis
+        # Where the simulation is thin, it cannot follow the data in so many dimensions at once.
+        most = MOST_LOCAL if all(observed[box.observed].sum() < THIN * sim[box.simulated].sum() for box in boxes) else 1
+        for box in boxes:
+            basis = basis.around(features[used], box.simulated[used], most)
+            seen = seen.around(problem.features[len(observed) :][sim != 0], box.simulated[sim != 0], most)
+        statistics = Statistics.on(seen, problem.features, len(observed)) if boxes else statistics
         found = np.unique(process[used & (process > 0)])
         if problem.log_ratios is not None:
             passed = problem.log_ratios[:, found - 1, None] > SIGNAL_CUTS
             statistics = statistics.with_columns(passed.reshape(len(passed), len(found) * len(SIGNAL_CUTS)))
-        prior = Prior.of(basis, 1 + len(found), min(effective_events(observed), effective_events(sim)))
-        return Refinement(basis, basis.terms(features).with_columns(process[:, None] == found), statistics, prior)
+        terms, events = basis.terms(features).with_columns(process[:, None] == found), map(effective_events, start.weights[:2])
+        prior = Prior.of(basis, abs(gen) @ terms.hats, 1 + len(found), min(events))
+        return Refinement(basis, terms, statistics, prior, boxes)
 
     @property
     def signals(self) -> int:

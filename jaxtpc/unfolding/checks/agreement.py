@@ -42,13 +42,13 @@ class Test(NamedTuple):
     @staticmethod
     def of(statistics: Statistics, noise: Noise, fitted: Posterior | None = None) -> "Test":
         """For weights with this `noise`: fixed ones, or the mode of a posterior that was `fitted` to these data."""
-        hats, features = statistics.sim.hats.shape[1], len(statistics.basis.centre)
+        hats, curves = statistics.sim.hats.shape[1], len(statistics.basis.along)
         whitened = before = noise.whitened(noise.whitened(noise.covariance).T)
         if fitted is not None:
             left = fitted.root.T @ fitted.root  # residuals are this times a draw of covariance J V Jᵀ + noise
             whitened = (1 - LEAST_LEFT) * (left + left @ (before - np.eye(len(left))) @ left) + LEAST_LEFT * before
-        blocks = [*[_windows(hats // features)] * features, sparse.eye_array(len(before) - hats)]
-        windows = sparse.block_diag(blocks, "csr")
+        blocks = [*[_windows(hats // curves)] * curves, sparse.eye_array(len(before) - hats)]
+        windows = sparse.block_diag(list(map(sparse.csr_array, blocks)), "csr")
         loadings = windows @ noise.root
         floor = windows**2 @ ((noise.root**2).sum(axis=1) - np.diag(noise.covariance))
         spreads = np.sqrt(np.maximum(((loadings @ whitened) * loadings).sum(axis=1), 0) + floor)

@@ -1,4 +1,4 @@
-"""Functions of one level's events: a row of hats (linear B-splines) along each feature, and products of features.
+"""Functions of one level's events: curves of hats (linear B-splines) along the features, and products of features.
 
 At particle level they are the terms of log ν. At detector level their totals are the statistics that are fitted.
 """
@@ -16,6 +16,9 @@ RANK_SHARE = 0.65  # of the knots are spread by rank, for the bulk; the rest eve
 CHANGE_SHARE, SMALL_CHANGE = 0.5, 0.02  # of the knots move to where the weights change, if that is by more than this
 TAIL_EVENTS = 3  # beyond each outer knot
 MOST_PAIRS = 120
+LEAST_DIVERGENCE = 0.3  # in nats: what a further feature must add, to help locate a cluster
+FEWEST_INSIDE = 10
+ENVELOPE = 1.3
 
 
 def features_of(inputs: Inputs) -> np.ndarray:
@@ -28,23 +31,29 @@ def features_of(inputs: Inputs) -> np.ndarray:
 
 
 class Basis(NamedTuple):
-    """Features are standardised by `centre` and `spread`. `places` (features, GRID + 1) then maps each onto the range
-    from 0 to `cells`, where the whole numbers are the knots. `pairs` (2, products) names the features to multiply."""
+    """Features are standardised by `centre` and `spread`. `pairs` (2, products) names those to multiply.
+
+    Each curve runs `along` one feature, which `places` (curves, GRID + 1) maps onto the range from 0 to `cells`, where
+    the whole numbers are the knots. Every feature has a curve. Any further one is local: it is multiplied by a
+    Gaussian in other features, whose mean and precision are in `envelopes` (local curves, 2, features).
+    """
 
     centre: np.ndarray
     spread: np.ndarray
-    places: np.ndarray
-    cells: int
     pairs: np.ndarray
+    cells: int
+    along: np.ndarray
+    places: np.ndarray
+    envelopes: np.ndarray
 
     @staticmethod
     def learn(features: np.ndarray, cells: int) -> "Basis":
-        """With no pairs yet."""
+        """With no pair and no local curve yet."""
         centre, spread = features.mean(axis=0, dtype=float), np.maximum(features.std(axis=0, dtype=float), 1e-6)
-        basis = Basis(centre, spread, np.zeros((len(centre), GRID + 1)), cells, np.zeros((2, 0), int))
-        tail = min(TAIL_EVENTS / len(features), 0.1)
-        for row, steps in zip(basis.places, basis._steps(features).T, strict=True):
-            rank = np.append(0, np.bincount(steps.astype(int), minlength=GRID).cumsum()) / len(steps)
+        count, tail = len(centre), min(TAIL_EVENTS / len(features), 0.1)
+        curves = np.arange(count), np.zeros((count, GRID + 1)), np.zeros((0, 2, count), np.float32)
+        basis = Basis(centre, spread, np.zeros((2, 0), int), cells, *curves)
+        for row, rank in zip(basis.places, map(_ranks, basis.standard(features).T), strict=True):
             even = np.append(0, ((rank[1:] > tail) & (rank[:-1] < 1 - tail)).cumsum())
             row[:] = cells * (RANK_SHARE * rank + (1 - RANK_SHARE) * even / even[-1])
         return basis
@@ -52,11 +61,37 @@ class Basis(NamedTuple):
     def following(self, features: np.ndarray, change: np.ndarray) -> "Basis":
         """With the knots drawn together where weights that sum to 1 have changed."""
         knots, places = np.arange(self.cells + 1), []
-        for row, place in zip(self.places, self._places(features).T, strict=True):
+        for row, place in zip(self.places, self._places(self.standard(features)).T, strict=True):
             moved = np.append(0, abs(np.bincount(place.astype(int), change, self.cells)).cumsum())
             share = CHANGE_SHARE / (moved[-1] + SMALL_CHANGE)
             places.append((1 - share * moved[-1]) * row + share * self.cells * np.interp(row, knots, moved))
         return self._replace(places=np.array(places))
+
+    def around(self, features: np.ndarray, is_inside: np.ndarray, most: int) -> "Basis":
+        """With local curves through a cluster of the events, along at `most` so many features that locate it.
+
+        If one feature does, its own curve gets finer knots there instead.
+        """
+        if is_inside.sum() < FEWEST_INSIDE:
+            return self
+        x = self.standard(features)
+        cluster, chosen = x[is_inside], _locating(x[is_inside], x, most)
+        gathered = np.where(is_inside, 1 / len(cluster), 0)
+        if len(chosen) == 1:
+            is_own = np.arange(len(self.along)) == chosen[0]
+            return self._replace(places=np.where(is_own[:, None], self.following(features, gathered).places, self.places))
+        low, centre, high = np.quantile(cluster, [0.16, 0.5, 0.84], axis=0)
+        precision, basis = np.maximum(ENVELOPE * (high - low) / 2, 0.05) ** -2, self
+        for feature in chosen:
+            envelope = np.array([centre, precision * np.isin(range(len(centre)), [*{*chosen} - {feature}])], np.float32)
+            within = _envelope(x, *envelope)
+            places = self.cells * _ranks(x[:, feature], within / within.sum() + gathered / 2)
+            basis = basis._replace(
+                along=np.append(basis.along, feature),
+                places=np.vstack([basis.places, places]),
+                envelopes=np.concatenate([basis.envelopes, [envelope]]),
+            )
+        return basis
 
     @property
     def has_too_many_pairs(self) -> bool:
@@ -77,26 +112,62 @@ class Basis(NamedTuple):
     def statistics(self, features: np.ndarray) -> Design:
         """The hats, then the products of the pairs."""
         x = self.standard(features)
-        return Design(self._hats(features), x.take(self.pairs[0], axis=1) * x.take(self.pairs[1], axis=1))
+        return Design(self._hats(x), x.take(self.pairs[0], axis=1) * x.take(self.pairs[1], axis=1))
 
     def terms(self, features: np.ndarray) -> Design:
         """The statistics, then each feature, its square, and 1: the log ratio of two normals needs no hat."""
         x = self.standard(features)
         return self.statistics(features).with_columns(np.column_stack([x, (x**2 - 1) / 2, np.ones_like(x[:, 0])]))
 
-    def _steps(self, features: np.ndarray) -> np.ndarray:
-        return np.minimum((self.standard(features) + REACH) * (GRID / (2 * REACH)), GRID - 1e-3)
-
-    def _places(self, features: np.ndarray) -> np.ndarray:
-        steps, table = self._steps(features), self.places.astype(np.float32).ravel()
+    def _places(self, x: np.ndarray) -> np.ndarray:
+        steps, table = _steps(x.take(self.along, axis=1)), self.places.astype(np.float32).ravel()
         whole = np.floor(steps)
         index = whole.astype(np.int32) + np.arange(0, len(table), GRID + 1, dtype=np.int32)
         return np.minimum(table[index] + np.diff(table)[index] * (steps - whole), self.cells - 1e-3)
 
-    def _hats(self, features: np.ndarray) -> sparse.csr_array:
-        places, knots = self._places(features), self.cells + 1
+    def _hats(self, x: np.ndarray) -> sparse.csr_array:
+        places, knots = self._places(x), self.cells + 1
         whole, (events, count) = np.floor(places), places.shape
         first = whole.astype(np.int32) + np.arange(0, count * knots, knots, dtype=np.int32)
         heights, columns = np.stack([1 + whole - places, places - whole], -1), np.stack([first, first + 1], -1)
+        for curve, envelope in enumerate(self.envelopes, len(self.centre)):
+            heights[:, curve] *= _envelope(x, *envelope)[:, None]
         starts = np.arange(0, heights.size + 1, 2 * count, dtype=sparse.get_index_dtype(maxval=heights.size))
-        return sparse.csr_array((heights.ravel(), columns.ravel(), starts), (events, count * knots))
+        hats = sparse.csr_array((heights.ravel(), columns.ravel(), starts), (events, count * knots))
+        hats.eliminate_zeros()
+        return hats
+
+
+def _steps(x: np.ndarray) -> np.ndarray:
+    return np.minimum((x + REACH) * (GRID / (2 * REACH)), GRID - 1e-3)
+
+
+def _ranks(x: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """The share of the events below each point of the grid."""
+    below = np.append(0, np.bincount(_steps(x).astype(int), weights, GRID).cumsum())
+    return below / below[-1]
+
+
+def _envelope(x: np.ndarray, centre: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    """A Gaussian that ends at three standard deviations, which keeps the hats sparse."""
+    return np.maximum(1.01 * np.exp(-((x - centre) ** 2) @ precision / 2) - 0.01, 0)
+
+
+def _locating(cluster: np.ndarray, everything: np.ndarray, most: int) -> list[int]:
+    """Features in turn, each adding the most to the Kullback-Leibler divergence between two normal approximations."""
+    shift, ridge = cluster.mean(axis=0) - everything.mean(axis=0), 0.01 * np.eye(cluster.shape[1])
+    inner, outer = (np.cov(each.T) + ridge for each in (cluster, everything))
+
+    def divergence(features: list[int]) -> float:
+        own, whole = (each[np.ix_(features, features)] for each in (inner, outer))
+        ratio = np.linalg.solve(whole, own)
+        distance = shift[features] @ np.linalg.solve(whole, shift[features])
+        return (np.trace(ratio) - len(features) - np.linalg.slogdet(ratio)[1] + distance) / 2
+
+    chosen: list[int] = []
+    while len(chosen) < min(most, len(shift)):
+        best = max(([*chosen, k] for k in range(len(shift)) if k not in chosen), key=divergence)
+        if chosen and divergence(best) < divergence(chosen) + LEAST_DIVERGENCE:
+            break
+        chosen = best
+    return chosen

@@ -12,7 +12,12 @@ from jaxtpc.unfolding.fit.statistics import Noise, Statistics
 ROUNDS, UPDATES = 12, 2  # of Gauss-Newton; and of the prior's variances in each
 STALE = 0.15  # the change of a statistic's expectation, as a logarithm, at which derivatives are taken anew
 MOST_LOG = 30.0
-KAPPA = 0.3
+KAPPA = 0.15
+PROBES = 32
+JACK = 1
+ERRK = 0
+MOST_LEVERAGE = 0.3
+DEBUG = 0
 
 
 class Linearised(NamedTuple):
@@ -65,33 +70,49 @@ def fit(
         return weights, statistics.sim.totals(weights)
 
     def cost(theta: np.ndarray, expected: np.ndarray) -> float:
-        return (model.noise.whitened(counts - expected) ** 2).sum() + (theta**2 / prior.variances).sum()
+        misfit = model.noise.whitened(counts - expected)
+        return misfit @ misfit + theta @ (theta / prior.variances - 2 * correction)
 
     (weights, expected), hats = at(theta), statistics.sim.hats.shape[1]
-    linearised_at, one_event = None, abs(observed).mean()
+    linearised_at, one_event, following = None, abs(observed).mean(), prior
     for turn in range(ROUNDS):
         filled = np.log(abs(expected[:hats]) + 10 * one_event)
-        if linearised_at is None or abs(filled - linearised_at).max() > STALE:
+        if fresh := linearised_at is None or abs(filled - linearised_at).max() > STALE:
             noise, linearised_at = statistics.noise(observed, weights), filled
             model = Linearised(noise, prior.from_terms(noise.whitened(statistics.sim.crossed(weights, terms))))
             of_offset = noise.whitened(statistics.sim.totals(weights * offset))
-        target = model.noise.whitened(counts - expected) + model.jacobian @ theta
+        target = noise.whitened(counts - expected) + model.jacobian @ theta
         for _ in range(UPDATES if learns and turn > 1 else 1):
-            root, variances = model.precision_root(prior.variances), prior.variances
-            gain = root @ model.jacobian
-            mode, like_offset = variances * (root @ np.column_stack([target, of_offset])).T.dot(gain)
-            squares, determined = mode**2 + KAPPA * like_offset**2, variances * np.einsum("ij,ij->j", gain, gain)
-            used, prior = prior, prior.updated(squares, determined) if learns and turn > 1 else prior
-        prior, following = used, prior
+            prior, variances = following, following.variances
+            root = model.precision_root(variances)
+            if fresh:
+                correction, fresh = JACK * prior.from_terms(_jackknife(statistics, terms, weights, noise, root)[None])[0], False
+            gain, mean = root @ model.jacobian, variances * correction
+            mode, like_offset = variances * (root @ np.column_stack([target - model.jacobian @ mean, of_offset])).T.dot(gain)
+            mode, determined = mode + mean, variances * np.einsum("ij,ij->j", gain, gain)
+            if learns and turn > 1:
+                following = prior.updated(mode**2 + KAPPA * like_offset**2, determined)
         least = cost(theta, expected)
         for share in 0.5 ** np.arange(8):
             tried = at(moved := theta + share * (mode - theta))
             if cost(moved, tried[1]) < least:
                 theta, (weights, expected) = moved, tried
                 break
-        prior = following
-    unresolved = used.unresolved(mode**2 + like_offset**2, determined)
-    return Posterior(used, theta, log_factor(theta), model, root, used.variances + unresolved)
+        if DEBUG: print(turn, abs(filled-linearised_at).max().round(2), round(least), share, round((noise.whitened(counts-expected)**2).sum()), len(counts), round(determined.sum()), round(weights.max(),1), round(weights.sum()**2/(weights@weights)))
+    unresolved = prior.unresolved(mode**2 + like_offset**2, determined)
+    return Posterior(prior, theta, log_factor(theta), model, root, prior.variances + unresolved + ERRK * like_offset**2)
+
+
+def _jackknife(statistics: Statistics, terms: Design, weights: np.ndarray, noise: Noise, root: np.ndarray) -> np.ndarray:
+    """What to add to the slope of -χ² / 2 by each term, so that no simulated event meets itself in it.
+
+    The same events give the residuals and their derivatives, so a plain fit shrinks heavy weights to lessen their noise.
+    Each event's part in that is its leverage, which random probes estimate (Angrist et al., J. Appl. Econ. 14, 57).
+    """
+    probes = np.random.default_rng(0).choice([-1, 1], (len(root), PROBES))
+    probes = linalg.solve_triangular(noise.root, root.T @ probes, lower=True, trans="T", check_finite=False)
+    leverage = weights**2 * (statistics.sim.times(probes) ** 2).mean(axis=1)
+    return terms.totals(leverage * np.exp(-leverage / MOST_LEVERAGE))
 
 
 def regression(terms: Design, prior: Prior, weights: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -20,6 +20,10 @@ LEAST, LEAST_DECAY = 6.0, 0.5  # the coarsest level's least variance, times the 
 FREEDOM = 1.0  # of the Student's t
 OUTSTANDING, INHERITED = 10.0, 0.3  # a bump with so many times its level's variance passes this share to finer ones
 UNRESOLVED = 0.2
+UNRESOLVED_LOCAL = 1.0
+BOOST = 5
+DENSE_ONLY = 1
+SPARSE, MOST_SPARSE = 1.0, 300.0
 FREE = 1.0  # the variance of a normalisation
 
 
@@ -53,22 +57,28 @@ class Prior(NamedTuple):
 
     bumps: Bumps
     features: int
+    first_local: int
     group: np.ndarray
     least: np.ndarray
+    scale: np.ndarray
     shared: np.ndarray
     variances: np.ndarray
 
     @staticmethod
-    def of(basis: Basis, normalisations: int, events: float) -> "Prior":
-        bumps, features, pairs = Bumps.on(basis.cells), len(basis.centre), basis.pairs.shape[1]
+    def of(basis: Basis, filled: np.ndarray, normalisations: int, events: float) -> "Prior":
+        """`filled` holds the weight under each hat, and `events` the size of the smaller sample."""
+        bumps, features, pairs = Bumps.on(basis.cells), len(basis.along), basis.pairs.shape[1]
         levels = bumps.level[-1] + 1
         curves = (bumps.level + levels * np.arange(features)[:, None]).ravel()
-        dense = np.repeat(levels * features + np.arange(3), [pairs, features, features])
+        dense = np.repeat(levels * features + np.arange(3), [pairs, *[len(basis.centre)] * 2])
         group = np.concatenate([curves, dense, np.full(normalisations, -1)])
         depth = np.concatenate([np.tile(bumps.level, features), np.zeros(len(group) - len(curves))])
         least = np.where(np.arange(len(group)) < len(curves), LEAST * LEAST_DECAY**depth, 0.1) / events
         start = np.where(group < 0, FREE, np.maximum(START * DECAY**depth, least))
-        return Prior(bumps, features, group, least, start, start)
+        filled = filled.reshape(features, -1) / filled[: basis.cells + 1].mean()
+        sparseness = 1 / np.clip(filled @ bumps.heights / bumps.heights.sum(axis=0), 1 / MOST_SPARSE, 1)
+        scale = np.append(sparseness**SPARSE, np.ones(len(group) - len(curves)))
+        return Prior(bumps, features, len(basis.centre), group, least, scale, start, np.minimum(scale * start, FREE))
 
     def to_terms(self, coefficients: np.ndarray) -> np.ndarray:
         """From the coefficients, along the first axis, to those of the hats and the dense terms."""
@@ -94,13 +104,20 @@ class Prior(NamedTuple):
             own = np.arange(self.features) * levels + level
             shared[own] += DECAY_WEIGHT * DECAY * shared[own - 1] / (count[own] + DECAY_WEIGHT)
         shared = np.maximum(shared[self.group], self.least)
-        expected = shared + INHERITED * self._passed_down(np.maximum(squares - OUTSTANDING * shared, 0))
+        own = np.minimum(self.scale * shared, FREE)
+        expected = own + INHERITED * self._passed_down(np.maximum(squares - OUTSTANDING * own, 0))
         variances = (squares + FREEDOM * expected) / (determined + FREEDOM)
+        z2 = squares / (self.variances * np.maximum(1 - determined, 1e-9))
+        variances *= 1 + (np.arange(len(squares)) >= self._curves * DENSE_ONLY) * BOOST * z2 / (z2 + 9) * (z2 > 2)
         return self._replace(shared=shared, variances=np.where(grouped, variances, FREE))
 
     def unresolved(self, squares: np.ndarray, determined: np.ndarray) -> np.ndarray:
         """Further variance for the errors: a bump that the data show may hide finer ones that they cannot."""
-        return UNRESOLVED * self._passed_down(squares) * (1 - determined)
+        is_local = np.arange(len(squares)) >= self.first_local * len(self.bumps.level)
+        share, hidden = np.where(is_local, UNRESOLVED_LOCAL, UNRESOLVED), np.zeros(len(squares))
+        for _ in range(self.bumps.level[-1]):
+            hidden = share * self._passed_down(squares + hidden) * (1 - determined)
+        return hidden
 
     @property
     def _curves(self) -> int:

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.ndimage import convolve1d
 
 from jaxtpc.unfolding.fit.basis import Basis
 from jaxtpc.unfolding.fit.design import Design
 
 MOST_CELLS, FEWEST_CELLS, CELLS_IN_ALL = 48, 12, 320
 EVENTS_A_CELL = 25  # of the smaller sample, so that each statistic is nearly normal
+FEW_EVENTS = 1.0  # added to each variance: a count of next to none is far from normal
 RIDGE = 1e-3  # each feature's hats sum to 1, so their covariance is singular
 
 
@@ -38,8 +40,11 @@ class Statistics(NamedTuple):
         cells = np.clip(CELLS_IN_ALL // features.shape[1], FEWEST_CELLS, MOST_CELLS)
         contrast = np.concatenate([observed / observed.sum(), -sim / sim.sum()])
         basis = Basis.learn(features[contrast != 0], int(np.clip(events // EVENTS_A_CELL, 2, cells)))
-        basis = basis.with_pairs(features, contrast)
-        return Statistics(basis, *map(basis.statistics, np.split(features, [len(observed)])))
+        return Statistics.on(basis.with_pairs(features, contrast), features, len(observed))
+
+    @staticmethod
+    def on(basis: Basis, features: np.ndarray, observed_rows: int) -> "Statistics":
+        return Statistics(basis, *map(basis.statistics, np.split(features, [observed_rows])))
 
     def with_columns(self, extra: np.ndarray) -> "Statistics":
         observed, sim = np.split(extra, [len(self.observed.dense)])
@@ -57,5 +62,16 @@ class Statistics(NamedTuple):
         if (uneven := observed * (observed - unit)).any():
             covariance += self.observed.crossed(uneven, self.observed)
         one_event = (observed**2).sum() / abs(observed).sum() * observed.sum() / sim.sum()
-        ridge = RIDGE * np.diag(covariance) + one_event**2 / 4
+        gaps = np.arange(self.sim.hats.shape[1])
+        covariance[gaps, gaps] += self._gaps(observed, sim, one_event)
+        ridge = RIDGE * np.diag(covariance) + FEW_EVENTS * one_event**2
         return Noise(covariance, linalg.cholesky(covariance + np.diag(ridge), lower=True, check_finite=False))
+
+    def _gaps(self, observed: np.ndarray, sim: np.ndarray, one_event: float) -> np.ndarray:
+        """An excess under a hat may be a gap between heavy simulated events, whose variance Σ w² then lacks."""
+        excess = np.maximum(observed @ self.observed.hats - sim @ self.sim.hats, 0)
+        squares, sizes = (
+            convolve1d((each @ self.sim.hats).reshape(len(self.basis.along), -1), np.ones(5)).ravel()
+            for each in (sim**2, abs(sim))
+        )
+        return excess * np.maximum(squares / np.maximum(sizes, 1e-300) - one_event, 0)
