@@ -43,8 +43,8 @@ def output_of(line: Sequence[object], **options: object) -> str:
 def command(bench: Bench, *arguments: object, cache: str, cores: int = 1, again: bool = True) -> Cost:
     """The cost of `jaxtpc`. A run that adds to the `cache` counts as the first, and with `again` a warm one follows."""
     line, folder = [sys.executable, "-m", "jaxtpc", *arguments], _compiled(bench, cache)
-    before, cost = set(folder.glob("*")), run(bench, line, cache, cores)
-    if set(folder.glob("*")) == before:
+    before, cost = set(folder.rglob("*")), run(bench, line, cache, cores)
+    if set(folder.rglob("*")) == before:
         return cost
     return replace(run(bench, line, cache, cores) if again else Cost(memory=cost.memory), first=cost.seconds)
 
