@@ -103,9 +103,9 @@ def _stray_light(uniform: Float[Array, "2 strays"], detector: Detector, strays: 
     weights = placed.astype(strays.dtype) * jnp.sqrt(jnp.maximum(strays / PLACED_STRAYS, 1))
     # The positions are random, so a table needs no interpolation.
     light_at = detector.pattern.nearest if isinstance(detector.pattern, Grid) else detector.light_collection
-    placed = jax.vmap(light_at)(*detector.point_on_disc(*uniform))
+    patterns = jax.vmap(light_at)(*detector.point_on_disc(*uniform))
     rest = (strays - weights.sum()) * detector.mean_light_collection()
-    return sum((weight * light for weight, light in zip(weights, placed, strict=True)), rest)
+    return sum((weight * light for weight, light in zip(weights, patterns, strict=True)), rest)
 
 
 def expected_areas(detector: Detector, event: Interaction) -> Float[Array, " tubes"]:

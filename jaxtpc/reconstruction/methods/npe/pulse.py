@@ -155,5 +155,6 @@ def _example(key: Array, detector: Detector, row: Array) -> Array:
         signal_key, detector, *detector.point_on_disc(area, turn), electrons, _depth_at(detector, place)
     )
     waveform, merged = event["sum_waveform"], jnp.floor(COARSEST ** jnp.maximum(2 * coarse - 1, 0) + 0.5)
-    coarser = jax.ops.segment_sum(waveform, (np.arange(len(waveform)) / merged + phase).astype(int), len(waveform))
+    samples = np.arange(len(waveform), dtype=np.float32)
+    coarser = jax.ops.segment_sum(waveform, (samples / merged + phase).astype(int), len(waveform))
     return jnp.append(place, features_of(detector, coarser, DT * merged, event["x_s2"], event["y_s2"]))
