@@ -51,7 +51,7 @@ def test_the_gas_glows_at_paxs_times(xenon1t):
 
 def test_traces_carry_noise_saturate_and_are_silent_in_dead_tubes(xenon1t):
     events = simulate_waveforms(jax.random.key(0), xenon1t.with_dead([3]), 0.0, 0.0, [0, 5000])
-    dark, bright = np.asarray(events["waveforms"] * xenon1t.digitiser.counts_per_pe(xenon1t.tubes)[:, None])
+    dark, bright = np.asarray(events["waveforms"] * xenon1t.digitiser.counts_per_pe(xenon1t.tubes)[None, :, None])
     assert dark[4:].std() == pytest.approx(2.3, rel=0.03) and not events["area_per_channel"][0].any()
     assert bright.max() == pytest.approx(16000) and not bright[3].any() and events["area_per_channel"][1, 3] == 0
 
@@ -67,3 +67,10 @@ def test_a_hit_reaches_as_far_as_asked():
     mask[0, 100] = 5
     for before, after in [(3, 20), (50, 50)]:
         assert np.flatnonzero(_widened(mask, before, after) == 5).tolist() == list(range(100 - before, 101 + after))
+
+
+def test_each_tubes_waveform_can_be_left_out(xenon1t):
+    shapes = jax.eval_shape(
+        lambda key: simulate_waveforms(key, xenon1t, 0.0, 0.0, 25, per_tube=False), jax.random.key(0)
+    )
+    assert "waveforms" not in shapes and shapes["sum_waveform"].shape == (1032,)

@@ -24,7 +24,7 @@ def test_the_packed_pfn_equals_a_sum_over_each_jet():
     each *= np.where(np.arange(4) < 1, 3 * inputs.share[:, None], 0.1)
     latent = [part.sum(axis=0) for part in np.split(each, np.cumsum(inputs.counts)[:-1])]
     expected = np.column_stack([latent, inputs.features]) @ np.asarray(head["kernel"])[:, 0] + 0.5
-    found = batches.fill(jnp.zeros(7), lambda _, batch: network.apply(variables, batch).ravel())
+    found = jax.device_put(batches).fill(jnp.zeros(7), lambda _, batch: network.apply(variables, batch).ravel())
     assert_close(found, expected, rtol=1e-5)
 
 
