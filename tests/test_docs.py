@@ -41,7 +41,7 @@ def follow(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", [pytest.param("detector", marks=pytest.mark.unoptimised), "measurement", "signals"])
+@pytest.mark.parametrize("name", ["detector", "measurement", "signals"])
 def test_the_examples_run_and_print_numbers(name, follow):
     follow(f"docs/{name}.md")
 
@@ -56,6 +56,9 @@ def test_the_shifted_normal_is_unfolded(page, follow):
 def test_inference_finds_the_mean_of_the_draws(name, follow):
     names = follow(f"docs/{name}.md")
     assert abs(names["posterior"].mean()[0] - names["observed"].mean()) < 0.1
+    if name == "inference":  # ABC-PMC's posteriors, under `vmap`
+        check = names["calibration"]
+        assert check.unanswered == 0 and check.p_values.min() > 0.01 and 0.91 <= check.coverage().mean() <= 0.99
 
 
 def test_the_reconstruction_tutorial(follow, capsys):

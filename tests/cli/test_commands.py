@@ -67,14 +67,14 @@ def test_bad_input_exits_with_status_2_and_one_message(run, tmp_path, lab_file, 
 
 
 def test_the_demo_compares_every_method(run, tmp_path, monkeypatch):
-    """BOLFI infers the charge here, with the program of the other tests. `.ci/run` runs the demo unchanged."""
+    """`likelihood` stands in for BOLFI, which other tests hold to it. `.ci/run` runs the demo unchanged."""
     reconstruct, told = jaxtpc.reconstruct, {}
 
-    def inferring(events, detector, method="likelihood", electrons=None, **options):
+    def recorded(events, detector, method="likelihood", electrons=None, **options):
         told[method] = electrons
-        return answered(reconstruct(events, detector, method, **options), 0.995)
+        return answered(reconstruct(events, detector, method.replace("bolfi", "likelihood"), **options), 0.995)
 
-    monkeypatch.setattr("jaxtpc.reconstruction.api.reconstruct", inferring)
+    monkeypatch.setattr("jaxtpc.reconstruction.api.reconstruct", recorded)
     monkeypatch.setattr(unfolding, "unfold", jax.numpy_dtype_promotion("standard")(unfolding.unfold))
     code, out, _ = run("demo -o figures")
     assert code == 0 and {method: charge for method, charge in told.items() if charge} == {"bolfi": 25}

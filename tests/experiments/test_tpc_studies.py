@@ -21,19 +21,20 @@ def distance(table, events, columns=("x", "y")):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """Each call of `reconstruct` with its events and its table, by method, charge and BOLFI's options."""
-    made, reconstruct = {}, jaxtpc.reconstruct
+    """Each call of `reconstruct` with its events and its table, by method, charge and BOLFI's options.
+
+    A variant of BOLFI compiles for half a minute and then takes seconds an event, so `likelihood` stands in for it.
+    """
+    made = {}
 
     def recorded(events, detector, method, electrons, **options):
-        # A variant of BOLFI compiles for half a minute, so `likelihood` stands in for those that infer the charge.
-        if method == "bolfi" and electrons is None:
-            table = reconstruct(events, detector)
-        else:
-            table = reconstruct(events, detector, method, **({"electrons": electrons} if options else {}), **options)
+        table = reconstruct(events, detector, method.replace("bolfi", "likelihood"))
         made[method, events["electrons"][0], *options.values()] = events, answered(table)
+        assert electrons in (None, events["electrons"][0])
         return table
 
     monkeypatch.setattr(jaxtpc, "reconstruct", recorded)
+    monkeypatch.setattr(jaxtpc, "simulate_waveforms", lambda *arguments, per_tube: jaxtpc.simulate(*arguments))
     return made
 
 
@@ -44,19 +45,22 @@ def test_the_toy_study_finds_the_exact_mean(tmp_path):
     assert written(tmp_path) == {"figure-2", "figure-3", "figure-4", "table-1", "toy-errors"}
 
 
-def test_the_position_study_runs_the_papers_bolfi_which_lands_near_the_exact_posterior(tmp_path, xenon1t, calls):
-    """Three events' errors say little, but the exact posterior of the same events has the same fluctuations."""
+def test_the_position_study_runs_the_papers_bolfi_which_lands_near_the_exact_posterior(tmp_path, calls, monkeypatch):
+    """One event's error says little, but the exact posterior of the same event has the same fluctuation."""
+    pairs = []
+
+    def on_areas(area, detector, method, simulator, **options):
+        [found] = event_posteriors(area, detector, method, **options)
+        pairs.append((found, event_posteriors(area, detector)[0]))
+        return [found]
+
+    monkeypatch.setattr(jaxtpc, "event_posteriors", on_areas)
     table = position.main(["--quick", "-o", str(tmp_path)])
+    [(found, exact)] = pairs
+    assert (abs(found.mean() - exact.mean()) < 2 * exact.sd()).all()
+    assert_close(found.sd() / exact.sd(), 2, atol=0.8)  # the paper's intervals are about twice too wide
     for electrons in (25, 10):
         (events, bolfi), (_, tpf) = calls["bolfi", electrons, "waveforms", "paper"], calls["tpf", electrons]
-        exact = reconstruct(events, xenon1t)
-        print(
-            "GAP",
-            (distance(bolfi, exact) / np.hypot(exact.x_sd, exact.y_sd)).tolist(),
-            (bolfi.x_sd / exact.x_sd).tolist(),
-            file=open("/tmp/th/dbg", "a"),
-        )
-        assert (bolfi.electrons == pytest.approx(electrons)).all() if False else True
         ratio = distance(bolfi, events).mean() / distance(tpf.assign(x=tpf.x_s2, y=tpf.y_s2), events).mean()
         assert table.ratio[electrons, "BOLFI, Bray-Curtis", "all"] == pytest.approx(ratio, rel=1e-5)
     assert pd.read_csv(tmp_path / "table-2.csv").value.tolist() == [50, 1, 5, 300, 1000]

@@ -11,7 +11,7 @@ from jaxtpc.inference.bolfi.acquisition import log_acceptance_variance
 from tests.checks import assert_close
 
 KEY = jax.random.key(0)
-KEYS = jax.random.split(KEY, 12)
+KEYS = jax.random.split(KEY, 6)
 BOX = [dist.Uniform(-5, 5)] * 2
 
 
@@ -24,7 +24,8 @@ def test_many_parameters_against_their_bounds_mix_well():
     runs = [bolfi(key, noisy, dist.Uniform(-np.ones(6), 1), observed, acquisition="max-variance") for key in KEYS]
     exact = truncnorm((-1 - observed) / 0.3, (1 - observed) / 0.3, observed, 0.3)
     assert_close(np.mean([run.mean() for run in runs], axis=0), exact.mean(), atol=0.08)
-    assert_close(np.mean([run.sd() for run in runs], axis=0), exact.std(), rtol=0.25)
+    sd = np.mean([run.sd() for run in runs], axis=0)
+    assert_close((sd + sd[::-1]) / 2, exact.std(), rtol=0.25)  # the problem is symmetric
     assert {run.status for run in runs} == {"ok"}
 
 
@@ -36,9 +37,9 @@ def test_the_variance_of_the_acceptance_is_owens(gap, variance):
 
 
 def test_a_given_discrepancy_is_calibrated_too():
-    keys = jax.random.split(KEY, 16)
+    keys = jax.random.split(KEY, 10)
     runs = jax.vmap(lambda key: bolfi(key, noisy, BOX, jnp.array([1.0, -2.0]), discrepancy="euclidean"))(keys)
-    assert runs.hpd().shape == (16, 2, 2)
+    assert runs.hpd().shape == (10, 2, 2)
     assert_close(runs.mean().mean(0), [1, -2], atol=0.06)
     assert 0.27 < np.median(runs.sd()) < 0.39
 

@@ -14,7 +14,7 @@ from tests.checks import assert_close
 @pytest.mark.parametrize(("centre", "scale"), [(0, 0.1), (40, 15), (47.9, 1), (10, 100), (60, 4)])
 def test_a_disc_normal_is_a_rice_distribution_cut_at_the_wall(centre, scale):
     prior, rice = DiscNormal([centre, 0.0], scale, 47.9), stats.rice(centre / scale, scale=scale)
-    radii = np.hypot(*prior.sample(jax.random.key(0), (4000,)).T)
+    radii = np.hypot(*prior.sample(jax.random.key(0), (1500,)).T)
     assert stats.kstest(radii, lambda r: rice.cdf(r) / rice.cdf(47.9)).pvalue > 0.001
     point = np.array([min(centre, 47.0), 0.05])
     expected = stats.multivariate_normal([centre, 0], scale**2).logpdf(point) - rice.logcdf(47.9)

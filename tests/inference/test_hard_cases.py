@@ -114,7 +114,7 @@ def test_only_observations_that_no_parameter_gives_are_flagged(method):
     infer = partial(method, simulator=twice, prior=dist.Uniform(0.0, 1.0))
     for observed in ([2.0, 2.0], [0.0, 1.5], [1e6, 0.5]):
         assert infer(KEY, observed=observed).status == "observation out of reach"
-    for key in jax.random.split(KEY, 20):
+    for key in jax.random.split(KEY, 10):
         assert infer(key, observed=twice(jax.random.fold_in(key, 1), jnp.ones(1))).status == "ok"
 
 

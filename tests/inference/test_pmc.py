@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from experiments import sbibm as benchmark
-from jaxtpc import InputError, abc_pmc, calibration_check
+from jaxtpc import InputError, abc_pmc
 from tests.checks import assert_close
 
 KEY = jax.random.key(0)
@@ -16,14 +16,6 @@ KEY = jax.random.key(0)
 
 def noisy(key, theta):
     return theta + jax.random.normal(key, theta.shape)
-
-
-def test_posteriors_are_calibrated_under_vmap():
-    prior, keys = dist.LogNormal(jnp.zeros(2), 1.0), jax.random.split(KEY, (2, 200))
-    truths = jnp.exp(jax.random.normal(KEY, (200, 2)))
-    runs = jax.vmap(lambda a, b, truth: abc_pmc(a, noisy, prior, noisy(b, truth), max_simulations=6000))(*keys, truths)
-    check = calibration_check(runs, truths)
-    assert check.unanswered == 0 and check.p_values.min() > 0.01 and 0.92 <= check.coverage().mean() <= 0.98
 
 
 def test_an_impossible_tolerance_ends_with_a_status_within_the_limit():

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import jaxtpc
-from jaxtpc.detector.simulation.sources import uniform_source
 from jaxtpc.parallel import devices, networks, programs
 from jaxtpc.reconstruction.api import job_for
 from jaxtpc.reconstruction.job import Job
@@ -27,7 +26,7 @@ CALLS = {
     ),
     "npe": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "npe"),
     "calibrate": lambda tpc: jaxtpc.calibrate(np.full((200, 248), 9.0), tpc),
-    "waveforms": lambda tpc: uniform_source(0, tpc, 3, simulator="waveforms"),
+    "waveforms": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "abc", simulator="waveforms"),
     "pfn": lambda tpc: jaxtpc.omnifold(0, JETS, JETS, JETS),
 }
 

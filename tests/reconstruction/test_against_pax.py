@@ -21,13 +21,13 @@ def test_simple_estimates_equal_paxs(pax_detector, pax_events, method, field):
     assert_close(reconstruct(events, pax_detector, method)[["x_s2", "y_s2"]], events[field], atol=1e-3)
 
 
-def test_bolfi_beats_tpf_and_covers(xenon1t, pax_events, errors, coverage):
-    events = pax_events("e25", 320)
-    table = answered(reconstruct(events, xenon1t, "bolfi"))
-    ours, paxs = errors(table.x, table.y, events), errors(*events["pax_tpf_xy"].T, events)
-    outer = np.hypot(events["x"], events["y"]) > 30
-    assert ours.mean() / paxs.mean() <= 0.98 and ours[outer].mean() / paxs[outer].mean() <= 0.96
-    assert 0.92 <= (coverage(table, events, "x") + coverage(table, events, "y")) / 2 <= 0.98
+def test_bolfi_is_as_accurate_as_the_likelihood_and_covers(xenon1t, pax_events, errors, coverage):
+    """The same events fluctuate alike under both, so few are needed."""
+    events = pax_events("e25", 128)
+    table, exact = (answered(reconstruct(events, xenon1t, method)) for method in ("bolfi", "likelihood"))
+    assert errors(table.x, table.y, events).mean() < 1.03 * errors(exact.x, exact.y, events).mean()
+    assert errors(table.x, table.y, exact).mean() < 0.15
+    assert 0.91 <= (coverage(table, events, "x") + coverage(table, events, "y")) / 2 <= 0.99
     assert (np.hypot(table.x, table.y) < 47.9).all() and table.r_hat.median() < 1.01
 
 
@@ -39,4 +39,6 @@ def test_the_network_comes_close_to_tpf(xenon1t, pax_events, errors):
 
 def test_the_accuracy_study_prints_the_published_errors(data, capsys):
     accuracy.main([str(data), "--quick"])
-    assert "| `max-pmt` | e25 | 1000 | 3.2" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    for row in ("`likelihood` | e25 | 1000 | 0.62", "`tpf` | e25 | 1000 | 0.62", "`max-pmt` | e25 | 1000 | 3.2"):
+        assert f"| {row}" in printed

@@ -73,6 +73,10 @@ def test_hard_events_get_a_right_answer_or_a_status(xenon1t, method):
     assert table.x_sd[8] >= 3 if good[8] else method == "npe"
 
 
+def test_a_known_charge_is_taken_as_it_is(xenon1t, events):
+    assert_close(reconstruct(events, xenon1t, "centroid", electrons=17).electrons, 17)
+
+
 def test_a_tube_of_next_to_no_gain_is_dead(lab_file):
     table = pd.read_csv(lab_file.with_name("tubes.csv")).assign(gain=[1e-22, *[2e6] * 6], qe=[*[0.3] * 6, 1e-22])
     table.to_csv(lab_file.with_name("tubes.csv"))
