@@ -41,7 +41,7 @@ def follow(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", ["detector", "measurement", "signals"])
+@pytest.mark.parametrize("name", [pytest.param("detector", marks=pytest.mark.unoptimised), "measurement", "signals"])
 def test_the_examples_run_and_print_numbers(name, follow):
     follow(f"docs/{name}.md")
 
