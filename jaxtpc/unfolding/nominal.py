@@ -28,20 +28,19 @@ class Recipe(NamedTuple):
     iterations: int
     fits: bool
     uses_networks: bool
-    follows_networks: bool
     refinement: Refinement
     learns: bool = False
 
     @property
     def trainings(self) -> int:
         """The iterations that a replica needs."""
-        return self.iterations * (not self.fits or self.uses_networks or (self.learns and self.follows_networks))
+        return self.iterations * (not self.fits or self.uses_networks)
 
     def weights(self, problem: Problem, start: Start, log_push: np.ndarray) -> np.ndarray:
         """A replica's, from its networks' `log_push`."""
         log_push = _normalised(start, log_push)
         if self.fits:
-            own = Refinement.of(problem, start, log_push) if self.learns else self.refinement
+            own = Refinement.of(problem, start) if self.learns else self.refinement
             log_push = own.fitted(start.weights, log_push * self.uses_networks, self.learns).log_factor
         return start.weights.gen * np.exp(_normalised(start, log_push))
 
@@ -71,7 +70,7 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
     )
 
     uses_networks = found.informative and several
-    refinement = Refinement.of(problem, start, log_pushes[-1] * found.informative)
+    refinement = Refinement.of(problem, start)
     posterior = refinement.fitted(start.weights, log_pushes[-1] * uses_networks, learns=True)
     offsets = log_pushes[: len(log_pushes) * uses_networks]
     shifts = linear_shifts(random_of(key), start, study.is_data(), refinement, posterior, offsets)
@@ -108,7 +107,7 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
         settings | {"key": jax.random.key_data(key).tolist()},
     )
     refinement = refinement._replace(prior=posterior.prior)
-    return Nominal(result, Recipe(len(pushes), fits, uses_networks, found.informative, refinement), shifts)
+    return Nominal(result, Recipe(len(pushes), fits, uses_networks, refinement), shifts)
 
 
 def _normalised(start: Start, log_factor: np.ndarray) -> np.ndarray:

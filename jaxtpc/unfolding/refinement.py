@@ -32,13 +32,11 @@ class Refinement(NamedTuple):
     excesses: list[Box]
 
     @staticmethod
-    def of(problem: Problem, start: Start, log_push: np.ndarray) -> "Refinement":
-        """The knots, and the choice among many pairs, follow where the networks' `log_push` moved the weights."""
+    def of(problem: Problem, start: Start) -> "Refinement":
         (observed, sim, gen), features = start.weights, problem.gen_features
         used, process, statistics = gen != 0, problem.study.process_of_each(), problem.statistics
         cells = np.clip(min(CELLS_IN_ALL / features.shape[1], used.sum() / EVENTS_A_CELL), FEWEST_CELLS, MOST_CELLS)
         basis = Basis.learn(features[used & (process == 0)], 2 ** int(np.log2(cells)))
-        basis = basis.following(features, gen * np.expm1(log_push) / gen.sum())
         if basis.has_too_many_pairs:
             noise = statistics.noise(observed, sim)
             pull = statistics.sim.times(noise.solved(statistics.residuals(observed, sim)))  # χ²'s slope by each weight

@@ -13,11 +13,11 @@ from jaxtpc.unfolding.fit.design import Design
 
 REACH, GRID = 4.5, 1024  # features are cut at so many standard deviations, and that range is tabulated in so many steps
 RANK_SHARE = 0.65  # of the knots are spread by rank, for the bulk; the rest evenly, for the tails
-CHANGE_SHARE, SMALL_CHANGE = 0.5, 0.02  # of the knots move to where the weights change, if that is by more than this
+GATHERED = 0.5  # knots that follow a cluster, for each that does not
 TAIL_EVENTS = 3  # beyond each outer knot
 MOST_PAIRS = 120
 LEAST_DIVERGENCE = 0.3  # in nats: what a further feature must add, to help locate a cluster
-FEWEST_INSIDE = 10
+FEWEST_INSIDE, MOST_INSIDE = 10, 0.1  # events; and a share of them, above which the ordinary curves resolve a cluster
 ENVELOPE = 1.3
 
 
@@ -58,34 +58,26 @@ class Basis(NamedTuple):
             row[:] = cells * (RANK_SHARE * rank + (1 - RANK_SHARE) * even / even[-1])
         return basis
 
-    def following(self, features: np.ndarray, change: np.ndarray) -> "Basis":
-        """With the knots drawn together where weights that sum to 1 have changed."""
-        knots, places = np.arange(self.cells + 1), []
-        for row, place in zip(self.places, self._places(self.standard(features)).T, strict=True):
-            moved = np.append(0, abs(np.bincount(place.astype(int), change, self.cells)).cumsum())
-            share = CHANGE_SHARE / (moved[-1] + SMALL_CHANGE)
-            places.append((1 - share * moved[-1]) * row + share * self.cells * np.interp(row, knots, moved))
-        return self._replace(places=np.array(places))
-
     def around(self, features: np.ndarray, is_inside: np.ndarray, most: int) -> "Basis":
         """With local curves through a cluster of the events, along at `most` so many features that locate it.
 
         If one feature does, its own curve gets finer knots there instead.
         """
-        if is_inside.sum() < FEWEST_INSIDE:
+        if not FEWEST_INSIDE <= is_inside.sum() <= MOST_INSIDE * len(is_inside):
             return self
         x = self.standard(features)
         cluster, chosen = x[is_inside], _locating(x[is_inside], x, most)
-        gathered = np.where(is_inside, 1 / len(cluster), 0)
+        gathered = GATHERED * is_inside / len(cluster)
         if len(chosen) == 1:
-            is_own = np.arange(len(self.along)) == chosen[0]
-            return self._replace(places=np.where(is_own[:, None], self.following(features, gathered).places, self.places))
+            places = self.places.copy()
+            places[chosen] = (places[chosen] + self.cells * GATHERED * _ranks(x[:, chosen[0]], gathered)) / (1 + GATHERED)
+            return self._replace(places=places)
         low, centre, high = np.quantile(cluster, [0.16, 0.5, 0.84], axis=0)
         precision, basis = np.maximum(ENVELOPE * (high - low) / 2, 0.05) ** -2, self
         for feature in chosen:
             envelope = np.array([centre, precision * np.isin(range(len(centre)), [*{*chosen} - {feature}])], np.float32)
             within = _envelope(x, *envelope)
-            places = self.cells * _ranks(x[:, feature], within / within.sum() + gathered / 2)
+            places = self.cells * _ranks(x[:, feature], within / within.sum() + gathered)
             basis = basis._replace(
                 along=np.append(basis.along, feature),
                 places=np.vstack([basis.places, places]),

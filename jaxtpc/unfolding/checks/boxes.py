@@ -1,0 +1,128 @@
+"""A greedy search for boxes in the detector-level features where the data exceed the simulation."""
+
+from collections.abc import Iterator, Sequence
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import kl_div, log_ndtr
+
+from jaxtpc.unfolding.samples import Sample
+
+TAILS = np.array([0.0003, 0.001, 0.003, 0.01])
+QUANTILES = np.concatenate([TAILS, np.linspace(0.025, 0.975, 39), 1 - TAILS[::-1]])
+MOST_CUTS, MOST_BOXES = 3, 3
+SIGMAS = 5  # the least local significance
+WINDOWS = 200  # the effective trials of one cut, as measured in noise
+FALSE_ALARM = 0.001
+
+
+class _Cut(NamedTuple):
+    low: int
+    high: int
+    passed: np.ndarray
+
+
+class Box(NamedTuple):
+    """Its cuts in words, and which of the `observed` and the `simulated` events are inside."""
+
+    region: str
+    observed: np.ndarray
+    simulated: np.ndarray
+    significance: float
+
+
+class BoxSearch(NamedTuple):
+    """For each feature, the `edges` at which it may be cut, and the `bins` of the observed rows, then the simulated."""
+
+    edges: dict[str, np.ndarray]
+    bins: dict[str, np.ndarray]
+
+    @staticmethod
+    def of(observed: Sample, sim: Sample) -> "BoxSearch":
+        edges, bins = {}, {}
+        for name, seen, simulated in zip(sim.names, observed.features.T, sim.features.T, strict=True):
+            if (present := ~np.isnan(seen)).any():
+                inner = np.unique(np.quantile(seen[present], QUANTILES, method="nearest"))
+                edges[name] = np.concatenate([[-np.inf], inner, [np.inf, np.nan]])  # the last bin is for missing values
+                bins[name] = np.searchsorted(edges[name][:-1], np.concatenate([seen, simulated]), "right") - 1
+        return BoxSearch(edges, bins)
+
+    def __call__(self, observed: np.ndarray, expected: Sequence[np.ndarray], level: float = FALSE_ALARM) -> Iterator[Box]:
+        """Boxes that share no event. The k-th cut is chosen against the k-th of the `expected` weights, and a box is
+        judged against the last: noise must give one like it, anywhere, with a chance under the `level`."""
+        contrasts = [np.concatenate([observed, -part]) for part in expected]
+        free = contrasts[-1] != 0
+        for _ in range(MOST_BOXES * bool(self.bins)):
+            cuts: dict[str, _Cut] = {}
+            found = []
+            for contrast in contrasts:
+                if len(cuts) < len(self.bins):
+                    cuts = self._with_best_cut(cuts, free, contrast)
+                for name in list(cuts)[: len(cuts) - 1]:  # each was chosen without the later ones
+                    cuts = self._with_best_cut({other: cuts[other] for other in cuts if other != name}, free, contrast)
+                inside = _within(cuts, free)
+                totals = [each.sum() for each in _sides(contrasts[-1][inside])]
+                significance = float(_significance(np.array(totals), _typical(contrasts[-1][_within(cuts, free, -1)])))
+                trials = comb(len(self.bins), len(cuts)) * WINDOWS ** len(cuts)
+                found.append((log_ndtr(-significance) + np.log(trials), significance, cuts, inside))
+            log_chance, significance, cuts, inside = min(found, key=lambda each: each[0])
+            if significance < SIGMAS or log_chance > np.log(level):
+                return
+            free &= ~inside
+            words = (_in_words(name, *self.edges[name][list(cuts[name][:2])]) for name in self.bins if name in cuts)
+            yield Box(" and ".join(words), *np.split(inside, [len(observed)]), significance)
+
+    def _with_best_cut(self, cuts: dict[str, _Cut], free: np.ndarray, contrast: np.ndarray) -> dict[str, _Cut]:
+        rows = np.flatnonzero(_within(cuts, free))
+        own = contrast[rows]
+        is_expected, sizes, typical = own < 0, (abs(own), own**2), _typical(own)
+        best = -np.inf, "", 0, 0
+        for name in (name for name in self.bins if name not in cuts):
+            count = len(self.edges[name]) - 1
+            place = self.bins[name][rows] + count * is_expected
+            sums = np.array([np.bincount(place, each, 2 * count).reshape(2, -1) for each in sizes]).reshape(4, -1)
+            below, (lows, highs) = np.pad(sums.cumsum(axis=1), [(0, 0), (1, 0)]), np.triu_indices(count + 1, 1)
+            significance = _significance(below[:, highs] - below[:, lows], typical)
+            best = max(best, (significance.max(), name, lows[significance.argmax()], highs[significance.argmax()]))
+        _, name, low, high = best
+        return cuts | {name: _Cut(low, high, (low <= self.bins[name]) & (self.bins[name] < high))}
+
+
+def _within(cuts: dict[str, _Cut], free: np.ndarray, count: int | None = None) -> np.ndarray:
+    return np.logical_and.reduce([free, *(cut.passed for cut in list(cuts.values())[:count])])
+
+
+def _sides(contrast: np.ndarray) -> list[np.ndarray]:
+    """The weights on the data's side and on the simulation's, then their squares."""
+    sides = [np.maximum(contrast, 0), np.maximum(-contrast, 0)]
+    return [*sides, *(side**2 for side in sides)]
+
+
+def _typical(contrast: np.ndarray) -> np.ndarray:
+    totals = np.array([each.sum() for each in _sides(contrast)]) + 1e-100
+    return totals[2:] / totals[:2]
+
+
+def _significance(totals: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """Li and Ma's (Astrophys. J. 272, 317), from the totals of the `_sides`, as effective counts.
+
+    A box may be a gap between heavy simulated events, so each side's weight is drawn towards the `typical` one around
+    the box by one such event.
+    """
+    on, off = np.maximum(totals[:2], 0)
+    unit_on, unit_off = ((totals[2 + i] + typical[i] ** 2) / (totals[i] + typical[i]) for i in (0, 1))
+    common = (on / unit_on + off / unit_off) / (1 / unit_on + 1 / unit_off)
+    deviance = 2 * (kl_div(on, common) / unit_on + kl_div(off, common) / unit_off)
+    return np.sign(on - off) * np.sqrt(np.maximum(deviance, 0))
+
+
+def _in_words(name: str, low: float, high: float) -> str:
+    """
+    >>> _in_words("mass", 12.0, 16.5), _in_words("mass", -np.inf, 3.0)
+    ('12 ≤ mass < 16.5', 'mass < 3')
+    """
+    if low == np.inf:
+        return f"no {name}"
+    cut = f"{low:.4g} ≤ " * bool(np.isfinite(low)) + name + f" < {high:.4g}" * bool(np.isfinite(high))
+    return f"({cut} or none)" if np.isnan(high) else cut
