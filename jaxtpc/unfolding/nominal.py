@@ -40,7 +40,7 @@ class Recipe(NamedTuple):
         """A replica's, from its networks' `log_push`."""
         log_push = _normalised(start, log_push)
         if self.fits:
-            own = Refinement.of(problem, start) if self.learns else self.refinement
+            own = Refinement.of(problem, start, log_push * self.uses_networks) if self.learns else self.refinement
             log_push = own.fitted(start.weights, log_push * self.uses_networks, self.learns).log_factor
         return start.weights.gen * np.exp(_normalised(start, log_push))
 
@@ -70,7 +70,7 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
     )
 
     uses_networks = found.informative and several
-    refinement = Refinement.of(problem, start)
+    refinement = Refinement.of(problem, start, log_pushes[-1] * uses_networks)
     posterior = refinement.fitted(start.weights, log_pushes[-1] * uses_networks, learns=True)
     offsets = log_pushes[: len(log_pushes) * uses_networks]
     shifts = linear_shifts(random_of(key), start, study.is_data(), refinement, posterior, offsets)

@@ -18,7 +18,8 @@ def excesses(search: BoxSearch, features: np.ndarray, observed: np.ndarray, prio
         return []
     seen, simulated = np.split(quadratic_terms(features), [len(observed)])
     smooth = tilted(simulated, prior, observed @ seen / observed.sum())
-    return list(search(observed, [smooth] * MOST_CUTS, AFTER_TILT))
+    boxes = search(observed, [smooth] * MOST_CUTS, AFTER_TILT)
+    return [box for box in boxes if observed[box.observed].sum() > prior[box.simulated].sum()]
 
 
 def unsupported_regions(

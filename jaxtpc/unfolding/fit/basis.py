@@ -13,11 +13,11 @@ from jaxtpc.unfolding.fit.design import Design
 
 REACH, GRID = 4.5, 1024  # features are cut at so many standard deviations, and that range is tabulated in so many steps
 RANK_SHARE = 0.65  # of the knots are spread by rank, for the bulk; the rest evenly, for the tails
-GATHERED = 0.5  # knots that follow a cluster, for each that does not
+GATHERED = 1.0  # knots that follow a cluster, for each that does not
 TAIL_EVENTS = 3  # beyond each outer knot
 MOST_PAIRS = 120
 LEAST_DIVERGENCE = 0.3  # in nats: what a further feature must add, to help locate a cluster
-FEWEST_INSIDE, MOST_INSIDE = 10, 0.1  # events; and a share of them, above which the ordinary curves resolve a cluster
+MOST_LOCAL = 3  # features that locate a cluster
 ENVELOPE = 1.3
 
 
@@ -58,26 +58,23 @@ class Basis(NamedTuple):
             row[:] = cells * (RANK_SHARE * rank + (1 - RANK_SHARE) * even / even[-1])
         return basis
 
-    def around(self, features: np.ndarray, is_inside: np.ndarray, most: int) -> "Basis":
-        """With local curves through a cluster of the events, along at `most` so many features that locate it.
+    def gathered(self, cluster: np.ndarray, weights: np.ndarray) -> "Basis":
+        """With finer knots where the features of a `cluster` of events lie."""
+        ranks = np.array([_ranks(column, weights) for column in self.standard(cluster).T[self.along]])
+        return self._replace(places=(self.places + GATHERED * self.cells * ranks) / (1 + GATHERED))
 
-        If one feature does, its own curve gets finer knots there instead.
-        """
-        if not FEWEST_INSIDE <= is_inside.sum() <= MOST_INSIDE * len(is_inside):
-            return self
+    def around(self, features: np.ndarray, is_inside: np.ndarray) -> "Basis":
+        """With local curves through a cluster of the events, if it takes several features to locate it."""
         x = self.standard(features)
-        cluster, chosen = x[is_inside], _locating(x[is_inside], x, most)
-        gathered = GATHERED * is_inside / len(cluster)
+        cluster, chosen = x[is_inside], _locating(x[is_inside], x)
         if len(chosen) == 1:
-            places = self.places.copy()
-            places[chosen] = (places[chosen] + self.cells * GATHERED * _ranks(x[:, chosen[0]], gathered)) / (1 + GATHERED)
-            return self._replace(places=places)
+            return self
         low, centre, high = np.quantile(cluster, [0.16, 0.5, 0.84], axis=0)
         precision, basis = np.maximum(ENVELOPE * (high - low) / 2, 0.05) ** -2, self
         for feature in chosen:
             envelope = np.array([centre, precision * np.isin(range(len(centre)), [*{*chosen} - {feature}])], np.float32)
             within = _envelope(x, *envelope)
-            places = self.cells * _ranks(x[:, feature], within / within.sum() + gathered)
+            places = self.cells * _ranks(x[:, feature], within / within.sum() + GATHERED * is_inside / len(cluster))
             basis = basis._replace(
                 along=np.append(basis.along, feature),
                 places=np.vstack([basis.places, places]),
@@ -145,7 +142,7 @@ def _envelope(x: np.ndarray, centre: np.ndarray, precision: np.ndarray) -> np.nd
     return np.maximum(1.01 * np.exp(-((x - centre) ** 2) @ precision / 2) - 0.01, 0)
 
 
-def _locating(cluster: np.ndarray, everything: np.ndarray, most: int) -> list[int]:
+def _locating(cluster: np.ndarray, everything: np.ndarray) -> list[int]:
     """Features in turn, each adding the most to the Kullback-Leibler divergence between two normal approximations."""
     shift, ridge = cluster.mean(axis=0) - everything.mean(axis=0), 0.01 * np.eye(cluster.shape[1])
     inner, outer = (np.cov(each.T) + ridge for each in (cluster, everything))
@@ -157,7 +154,7 @@ def _locating(cluster: np.ndarray, everything: np.ndarray, most: int) -> list[in
         return (np.trace(ratio) - len(features) - np.linalg.slogdet(ratio)[1] + distance) / 2
 
     chosen: list[int] = []
-    while len(chosen) < min(most, len(shift)):
+    while len(chosen) < min(MOST_LOCAL, len(shift)):
         best = max(([*chosen, k] for k in range(len(shift)) if k not in chosen), key=divergence)
         if chosen and divergence(best) < divergence(chosen) + LEAST_DIVERGENCE:
             break

@@ -113,13 +113,3 @@ def _jackknife(statistics: Statistics, terms: Design, weights: np.ndarray, noise
     probes = linalg.solve_triangular(noise.root, root.T @ probes, lower=True, trans="T", check_finite=False)
     leverage = weights**2 * (statistics.sim.times(probes) ** 2).mean(axis=1)
     return terms.totals(leverage * np.exp(-leverage / MOST_LEVERAGE))
-
-
-def regression(terms: Design, prior: Prior, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The coefficients of the hats and the dense terms that come closest to each column of `values`, by ridge
-    regression under the prior."""
-    basis = prior.from_terms(np.eye(terms.hats.shape[1] + terms.dense.shape[1]))
-    covariance = basis * prior.variances @ basis.T
-    weights = abs(weights) * abs(weights).sum() / (weights**2).sum()
-    gram, totals = terms.crossed(weights, terms), terms.totals(weights[:, None] * values)
-    return linalg.solve(covariance @ gram + np.eye(len(gram)), covariance @ totals, check_finite=False)

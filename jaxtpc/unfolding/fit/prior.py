@@ -19,8 +19,8 @@ DECAY, DECAY_WEIGHT = 0.1, 0.05  # a level that the data cannot resolve has this
 LEAST, LEAST_DECAY = 6.0, 0.5  # the coarsest level's least variance, times the events; and its share at the next
 FREEDOM = 1.0  # of the Student's t
 OUTSTANDING, INHERITED = 10.0, 0.3  # a bump with so many times its level's variance passes this share to finer ones
-UNRESOLVED = 0.2
-UNRESOLVED_LOCAL = 1.0
+UNRESOLVED = 0.15
+HIDDEN = 1.5
 BOOST = 5
 DENSE_ONLY = 1
 SPARSE, MOST_SPARSE = 1.0, 300.0
@@ -57,15 +57,15 @@ class Prior(NamedTuple):
 
     bumps: Bumps
     features: int
-    first_local: int
     group: np.ndarray
     least: np.ndarray
     scale: np.ndarray
+    excess: np.ndarray
     shared: np.ndarray
     variances: np.ndarray
 
     @staticmethod
-    def of(basis: Basis, filled: np.ndarray, normalisations: int, events: float) -> "Prior":
+    def of(basis: Basis, filled: np.ndarray, surplus: np.ndarray, normalisations: int, events: float) -> "Prior":
         """`filled` holds the weight under each hat, and `events` the size of the smaller sample."""
         bumps, features, pairs = Bumps.on(basis.cells), len(basis.along), basis.pairs.shape[1]
         levels = bumps.level[-1] + 1
@@ -75,10 +75,12 @@ class Prior(NamedTuple):
         depth = np.concatenate([np.tile(bumps.level, features), np.zeros(len(group) - len(curves))])
         least = np.where(np.arange(len(group)) < len(curves), LEAST * LEAST_DECAY**depth, 0.1) / events
         start = np.where(group < 0, FREE, np.maximum(START * DECAY**depth, least))
+        under, extra = (each.reshape(features, -1) @ bumps.heights for each in (filled, surplus))
+        excess = np.append(extra / np.maximum(under + extra, 1e-30), np.zeros(len(group) - len(curves)))
         filled = filled.reshape(features, -1) / filled[: basis.cells + 1].mean()
         sparseness = 1 / np.clip(filled @ bumps.heights / bumps.heights.sum(axis=0), 1 / MOST_SPARSE, 1)
         scale = np.append(sparseness**SPARSE, np.ones(len(group) - len(curves)))
-        return Prior(bumps, features, len(basis.centre), group, least, scale, start, np.minimum(scale * start, FREE))
+        return Prior(bumps, features, group, least, scale, excess, start, np.minimum(scale * start, FREE))
 
     def to_terms(self, coefficients: np.ndarray) -> np.ndarray:
         """From the coefficients, along the first axis, to those of the hats and the dense terms."""
@@ -113,11 +115,7 @@ class Prior(NamedTuple):
 
     def unresolved(self, squares: np.ndarray, determined: np.ndarray) -> np.ndarray:
         """Further variance for the errors: a bump that the data show may hide finer ones that they cannot."""
-        is_local = np.arange(len(squares)) >= self.first_local * len(self.bumps.level)
-        share, hidden = np.where(is_local, UNRESOLVED_LOCAL, UNRESOLVED), np.zeros(len(squares))
-        for _ in range(self.bumps.level[-1]):
-            hidden = share * self._passed_down(squares + hidden) * (1 - determined)
-        return hidden
+        return (UNRESOLVED * self._passed_down(squares) + (HIDDEN * self.excess) ** 2) * (1 - determined)
 
     @property
     def _curves(self) -> int:

@@ -12,7 +12,7 @@ from jaxtpc.unfolding.problem import Start
 from jaxtpc.unfolding.refinement import Refinement
 
 DATA, SIMULATION, PRIOR, TRAINING = 32, 24, 32, 2  # shifts
-GRAIN = 0.5  # of a Poisson variance: structure finer than any term, which the data sample has even if nature has none
+GRAIN = 0.25  # of a Poisson variance: structure finer than any term, which the data sample has even if nature has none
 NETWORK = 0.5  # of the networks' part in the result, where the statistics cannot check it
 
 
