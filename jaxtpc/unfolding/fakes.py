@@ -21,11 +21,11 @@ LEAST_RESOLVED = 0.1
 
 
 class Fakes(NamedTuple):
-    """The `purity` and its `error` from migration, for each observed event; and the `influence` of each simulated
+    """The `purity` and its `relative_error` from migration, for each observed event; and the `influence` of each simulated
     event: what the data times the purity would gain, were that event simulated once more."""
 
     purity: np.ndarray
-    error: np.ndarray
+    relative_error: np.ndarray
     influence: np.ndarray
 
     @staticmethod
@@ -40,8 +40,8 @@ class Fakes(NamedTuple):
         seen = is_real & (sim != 0)
         odds = np.exp(_logit_shift(of_sim[seen], np.log(ratio[seen]), gen[seen], abs(sim[seen])))
         impurity = np.clip(1 - of_observed, 0, 1)
-        moved = of_observed * odds / (impurity + (1 - impurity) * odds)
-        return Fakes(moved, MIGRATION_ERROR * (moved - of_observed), sim * ratio * (is_real - of_sim))
+        moved = odds / (impurity + (1 - impurity) * odds)
+        return Fakes(of_observed * moved, MIGRATION_ERROR * (1 - 1 / moved), sim * ratio * (is_real - of_sim))
 
 
 def _logit_shift(purity: np.ndarray, log_ratio: np.ndarray, gen: np.ndarray, weights: np.ndarray) -> float:

@@ -114,6 +114,11 @@ def effective_events(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / max((weights**2).sum(), np.finfo(float).tiny))
 
 
+def typical_weight(weights: np.ndarray) -> float:
+    """Σw² / Σ|w|: the weight of the event at which a random share of the total lies, on average."""
+    return float((weights**2).sum() / max(abs(weights).sum(), np.finfo(float).tiny))
+
+
 def edges_of(values: np.ndarray, bins: Any) -> np.ndarray:
     try:
         edges = np.histogram_bin_edges(values[np.isfinite(values)], bins)

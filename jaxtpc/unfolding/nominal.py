@@ -9,8 +9,10 @@ from jaxtyping import Array
 
 from jaxtpc.parallel import Progress, cluster
 from jaxtpc.unfolding.checkpoints import Checkpoints
-from jaxtpc.unfolding.checks.agreement import Test
+from jaxtpc.unfolding.checks.agreement import AgreementTest
 from jaxtpc.unfolding.checks.support import unsupported_regions
+from jaxtpc.unfolding.fit.posterior import Posterior
+from jaxtpc.unfolding.fit.statistics import Statistics
 from jaxtpc.unfolding.omnifold.loop import Iterations, iterate
 from jaxtpc.unfolding.omnifold.presets import PAPERS_ITERATIONS
 from jaxtpc.unfolding.problem import Problem, Start, random_of
@@ -40,7 +42,9 @@ class Recipe(NamedTuple):
         """A replica's, from its networks' `log_push`."""
         log_push = _normalised(start, log_push)
         if self.fits:
-            own = Refinement.of(problem, start, log_push * self.uses_networks) if self.learns else self.refinement
+            own = (
+                Refinement.of(problem, start.weights, log_push * self.uses_networks) if self.learns else self.refinement
+            )
             log_push = own.fitted(start.weights, log_push * self.uses_networks, self.learns).log_factor
         return start.weights.gen * np.exp(_normalised(start, log_push))
 
@@ -70,7 +74,7 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
     )
 
     uses_networks = found.informative and several
-    refinement = Refinement.of(problem, start, log_pushes[-1] * uses_networks)
+    refinement = Refinement.of(problem, start.weights, log_pushes[-1] * uses_networks)
     posterior = refinement.fitted(start.weights, log_pushes[-1] * uses_networks, learns=True)
     offsets = log_pushes[: len(log_pushes) * uses_networks]
     shifts = linear_shifts(random_of(key), start, study.is_data(), refinement, posterior, offsets)
@@ -87,11 +91,7 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
         unconverged = prior * (np.exp(fitted) - np.exp(log_pushes[-1]))
         shifts["regularisation"] = np.vstack([shifts["regularisation"], unconverged], dtype=np.float32)
 
-    pushes, statistics, noise = np.exp(log_pushes), refinement.statistics, posterior.linearised.noise
-    tests = [Test.of(problem.statistics, problem.statistics.noise(observed, sim)), *[Test.of(statistics, noise)] * len(pushes)]
-    if fits:
-        tests[-1] = Test.of(statistics, noise, posterior)
-    agreement = [test(observed, sim * push) for test, push in zip(tests, [1, *pushes], strict=True)]
+    pushes = np.exp(log_pushes)
     settings = {"iterations": len(pushes), "fitted": fits, "preset": gen.preset}
     result = Unfolding(
         prior * pushes[-1],
@@ -100,14 +100,28 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
         np.exp(log_pulls),
         found.detector_losses,
         found.particle_losses,
-        pd.DataFrame(agreement).rename_axis("iteration"),
+        _agreement(problem, start, refinement.statistics, posterior, pushes, fits),
         unsupported_regions(problem.search, refinement.excesses, observed, sim, sim * pushes[-1]),
-        rate_table(problem.mixture(problem.weights), start.rates, list(study.signals)) if start.rates else pd.DataFrame(),
+        rate_table(problem.mixture(problem.weights), start.rates, list(study.signals))
+        if start.rates
+        else pd.DataFrame(),
         reweighter,
         settings | {"key": jax.random.key_data(key).tolist()},
     )
     refinement = refinement._replace(prior=posterior.prior)
     return Nominal(result, Recipe(len(pushes), fits, uses_networks, refinement), shifts)
+
+
+def _agreement(
+    problem: Problem, start: Start, statistics: Statistics, posterior: Posterior, pushes: np.ndarray, fits: bool
+) -> pd.DataFrame:
+    """At the start, and with each of the `pushes`, of which the last may be the fit's."""
+    (observed, sim, _), noise = start.weights, posterior.linearised.noise
+    tests = [AgreementTest.of(problem.statistics, problem.statistics.noise(observed, sim))]
+    tests += [AgreementTest.of(statistics, noise)] * plain if (plain := len(pushes) - fits) else []
+    tests += [AgreementTest.of(statistics, noise, posterior)] if fits else []
+    rows = [test(observed, sim * push) for test, push in zip(tests, [1, *pushes], strict=True)]
+    return pd.DataFrame(rows).rename_axis("iteration")
 
 
 def _normalised(start: Start, log_factor: np.ndarray) -> np.ndarray:

@@ -2,7 +2,10 @@
 
 It has two halves, either of which can fail: the χ² of all the features' hats, for broad differences; and the most
 significant single difference, among windows of every width along each feature, the products of pairs, and any further
-statistics. A fit absorbs part of the noise, so its residuals are judged by the smaller covariance that it leaves them.
+statistics.
+
+A fit absorbs part of the noise. So its windows are judged by the smaller covariance that it leaves them, and its χ²
+counts only what no reweighting could absorb.
 """
 
 from functools import cache
@@ -17,6 +20,7 @@ from jaxtpc.unfolding.fit.statistics import Noise, Statistics
 
 LEVEL = 0.01  # the p-value under which the two disagree
 LEAST_LEFT = 0.05  # of a statistic's variance, after a fit: that is as far as its linear theory is trusted
+FLEXIBLE = 0.01  # a variance for every term, under which a fit absorbs at least what the networks did
 
 
 class Agreement(NamedTuple):
@@ -26,45 +30,47 @@ class Agreement(NamedTuple):
     p_value: float
 
 
-class Test(NamedTuple):
-    """The `windows` combine the statistics, and `spreads` holds the standard deviation of each. The χ² has this `mean`
-    and `variance`."""
-
-    __test__ = False  # type: ignore[misc]
+class AgreementTest(NamedTuple):
+    """The `windows` combine the statistics, and `spreads` holds the standard deviation of each. `unexplained` maps the
+    whitened residuals to those whose χ² is taken, which has this `mean` and `variance`."""
 
     statistics: Statistics
     noise: Noise
     windows: sparse.csr_array
     spreads: np.ndarray
+    unexplained: np.ndarray
     mean: float
     variance: float
 
     @staticmethod
-    def of(statistics: Statistics, noise: Noise, fitted: Posterior | None = None) -> "Test":
+    def of(statistics: Statistics, noise: Noise, fitted: Posterior | None = None) -> "AgreementTest":
         """For weights with this `noise`: fixed ones, or the mode of a posterior that was `fitted` to these data."""
         hats, curves = statistics.sim.hats.shape[1], len(statistics.basis.along)
-        whitened = before = noise.whitened(noise.whitened(noise.covariance).T)
+        after = before = noise.whitened(noise.whitened(noise.covariance).T)
+        unexplained = identity = np.eye(len(before))
         if fitted is not None:
-            left = fitted.root.T @ fitted.root  # residuals are this times a draw of covariance J V Jᵀ + noise
-            whitened = (1 - LEAST_LEFT) * (left + left @ (before - np.eye(len(left))) @ left) + LEAST_LEFT * before
+            left = fitted.root.T @ fitted.root  # the residuals are this, times a draw of covariance J V Jᵀ + noise
+            after = (1 - LEAST_LEFT) * (left + left @ (before - identity) @ left) + LEAST_LEFT * before
+            root = fitted.linearised.precision_root(fitted.prior.variances + FLEXIBLE)
+            unexplained = root.T @ root
         blocks = [*[_windows(hats // curves)] * curves, sparse.eye_array(len(before) - hats)]
         windows = sparse.block_diag(list(map(sparse.csr_array, blocks)), "csr")
-        loadings = windows @ noise.root
-        floor = windows**2 @ ((noise.root**2).sum(axis=1) - np.diag(noise.covariance))
-        spreads = np.sqrt(np.maximum(((loadings @ whitened) * loadings).sum(axis=1), 0) + floor)
-        own = whitened[:hats, :hats]
-        return Test(statistics, noise, windows, spreads, max(np.trace(own), 1e-9), max(2 * (own**2).sum(), 1e-9))
+        ridge = (noise.root**2).sum(axis=1) - np.diag(noise.covariance)
+        variances = (windows @ (noise.root @ after @ noise.root.T) * windows).sum(axis=1) + windows**2 @ ridge
+        own = unexplained[:hats] @ before @ unexplained[:hats].T
+        moments = max(np.trace(own), 1e-9), max(2 * (own**2).sum(), 1e-9)
+        return AgreementTest(statistics, noise, windows, np.sqrt(variances), unexplained[:hats], *moments)
 
     def __call__(self, observed: np.ndarray, sim: np.ndarray) -> Agreement:
         """
         >>> x, ones = np.random.default_rng(0).normal(size=(2000, 1)), np.ones(1000)
         >>> statistics = Statistics.of(x, ones, ones)
-        >>> test = Test.of(statistics, statistics.noise(ones, ones))
+        >>> test = AgreementTest.of(statistics, statistics.noise(ones, ones))
         >>> [test(ones, weights).p_value < LEVEL for weights in (ones, np.exp(0.3 * x[1000:, 0] - 0.045))]
         [False, True]
         """
         residuals, (hats, dense) = self.statistics.residuals(observed, sim), self.statistics.sim
-        chi2 = (self.noise.whitened(residuals)[: hats.shape[1]] ** 2).sum()
+        chi2 = ((self.unexplained @ self.noise.whitened(residuals)) ** 2).sum()
         broad = chdtrc(2 * self.mean**2 / self.variance, 2 * chi2 * self.mean / self.variance)  # Satterthwaite
 
         excess = self.windows @ residuals
@@ -87,4 +93,6 @@ def _windows(knots: int) -> np.ndarray:
     """Runs of 1, 2, 4, ... hats, which overlap by half: (windows, knots)."""
     widths = 2 ** np.arange(int(np.log2(knots - 1)) + 1)
     runs = [(start, width) for width in widths for start in range(-(width // 2), knots, max(width // 2, 1))]
-    return np.unique([[start <= i < start + width for i in range(knots)] for start, width in runs], axis=0).astype(float)
+    return np.unique([[start <= i < start + width for i in range(knots)] for start, width in runs], axis=0).astype(
+        float
+    )

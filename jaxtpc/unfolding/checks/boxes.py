@@ -48,7 +48,9 @@ class BoxSearch(NamedTuple):
                 bins[name] = np.searchsorted(edges[name][:-1], np.concatenate([seen, simulated]), "right") - 1
         return BoxSearch(edges, bins)
 
-    def __call__(self, observed: np.ndarray, expected: Sequence[np.ndarray], level: float = FALSE_ALARM) -> Iterator[Box]:
+    def __call__(
+        self, observed: np.ndarray, expected: Sequence[np.ndarray], level: float = FALSE_ALARM
+    ) -> Iterator[Box]:
         """Boxes that share no event. The k-th cut is chosen against the k-th of the `expected` weights, and a box is
         judged against the last: noise must give one like it, anywhere, with a chance under the `level`."""
         contrasts = [np.concatenate([observed, -part]) for part in expected]

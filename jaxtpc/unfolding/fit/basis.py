@@ -3,6 +3,7 @@
 At particle level they are the terms of log ν. At detector level their totals are the statistics that are fitted.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ TAIL_EVENTS = 3  # beyond each outer knot
 MOST_PAIRS = 120
 LEAST_DIVERGENCE = 0.3  # in nats: what a further feature must add, to help locate a cluster
 MOST_LOCAL = 3  # features that locate a cluster
-ENVELOPE = 1.3
+ENVELOPE = 1.3  # times the cluster's width
 
 
 def features_of(inputs: Inputs) -> np.ndarray:
@@ -82,15 +83,11 @@ class Basis(NamedTuple):
             )
         return basis
 
-    @property
-    def has_too_many_pairs(self) -> bool:
-        return len(self.centre) * (len(self.centre) - 1) > 2 * MOST_PAIRS
-
-    def with_pairs(self, features: np.ndarray, contrast: np.ndarray) -> "Basis":
-        """Every pair; or, of too many, those whose product has the most significant total under these weights."""
+    def with_pairs(self, features: np.ndarray, weights: Callable[[], np.ndarray]) -> "Basis":
+        """Every pair; or, of too many, those whose product has the most significant total under these `weights`."""
         pairs = np.array(np.triu_indices(len(self.centre), 1))
-        if self.has_too_many_pairs:
-            x, contrast = self.standard(features), contrast.astype(np.float32)[:, None]
+        if pairs.shape[1] > MOST_PAIRS:
+            x, contrast = self.standard(features), weights().astype(np.float32)[:, None]
             significance = (x.T @ (contrast * x)) ** 2 / ((x**2).T @ (contrast * x) ** 2 + 1e-30)
             pairs = pairs[:, np.sort(np.argsort(-significance[*pairs])[:MOST_PAIRS])]
         return self._replace(pairs=pairs)

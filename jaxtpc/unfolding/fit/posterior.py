@@ -9,22 +9,30 @@ from jaxtpc.unfolding.fit.design import Design
 from jaxtpc.unfolding.fit.prior import Prior
 from jaxtpc.unfolding.fit.statistics import Noise, Statistics
 
-ROUNDS, UPDATES = 12, 2  # of Gauss-Newton; and of the prior's variances in each
-STALE = 0.15  # the change of a statistic's expectation, as a logarithm, at which derivatives are taken anew
+ROUNDS, FIRST_LEARNING = 13, 2  # of Gauss-Newton; and the first after which the prior's variances are updated
+HALVINGS = 8  # of a step that raises the cost
+STALE = 0.15  # the change of a hat's total, as a logarithm, at which the derivatives are taken anew
+FEW = 10  # events, under which such a change counts for less
+OFFSET_SHARE = 0.15  # of the variance that would explain the offset is allowed for what the fit adds to it
+PROBES, MOST_LEVERAGE = 32, 0.1
 MOST_LOG = 30.0
-KAPPA = 0.15
-PROBES = 32
-JACK = 1
-ERRK = 0
-MOST_LEVERAGE = 0.3
-DEBUG = 0
 
 
 class Linearised(NamedTuple):
-    """The model near some weights: the statistics' `noise`, and the `jacobian` of their whitened values by θ."""
+    """The model near some weights: the statistics' `noise`; the `jacobian` J of their whitened values by θ; and what
+    the `offset` adds to those."""
 
     noise: Noise
     jacobian: np.ndarray
+    offset: np.ndarray
+
+    @staticmethod
+    def of(
+        statistics: Statistics, terms: Design, prior: Prior, observed: np.ndarray, sim: np.ndarray, offset: np.ndarray
+    ) -> "Linearised":
+        noise = statistics.noise(observed, sim)
+        jacobian = prior.from_terms(noise.whitened(statistics.sim.crossed(sim, terms)))
+        return Linearised(noise, jacobian, noise.whitened(statistics.sim.totals(sim * offset)))
 
     def precision_root(self, variances: np.ndarray) -> np.ndarray:
         """R, with Rᵀ R the inverse of J V Jᵀ + 1: the whitened statistics' covariance under the prior."""
@@ -34,38 +42,38 @@ class Linearised(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    """Its mode, as `coefficients` and as `log_factor` for each event. `variances` is the prior's, as the errors take
-    it, and `root` the `precision_root` with the `prior` itself."""
+    """Its mode, as `coefficients` and as each event's `log_factor`. `root` is the `precision_root` under the `prior`,
+    whose variances the errors take as `widened`."""
 
     prior: Prior
     coefficients: np.ndarray
     log_factor: np.ndarray
     linearised: Linearised
     root: np.ndarray
-    variances: np.ndarray
+    widened: np.ndarray
 
-    def response(self, whitened: np.ndarray) -> np.ndarray:
-        """The change of θ for each column's change of the whitened residuals: V Jᵀ (J V Jᵀ + 1)⁻¹."""
-        return self.prior.variances[:, None] * (self.linearised.jacobian.T @ (self.root.T @ (self.root @ whitened)))
+    def response(self, residuals: np.ndarray) -> np.ndarray:
+        """The change of the terms' coefficients for each column of residuals, by the gain V Jᵀ (J V Jᵀ + 1)⁻¹."""
+        solved = self.root.T @ (self.root @ self.linearised.noise.whitened(residuals))
+        return self.prior.to_terms(self.prior.variances[:, None] * (self.linearised.jacobian.T @ solved))
 
 
 def fit(
     statistics: Statistics,
     terms: Design,
+    prior: Prior,
     observed: np.ndarray,
     sim: np.ndarray,
     offset: np.ndarray,
-    prior: Prior,
     learns: bool,
 ) -> Posterior:
-    """Match `sim` times ν to `observed`. If it `learns`, the evidence sets the prior's variances on the way: to hold
-    the offset as well as what is added to it, since a change of that size is what the data call for."""
+    """Match `sim` times ν to `observed`. If it `learns`, the evidence sets the prior's variances on the way."""
     counts, theta = statistics.observed.totals(observed), np.zeros(len(prior.variances))
 
     def log_factor(theta: np.ndarray) -> np.ndarray:
         return np.minimum(offset + terms.times(prior.to_terms(theta)), MOST_LOG)
 
-    def at(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def folded(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         weights = sim * np.exp(log_factor(theta))
         return weights, statistics.sim.totals(weights)
 
@@ -73,43 +81,37 @@ def fit(
         misfit = model.noise.whitened(counts - expected)
         return misfit @ misfit + theta @ (theta / prior.variances - 2 * correction)
 
-    (weights, expected), hats = at(theta), statistics.sim.hats.shape[1]
-    linearised_at, one_event, following = None, abs(observed).mean(), prior
+    (weights, expected), linearised_at = folded(theta), np.inf
     for turn in range(ROUNDS):
-        filled = np.log(abs(expected[:hats]) + 10 * one_event)
-        if fresh := linearised_at is None or abs(filled - linearised_at).max() > STALE:
-            noise, linearised_at = statistics.noise(observed, weights), filled
-            model = Linearised(noise, prior.from_terms(noise.whitened(statistics.sim.crossed(weights, terms))))
-            of_offset = noise.whitened(statistics.sim.totals(weights * offset))
-        target = noise.whitened(counts - expected) + model.jacobian @ theta
-        for _ in range(UPDATES if learns and turn > 1 else 1):
-            prior, variances = following, following.variances
-            root = model.precision_root(variances)
-            if fresh:
-                correction, fresh = JACK * prior.from_terms(_jackknife(statistics, terms, weights, noise, root)[None])[0], False
-            gain, mean = root @ model.jacobian, variances * correction
-            mode, like_offset = variances * (root @ np.column_stack([target - model.jacobian @ mean, of_offset])).T.dot(gain)
-            mode, determined = mode + mean, variances * np.einsum("ij,ij->j", gain, gain)
-            if learns and turn > 1:
-                following = prior.updated(mode**2 + KAPPA * like_offset**2, determined)
-        least = cost(theta, expected)
-        for share in 0.5 ** np.arange(8):
-            tried = at(moved := theta + share * (mode - theta))
-            if cost(moved, tried[1]) < least:
+        filled = np.log(abs(expected[: statistics.sim.hats.shape[1]]) + FEW * abs(observed).mean())
+        if is_stale := abs(filled - linearised_at).max() > STALE:
+            model, linearised_at = Linearised.of(statistics, terms, prior, observed, weights, offset), filled
+        root, variances = model.precision_root(prior.variances), prior.variances
+        if is_stale:
+            correction = prior.from_terms(terms.totals(_leverages(statistics, weights, model.noise, root)))
+        gain, mean = linalg.blas.dtrmm(1, root, model.jacobian.T, side=1, lower=1, trans_a=1), variances * correction
+        target = model.noise.whitened(counts - expected) + model.jacobian @ (theta - mean)
+        mode, like_offset = mean + variances * (gain @ (root @ target)), variances * (gain @ (root @ model.offset))
+        determined = variances * np.einsum("ij,ij->i", gain, gain)
+
+        for moved in (theta + (mode - theta) / 2**i for i in range(HALVINGS)):
+            if cost(moved, (tried := folded(moved))[1]) < cost(theta, expected):
                 theta, (weights, expected) = moved, tried
                 break
-        if DEBUG: print(turn, abs(filled-linearised_at).max().round(2), round(least), share, round((noise.whitened(counts-expected)**2).sum()), len(counts), round(determined.sum()), round(weights.max(),1), round(weights.sum()**2/(weights@weights)))
-    unresolved = prior.unresolved(mode**2 + like_offset**2, determined)
-    return Posterior(prior, theta, log_factor(theta), model, root, prior.variances + unresolved + ERRK * like_offset**2)
+        if learns and FIRST_LEARNING <= turn < ROUNDS - 1:
+            prior = prior.updated(mode**2 + OFFSET_SHARE * like_offset**2, determined)
+    return Posterior(prior, theta, log_factor(theta), model, root, prior.widened(mode**2 + like_offset**2, determined))
 
 
-def _jackknife(statistics: Statistics, terms: Design, weights: np.ndarray, noise: Noise, root: np.ndarray) -> np.ndarray:
-    """What to add to the slope of -χ² / 2 by each term, so that no simulated event meets itself in it.
+def _leverages(statistics: Statistics, weights: np.ndarray, noise: Noise, root: np.ndarray) -> np.ndarray:
+    """Each simulated event's own part in the slope of χ² / 2 by its log weight, from random probes.
 
-    The same events give the residuals and their derivatives, so a plain fit shrinks heavy weights to lessen their noise.
-    Each event's part in that is its leverage, which random probes estimate (Angrist et al., J. Appl. Econ. 14, 57).
+    The same events give the residuals and their derivatives, so a plain fit shrinks heavy weights to lessen their
+    noise. The jackknife takes that part out (Angrist, Imbens and Krueger, J. Appl. Econ. 14, 57). It holds for small
+    leverages only: an event that decides a statistic alone would grow without bound.
     """
     probes = np.random.default_rng(0).choice([-1, 1], (len(root), PROBES))
     probes = linalg.solve_triangular(noise.root, root.T @ probes, lower=True, trans="T", check_finite=False)
-    leverage = weights**2 * (statistics.sim.times(probes) ** 2).mean(axis=1)
-    return terms.totals(leverage * np.exp(-leverage / MOST_LEVERAGE))
+    projected = statistics.sim.times(probes)
+    leverages = weights**2 * np.einsum("ij,ij->i", projected, projected) / PROBES
+    return leverages * np.exp(-leverages / MOST_LEVERAGE)

@@ -8,6 +8,7 @@ from scipy.ndimage import convolve1d
 
 from jaxtpc.unfolding.fit.basis import Basis
 from jaxtpc.unfolding.fit.design import Design
+from jaxtpc.unfolding.histograms import typical_weight
 
 MOST_CELLS, FEWEST_CELLS, CELLS_IN_ALL = 48, 12, 320
 EVENTS_A_CELL = 25  # of the smaller sample, so that each statistic is nearly normal
@@ -40,7 +41,7 @@ class Statistics(NamedTuple):
         cells = np.clip(CELLS_IN_ALL // features.shape[1], FEWEST_CELLS, MOST_CELLS)
         contrast = np.concatenate([observed / observed.sum(), -sim / sim.sum()])
         basis = Basis.learn(features[contrast != 0], int(np.clip(events // EVENTS_A_CELL, 2, cells)))
-        return Statistics.on(basis.with_pairs(features, contrast), features, len(observed))
+        return Statistics.on(basis.with_pairs(features, lambda: contrast), features, len(observed))
 
     @staticmethod
     def on(basis: Basis, features: np.ndarray, observed_rows: int) -> "Statistics":
@@ -54,14 +55,11 @@ class Statistics(NamedTuple):
         return self.observed.totals(observed) - self.sim.totals(sim)
 
     def noise(self, observed: np.ndarray, sim: np.ndarray) -> Noise:
-        """Σ w² ψ ψᵀ over both samples. As in Pearson's χ², the data's part is the one that the simulation expects,
-        since a fit would otherwise favour downward fluctuations. Only what uneven weights add is taken from the data.
-        """
-        unit = observed[observed > 0].min()
-        covariance = self.sim.crossed(unit * abs(sim) * sim.sum() / abs(sim).sum() + sim**2, self.sim)
-        if (uneven := observed * (observed - unit)).any():
+        """Σ w² ψ ψᵀ over both samples, for the statistics ψ of each event."""
+        (expected, uneven), one_event = data_variances(observed, sim), typical_weight(observed)
+        covariance = self.sim.crossed(expected + sim**2, self.sim)
+        if uneven.any():
             covariance += self.observed.crossed(uneven, self.observed)
-        one_event = (observed**2).sum() / abs(observed).sum() * observed.sum() / sim.sum()
         gaps = np.arange(self.sim.hats.shape[1])
         covariance[gaps, gaps] += self._gaps(observed, sim, one_event)
         ridge = RIDGE * np.diag(covariance) + FEW_EVENTS * one_event**2
@@ -75,3 +73,13 @@ class Statistics(NamedTuple):
             for each in (sim**2, abs(sim))
         )
         return excess * np.maximum(squares / np.maximum(sizes, 1e-300) - one_event, 0)
+
+
+def data_variances(observed: np.ndarray, sim: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The data's variance, as a part in each simulated event and a part in each observed one.
+
+    As in Pearson's χ², it is what the simulation expects, since a fit would otherwise favour downward fluctuations.
+    Only what uneven weights add is taken from the data.
+    """
+    unit = observed[observed > 0].min()
+    return unit * abs(sim) * abs(sim.sum()) / abs(sim).sum(), observed * (observed - unit)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr, ndtri
 
-from jaxtpc.unfolding.checks.agreement import Agreement, Test
+from jaxtpc.unfolding.checks.agreement import Agreement, AgreementTest
 from jaxtpc.unfolding.fit.statistics import Statistics
 from jaxtpc.unfolding.signals.templates import Templates
 from jaxtpc.unfolding.tilt import quadratic_terms, tilted
@@ -71,7 +71,7 @@ class SignalMixture(NamedTuple):
         deviance, events = (templates := self.joint(signals)).best()
         freedom = max(templates.counts.shape[1] - np.count_nonzero(events), 1)
         sim = self._at(events)
-        unbinned = Test.of(self.statistics, self.statistics.noise(self.observed, sim))(self.observed, sim)
+        unbinned = AgreementTest.of(self.statistics, self.statistics.noise(self.observed, sim))(self.observed, sim)
         p_value = min(2 * chdtrc(freedom, max(deviance, 0)), 2 * unbinned.p_value, 1)
         return Agreement(max(deviance / freedom, unbinned.chi2), float(p_value))
 

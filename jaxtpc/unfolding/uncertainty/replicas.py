@@ -56,7 +56,9 @@ class _Run(NamedTuple):
     resample_mc: bool = False
 
 
-def with_replicas(key: Array, problem: Problem, nominal: Nominal, wanted: Replicas, model: Any, bars: Bars) -> Unfolding:
+def with_replicas(
+    key: Array, problem: Problem, nominal: Nominal, wanted: Replicas, model: Any, bars: Bars
+) -> Unfolding:
     """The result, with all its columns of uncertainties. A source that replicas measure loses its linear estimate.
 
     Only the ensemble's members have seeds of their own, so that no other source holds the training's noise.
@@ -104,7 +106,9 @@ def with_replicas(key: Array, problem: Problem, nominal: Nominal, wanted: Replic
     return replace(result, weights=weights, replicas=columns)
 
 
-def _unfolded(problem: Problem, recipe: Recipe, runs: list[_Run], store: Checkpoints) -> Iterator[tuple[str, np.ndarray]]:
+def _unfolded(
+    problem: Problem, recipe: Recipe, runs: list[_Run], store: Checkpoints
+) -> Iterator[tuple[str, np.ndarray]]:
     def stored_as(run: _Run) -> str:
         return run.name + "_with_mc" * run.resample_mc
 

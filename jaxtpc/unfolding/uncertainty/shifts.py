@@ -8,6 +8,8 @@ import numpy as np
 from scipy.fft import dct
 
 from jaxtpc.unfolding.fit.posterior import Posterior
+from jaxtpc.unfolding.fit.statistics import data_variances
+from jaxtpc.unfolding.histograms import typical_weight
 from jaxtpc.unfolding.problem import Start
 from jaxtpc.unfolding.refinement import Refinement
 
@@ -25,43 +27,44 @@ def linear_shifts(
     offsets: np.ndarray,
 ) -> dict[str, np.ndarray]:
     """For each source, (shifts, events). `offsets` holds the networks' log ν after each iteration, if it was used."""
-    observed, (sim, gen) = start.weights.observed, (w * np.exp(posterior.log_factor) for w in start.weights[1:])
-    (prior, noise), statistics = (posterior.prior, posterior.linearised.noise), refinement.statistics
-    sim, gen, unit = sim.astype(np.float32), gen.astype(np.float32), observed[observed > 0].min()
+    (observed, *priors), fakes, statistics = start.weights, start.fakes, refinement.statistics
+    sim, gen = ((w * np.exp(posterior.log_factor)).astype(np.float32) for w in priors)
 
     def draws(deviations: np.ndarray, count: int) -> np.ndarray:
         """Independent noise in each row, as `count` columns. Rows that are near each other are exactly uncorrelated."""
         directions = np.resize(dct(np.eye(count, dtype=np.float32), norm="ortho"), (len(deviations), count))
         return directions * (deviations * random.choice([-1, 1], len(deviations))).astype(np.float32)[:, None]
 
-    def answered(relative: np.ndarray, gained: np.ndarray | float = 0) -> np.ndarray:
-        """After this change of the weights, and with this gain in the data's statistics."""
-        residuals = gained - statistics.sim.totals(sim[:, None] * relative)
-        change = refinement.terms.times(prior.to_terms(posterior.response(noise.whitened(residuals))))
-        return np.ascontiguousarray((gen[:, None] * (relative + change)).T)
+    def answered(relative: np.ndarray | None = None, gained: np.ndarray | float = 0) -> np.ndarray:
+        """After this relative change of the weights, and with this gain in the data's statistics."""
+        lost = 0 if relative is None else statistics.sim.totals(sim[:, None] * relative.astype(np.float32))
+        change = refinement.terms.times(posterior.response(gained - lost))
+        change += 0 if relative is None else relative
+        return np.multiply(change.T, gen, order="C")
 
-    # The two parts of `Statistics.noise` that are the data's
-    expected = statistics.sim.totals(draws(np.sqrt(unit * abs(sim) * sim.sum() / abs(sim).sum()), DATA))
-    uneven = statistics.observed.totals(draws(np.sqrt(np.where(is_data, observed, abs(observed)) * (is_data * observed + unit * np.where(is_data, -1, 1))), DATA))
-    still = np.zeros((len(sim), 1), np.float32)
+    def data() -> np.ndarray:
+        expected, uneven = data_variances(observed, sim)
+        uneven = np.where(is_data, uneven, uneven - observed**2)  # the background's own noise is the simulation's
+        parts = (statistics.sim, expected), (statistics.observed, np.maximum(uneven, 0))
+        return answered(gained=sum(design.totals(draws(np.sqrt(variances), DATA)) for design, variances in parts))
 
-    resampled = draws(np.ones(len(sim)), SIMULATION)
-    subtracted = statistics.observed.totals(draws(observed * ~is_data, SIMULATION))
-    if start.fakes:
-        subtracted += statistics.sim.totals(start.fakes.influence[:, None] * resampled)
+    def simulation() -> np.ndarray:
+        resampled = draws(np.ones(len(sim)), SIMULATION)
+        subtracted = statistics.observed.totals(draws(observed * ~is_data, SIMULATION))
+        purified = statistics.sim.totals(fakes.influence[:, None] * resampled) if fakes else 0
+        return answered(resampled, subtracted + purified)
 
-    steps = np.diff(offsets, axis=0)[-TRAINING:]
-    trained = steps.T / np.sqrt(2 * len(steps)) if len(steps) else still
+    def training() -> np.ndarray:
+        """Once the iterations have settled, each one's change is the difference of two draws of that noise."""
+        steps = np.diff(offsets, axis=0)[-TRAINING:]
+        return answered(steps.T / np.sqrt(2 * len(steps))) if len(steps) else np.zeros((1, len(sim)), np.float32)
 
-    grain = np.sqrt(GRAIN * (observed**2).sum() / abs(observed).sum() / np.where(gen != 0, abs(gen), np.inf))
-    unknown = refinement.terms.times(prior.to_terms(draws(np.sqrt(posterior.variances), PRIOR))) + draws(grain, PRIOR)
-    assumed = [answered(np.column_stack([unknown, *NETWORK * offsets[-1:]]).astype(np.float32))]
-    if start.fakes:
-        migrated = observed * start.fakes.error / np.maximum(start.fakes.purity, 1e-30)
-        assumed.append(answered(still, statistics.observed.totals(migrated[:, None])))
-    return {
-        "data": answered(still, expected + uneven),
-        "simulation": answered(resampled, subtracted),
-        "training": answered(trained.astype(np.float32)),
-        "regularisation": np.concatenate(assumed),
-    }
+    def regularisation() -> np.ndarray:
+        grain = np.sqrt(GRAIN * typical_weight(observed) / np.where(gen != 0, abs(gen), np.inf))
+        smooth = refinement.terms.times(posterior.prior.to_terms(draws(np.sqrt(posterior.widened), PRIOR)))
+        shifts = [answered(np.column_stack([smooth + draws(grain, PRIOR), *NETWORK * offsets[-1:].astype(np.float32)]))]
+        if fakes:
+            shifts.append(answered(gained=statistics.observed.totals((observed * fakes.relative_error)[:, None])))
+        return np.concatenate(shifts)
+
+    return {source.__name__: source() for source in (data, simulation, training, regularisation)}
