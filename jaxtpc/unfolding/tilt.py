@@ -3,14 +3,14 @@
 import numpy as np
 
 MOST_CROSSED = 16  # features; beyond that only their squares, since the cost grows as the fourth power
-ROWS = 100_000  # that the Hessian is taken from
-STEPS = 8
+ROWS = 30_000  # that the Hessian is taken from
+STEPS, SETTLED = 8, 3e-3  # at most; and the spread of a last step in the log weights
 
 
 def quadratic_terms(features: np.ndarray) -> np.ndarray:
     x = np.clip(features, -3, 3)
     first, second = np.triu_indices(x.shape[1]) if x.shape[1] <= MOST_CROSSED else np.diag_indices(x.shape[1])
-    return np.concatenate([x, x[:, first] * x[:, second]], axis=1)
+    return np.concatenate([x, x.take(first, axis=1) * x.take(second, axis=1)], axis=1)
 
 
 def tilted(terms: np.ndarray, weights: np.ndarray, means: np.ndarray) -> np.ndarray:
@@ -27,4 +27,6 @@ def tilted(terms: np.ndarray, weights: np.ndarray, means: np.ndarray) -> np.ndar
         change = (terms - own) @ np.linalg.solve(hessian, means - own).astype(terms.dtype)
         found = found * np.exp(change / max(1, 2 * change[some].std(), change.max() / 3))
         found /= found.sum()
+        if change[some].std() < SETTLED:
+            break
     return found * weights.sum()

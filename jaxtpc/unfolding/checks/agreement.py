@@ -69,7 +69,7 @@ class AgreementTest(NamedTuple):
         >>> [test(ones, weights).p_value < LEVEL for weights in (ones, np.exp(0.3 * x[1000:, 0] - 0.045))]
         [False, True]
         """
-        residuals, (hats, dense) = self.statistics.residuals(observed, sim), self.statistics.sim
+        residuals, (hats, dense, _) = self.statistics.residuals(observed, sim), self.statistics.sim
         chi2 = ((self.unexplained @ self.noise.whitened(residuals)) ** 2).sum()
         broad = chdtrc(2 * self.mean**2 / self.variance, 2 * chi2 * self.mean / self.variance)  # Satterthwaite
 

@@ -97,8 +97,11 @@ class Basis(NamedTuple):
 
     def statistics(self, features: np.ndarray) -> Design:
         """The hats, then the products of the pairs."""
-        x = self.standard(features)
-        return Design(self._hats(x), x.take(self.pairs[0], axis=1) * x.take(self.pairs[1], axis=1))
+        x, sizes = self.standard(features), np.ones((len(features), len(self.along)), np.float32)
+        for curve, envelope in enumerate(self.envelopes, len(self.centre)):
+            sizes[:, curve] = _envelope(x, *envelope)
+        products = x.take(self.pairs[0], axis=1) * x.take(self.pairs[1], axis=1)
+        return Design.of(self._places(x), sizes, int(self.cells) + 1, products)
 
     def terms(self, features: np.ndarray) -> Design:
         """The statistics, then each feature, its square, and 1: the log ratio of two normals needs no hat."""
@@ -109,19 +112,8 @@ class Basis(NamedTuple):
         steps, table = _steps(x.take(self.along, axis=1)), self.places.astype(np.float32).ravel()
         whole = np.floor(steps)
         index = whole.astype(np.int32) + np.arange(0, len(table), GRID + 1, dtype=np.int32)
-        return np.minimum(table[index] + np.diff(table)[index] * (steps - whole), self.cells - 1e-3)
+        return np.minimum(table[index] + np.diff(table)[index] * (steps - whole), int(self.cells) - 1e-3)
 
-    def _hats(self, x: np.ndarray) -> sparse.csr_array:
-        places, knots = self._places(x), self.cells + 1
-        whole, (events, count) = np.floor(places), places.shape
-        first = whole.astype(np.int32) + np.arange(0, count * knots, knots, dtype=np.int32)
-        heights, columns = np.stack([1 + whole - places, places - whole], -1), np.stack([first, first + 1], -1)
-        for curve, envelope in enumerate(self.envelopes, len(self.centre)):
-            heights[:, curve] *= _envelope(x, *envelope)[:, None]
-        starts = np.arange(0, heights.size + 1, 2 * count, dtype=sparse.get_index_dtype(maxval=heights.size))
-        hats = sparse.csr_array((heights.ravel(), columns.ravel(), starts), (events, count * knots))
-        hats.eliminate_zeros()
-        return hats
 
 
 def _steps(x: np.ndarray) -> np.ndarray:
@@ -135,8 +127,8 @@ def _ranks(x: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
 
 
 def _envelope(x: np.ndarray, centre: np.ndarray, precision: np.ndarray) -> np.ndarray:
-    """A Gaussian that ends at three standard deviations, which keeps the hats sparse."""
-    return np.maximum(1.01 * np.exp(-((x - centre) ** 2) @ precision / 2) - 0.01, 0)
+    """A Gaussian that ends at three standard deviations."""
+    return np.maximum(np.exp(-np.minimum((x - centre) ** 2 @ precision, 3**2) / 2) - np.exp(-(3**2) / 2), 0)
 
 
 def _locating(cluster: np.ndarray, everything: np.ndarray) -> list[int]:
