@@ -10,7 +10,7 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 from jaxtpc import Unfolding
 from jaxtpc.unfolding.inputs.study import Study
-from jaxtpc.unfolding.omnifold.presets import validation_share
+from jaxtpc.unfolding.omnifold.presets import TESTED_SHARE
 from jaxtpc.unfolding.samples import Sample
 
 
@@ -42,8 +42,8 @@ def unfolding_flops(study: Study, result: Unfolding) -> float:
         (result.particle_losses, [study.mc.gen]),
     ]:
         evaluation, training = network_flops(result.reweighter.variables["params"], *samples)
-        held_out, epochs = validation_share("default", sum(map(len, samples))), np.isfinite(losses[..., 0]).sum()
-        total += epochs * ((1 - held_out) * training + held_out * evaluation) + len(losses) * evaluation
+        epochs = np.isfinite(losses[..., 0]).sum()
+        total += epochs * (training + TESTED_SHARE * evaluation) + len(losses) * evaluation
     return float(total)
 
 

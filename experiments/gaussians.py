@@ -1,4 +1,4 @@
-"""Unfolding of Gaussians under the complications of a real measurement: the tables of docs/measurement.md.
+"""Unfolding of Gaussians under the complications of a real measurement: a table of docs/measurement.md.
 
 python -m experiments.gaussians
 """
@@ -42,33 +42,24 @@ def toy(case: str, seed: int, count: int) -> tuple[dict[str, Any], np.ndarray, n
     return given, gen, moments(truth, counted)
 
 
-def misses(case: str, seed: int, count: int) -> np.ndarray:
-    """Of the mean and the width, and the total's relative miss."""
+def misses(case: str, seed: int, count: int, replicas: jaxtpc.Replicas | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Of the mean and the width, and the total's relative miss; and the errors of these."""
     given, gen, true = toy(case, seed, count)
-    return (moments(gen, jaxtpc.omnifold(jax.random.key(seed), **given).weights) - true) / [1, 1, true[2]]
-
-
-def pulls(seed: int, count: int, replicas: int) -> np.ndarray:
-    """Of the mean, the width and the share above 1, from the true distribution's, over the bootstrap's error."""
-    given, gen, _ = toy("plain", seed, count)
-    result = jaxtpc.omnifold(jax.random.key(seed), **given, replicas=jaxtpc.Replicas(bootstrap=replicas))
-    nominal, *others = ([*moments(gen, w)[:2], w[gen > 1].sum() / w.sum()] for w in result.columns.values())
-    return (np.array(nominal) - [MEAN, WIDTH, jax.scipy.special.ndtr((MEAN - 1) / WIDTH)]) / np.std(others, 0, ddof=1)
+    result, edges = jaxtpc.omnifold(jax.random.key(seed), **given, replicas=replicas), np.linspace(-5, 5, 201)
+    found, centres, unit = moments(gen, result.weights), (edges[1:] + edges[:-1]) / 2, np.array([1, 1, true[2]])
+    mean, width, total = found
+    slopes = np.array([centres - mean, ((centres - mean) ** 2 - width**2) / (2 * width), 0 * centres + total]) / total
+    return (found - true) / unit, np.sqrt(np.diag(slopes @ result.histogram(gen, edges).covariance @ slopes.T)) / unit
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--toys", type=int, default=50)
-    given = parser.parse_args()
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
     print("| Case | Mean | Width | Total |\n|---|---|---|---|")
     for case in CASES:
-        found = np.array([misses(case, seed, 50_000) for seed in range(3)])
-        mean, width, total = found[abs(found).argmax(axis=0), range(3)]
-        print(f"| {case} | {mean:+.3f} | {width:+.3f} | {total:+.1%} |", flush=True)
-    found = np.array([pulls(seed, 5000, replicas=12) for seed in range(given.toys)])
-    print("\n| | Mean | Width | Share above 1 |\n|---|---|---|---|")
-    print("| 68% intervals cover |", " | ".join(f"{share:.0%}" for share in (abs(found) < 1).mean(axis=0)), "|")
-    print("| Mean pull |", " | ".join(f"{pull:+.2f}" for pull in found.mean(axis=0)), "|")
+        found, errors = np.stack([misses(case, seed, 50_000) for seed in range(3)], axis=1)
+        mean, width, total = np.column_stack([found[abs(found).argmax(axis=0), range(3)], errors.mean(axis=0)])
+        cells = "{:+.3f} ± {:.3f}".format(*mean), "{:+.3f} ± {:.3f}".format(*width), "{:+.1%} ± {:.1%}".format(*total)
+        print(f"| {case} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from scipy.special import expit
 from experiments.paper import save
 from experiments.zjets import MASS_EDGES, Samples, mass_scores, parted
 from jaxtpc import MLP
-from jaxtpc.nn.batches import in_batches
+from jaxtpc.nn.batches import in_batches, padded
 from jaxtpc.unfolding.api import unfold
 from jaxtpc.unfolding.inputs.study import Study, joined
 from jaxtpc.unfolding.omnifold.classifier import Classifier, logits_of
@@ -93,11 +93,12 @@ def signal_classifier(sm: Sample, signal: Sample, model: str, study: Study) -> C
     level = Level.of(both, MLP((100,) * 3, "relu") if model == "mlp" else model, "default", study)
     classifier = level.classifier(level.encoding(both), [sm, signal], np.random.default_rng(0))
     key = jax.random.key(0)
-    fit, _ = jax.jit(Classifier.refit)(classifier, key, classifier.init(key), is_signal, 1 - is_signal)
+    classes = (padded(each, classifier.rows) for each in (is_signal, 1 - is_signal))
+    fit, _ = jax.jit(Classifier.fit)(classifier, key, classifier.init(key), *classes, 1.0)
 
     def score(sample: Sample) -> np.ndarray:
         batches = in_batches(level.encoding(sample), np.arange(len(sample)), 1024)
-        return expit(np.asarray(logits_of(level.network.apply, fit.variables, batches, len(sample))))
+        return expit(np.asarray(logits_of(fit.variables, batches, level.network.apply, len(sample))))
 
     return score
 

@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     samples, covered = Samples.read(parser.parse_args().data), []
 
-    print("| `h250_a16` in the data | FittedEvent | 1000 Δ | Peak over truth |\n|---|---|---|---|")
+    print("| `h250_a16` in the data | Fitted | 1000 Δ | Peak over truth |\n|---|---|---|---|")
     for share in (0.1, 0.01, 0):
         found = []
         for seed in range(SPLITS):

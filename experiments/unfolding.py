@@ -10,10 +10,11 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxtpc import Unfolding
 from jaxtpc.unfolding.api import unfold
 from jaxtpc.unfolding.inputs.files import Sources, read_study
 from jaxtpc.unfolding.samples import Sample, sample_of
-from jaxtpc.unfolding.scores import distances, headline
+from jaxtpc.unfolding.scores import distances, equal_edges
 
 CHARGED = [11, 13, 211, 321, 2212]
 
@@ -22,15 +23,28 @@ def nature_files(data: Path) -> Sources:
     return Sources([data / "nature.npz"], [data / "sm_0.npz", data / "sm_1.npz"])
 
 
-def nature(data: Path, model: str, seed: int) -> tuple[float, float]:
-    """Mean 1000 Δ of the ten observables, before and after, for `nature` unfolded from the Standard Model."""
+def scores(truth: Sample, gen: Sample, result: Unfolding) -> tuple[float, float, float]:
+    """The features' mean 1000 Δ before and after, and the share of its bins whose 95% interval holds the truth."""
+    before, after = distances(truth, gen, [result.prior_weights, result.weights]).mean(axis=1)
+    covered = []
+    for name in truth.names:
+        edges = np.concatenate([[-np.inf], equal_edges(truth.column(name), truth.weights), [np.inf]])
+        found, true = (
+            result.histogram(gen.column(name), edges),
+            np.histogram(truth.column(name), edges, weights=truth.weights)[0],
+        )
+        covered += [*(abs(found.values - true) < 1.96 * found.errors)[true > 0]]
+    return before, after, float(np.mean(covered))
+
+
+def nature(data: Path, model: str, seed: int) -> tuple[float, float, float]:
+    """The `scores` of the ten observables, for `nature` unfolded from the Standard Model."""
     study, _ = read_study(nature_files(data), with_particles=model == "pfn")
-    mean = headline(study, unfold(jax.random.key(seed), study, model=model))["(mean)"]
-    return mean["from truth, before"], mean["from truth, after"]
+    return scores(study.truth, study.mc.gen, unfold(jax.random.key(seed), study, model=model))
 
 
-def charged_share(data: Path, model: str, seed: int) -> tuple[float, float]:
-    """1000 Δ of the charged share q of the jet's pT, for data that are other simulated events weighted by exp(2 q)."""
+def charged_share(data: Path, model: str, seed: int) -> tuple[float, float, float]:
+    """The `scores` of the charged share q of the jet's pT, for data that are other simulated events times exp(2 q)."""
 
     def share(sample: Sample) -> Sample:
         particles = sample.particles
@@ -42,10 +56,7 @@ def charged_share(data: Path, model: str, seed: int) -> tuple[float, float]:
     truth = share(source.mc.gen)
     weights = np.exp(2 * truth.features[:, 0])
     result = unfold(jax.random.key(seed), replace(study, data=replace(study.data, weights=weights)), model=model)
-    before, after = distances(
-        replace(truth, weights=weights), share(study.mc.gen), [result.prior_weights, result.weights]
-    )["0"]
-    return before, after
+    return scores(replace(truth, weights=weights), share(study.mc.gen), result)
 
 
 def main() -> None:
@@ -53,14 +64,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     given = parser.parse_args()
-    print("| Data | Model | Before | After, for each seed |\n|---|---|---|---|")
+    print("| Data | Model | Before | After, for each seed | 95% intervals cover |\n|---|---|---|---|---|")
     for study in (nature, charged_share):
         for model in ("mlp", "pfn"):
-            before, after = zip(*(study(given.data, model, seed) for seed in range(given.seeds)), strict=True)
-            print(
-                f"| {study.__name__} | `{model}` | {before[0]:.1f} | {', '.join(f'{a:.2f}' for a in after)} |",
-                flush=True,
-            )
+            before, after, cover = zip(*(study(given.data, model, seed) for seed in range(given.seeds)), strict=True)
+            cells = f"{before[0]:.1f}", ", ".join(f"{each:.2f}" for each in after), f"{np.mean(cover):.0%}"
+            print(f"| {study.__name__} | `{model}` |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from jaxtpc import Particles, jet_observables
 from jaxtpc.unfolding.inputs.encoding import Encoding
 from jaxtpc.unfolding.inputs.study import Study
 from jaxtpc.unfolding.omnifold.classifier import Classifier
-from jaxtpc.unfolding.omnifold.presets import network_for, plan_for
+from jaxtpc.unfolding.omnifold.presets import network_for
 from jaxtpc.unfolding.samples import Sample
 
 MULTIFOLD, EXTRAPOLATED = "Keras, MultiFold", "Keras, PFN, extrapolated"
@@ -81,15 +81,12 @@ def keras_pfn(bench: Bench, study: Study) -> tuple[Row, Row]:
 def packed_epoch(bench: Bench, case: Case, versus: str) -> Iterator[Row]:
     """The paper's PFN, with its batch size, on the particle level."""
     gen = case.study().mc.gen
-    plan, order = plan_for("paper", True, len(gen)), np.random.default_rng(0).permutation(len(gen))
-    plan = plan._replace(schedule=replace(plan.schedule, epochs=1))
-    classifier = Classifier.on(network_for("pfn", "paper"), plan, Encoding.learn(gen)(gen), order[100:], order[:100])
-    key, ones = jax.random.key(0), np.ones(len(gen), np.float32)
-    start, fit = (
-        jax.jit(Classifier.init)(classifier, key),
-        jax.jit(lambda *given: Classifier.refit(*given)[0].variables),
-    )
-    variables, cost = measured(bench, lambda: fit(classifier, key, start, ones, ones), again=False)
+    order = np.random.default_rng(0).permutation(len(gen))
+    classifier = Classifier.on(network_for("pfn", "paper"), "paper", Encoding.learn(gen)(gen), order)
+    one_epoch = classifier.plan._replace(schedule=replace(classifier.plan.schedule, epochs=1), early_stopping=False)
+    classifier, key, ones = replace(classifier, plan=one_epoch), jax.random.key(0), np.ones(classifier.rows, np.float32)
+    start, fit = jax.jit(Classifier.init)(classifier, key), jax.jit(lambda *given: Classifier.fit(*given)[0].variables)
+    variables, cost = measured(bench, lambda: fit(classifier, key, start, ones, ones, 2.0), again=False)
     flops = network_flops(variables["params"], gen)[1]
     yield Row("Training the same network, packed", cost, len(gen), versus=versus, flops=flops)
 

@@ -27,7 +27,7 @@ RATES = {
     "global_significance": ("σ after\ntrials", ".1f"),
 }
 REGION = (
-    "Not supported ({cause}): {region}. There the data hold {data:,.0f} events, the prior {prior:,.0f}, "
+    "{label} ({significance:.1f} σ): {region}. There the data hold {data:,.0f} events, the prior {prior:,.0f}, "
     "and the result {reweighted:,.0f}, from {effective_events:,.0f} effective ones."
 )
 
@@ -97,4 +97,5 @@ def print_rates(rates: Mapping[str, Mapping[str, float]]) -> None:
 def print_regions(regions: Iterable[Mapping[str, Any]]) -> None:
     """A line for each row of `Unfolding.unsupported`."""
     for region in regions:
-        print(REGION.format_map(region))
+        label = "Excess" if region["cause"] == "excess" else f"Not supported, {region['cause']}"
+        print(REGION.format(label=label, **region))

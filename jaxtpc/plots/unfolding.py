@@ -36,10 +36,10 @@ def report_figures(study: Study, result: Unfolding) -> Iterator[Figure]:
 
 
 def spectra_figure(study: Study, result: Unfolding, names: Sequence[str]) -> Figure:
-    """A column per feature: the detector level against the data; below it the unfolded spectrum with its errors, if
-    there are replicas; and the effective events in each of its bins."""
-    figure = Figure(figsize=(4.3 * max(len(names), 2), 9.8), layout="constrained")
-    grid = figure.subplots(5, len(names), squeeze=False, height_ratios=[3, 1, 3, 1, 1])
+    """A column per feature: the detector level against the data; below it the unfolded spectrum with its errors, and
+    the effective events in each of its bins; and last the whole range of both levels, on a logarithmic axis."""
+    figure = Figure(figsize=(4.3 * max(len(names), 2), 14), layout="constrained")
+    grid = figure.subplots(7, len(names), squeeze=False, height_ratios=[3, 1, 3, 1, 1, 2, 2])
     (sim, gen), data = study.simulated(), net_data(study, result)
     label = "data" if np.array_equal(data.weights, study.data.weights) else "net data"
     levels = [
@@ -47,9 +47,10 @@ def spectra_figure(study: Study, result: Unfolding, names: Sequence[str]) -> Fig
         ("particle level", gen, {"generation": result.start.gen, "unfolded": result.weights}, "truth", study.truth),
     ]
     for name, column in zip(names, grid.T, strict=True):
-        for (level, sample, weightings, label, target), axes in zip(levels, (column[:2], column[2:]), strict=True):
+        panels = column[[0, 1, 5]], column[[2, 3, 4, 6]]
+        for (level, sample, weightings, label, target), (*axes, tails) in zip(levels, panels, strict=True):
             if name not in sample.names or np.isnan(values := sample.column(name)).all():
-                for unused in axes:
+                for unused in (*axes, tails):
                     unused.set_axis_off()
                 continue
             spectra = [
@@ -58,11 +59,18 @@ def spectra_figure(study: Study, result: Unfolding, names: Sequence[str]) -> Fig
             ]
             if target is not None and name in target.names:
                 spectra.insert(0, _Spectrum(label, target.column(name), target.weights, "black", as_points=True))
-            edges = _edges(values if np.isnan(spectra[0].values).all() else spectra[0].values)
+            shown = values if np.isnan(spectra[0].values).all() else spectra[0].values
+            edges, wide = _edges(shown, 0.002, 0.99), _edges(shown, 0, 1)
             reference = _draw_spectra(axes[0], axes[1], spectra, edges)
+            _draw_tails(tails, spectra, wide)
             if sample is gen:
-                _draw_support(axes[1], axes[2], result.histogram(values, edges), reference)
+                found = result.histogram(values, edges)
+                _draw_errors(axes[0], found)
+                _draw_errors(axes[1], found, reference)
+                _draw_errors(tails, result.histogram(values, wide))
+                _draw_support(axes[1], axes[2], found)
             axes[-1].set_xlabel(f"{name}, {level}", parse_math=False)
+            tails.set_xlabel(f"{name}, {level}: whole range", parse_math=False)
     return figure
 
 
@@ -84,7 +92,7 @@ def findings_figure(result: Unfolding) -> Figure:
         f"result {row.reweighted:,.0f}, from {row.effective_events:,.0f} effective events"
         for row in result.unsupported.itertuples()
     ]
-    regions.set_title("Where the result is not supported, at detector level", loc="left")
+    regions.set_title("Where the data have an excess, at detector level", loc="left")
     regions.text(0, 1, "\n".join(lines) or "No such region was found.", va="top", parse_math=False)
     regions.set_axis_off()
     return figure
@@ -100,7 +108,7 @@ def training_figure(study: Study, result: Unfolding) -> Figure:
         distance.legend(frameon=False)
     distance.set_yscale("symlog", linthresh=0.1)
     distance.set(xlabel="iteration", ylabel="1000 Δ", ylim=(0, None))
-    distance.set_title(f"Unbinned test against the data: p = {result.agreement.p_value.iloc[-1]:.2g}")
+    distance.set_title(f"Status: {result.status}. Against the data, p = {result.agreement.p_value.iloc[-1]:.2g}")
     distance.xaxis.set_major_locator(MaxNLocator(integer=True))
 
     used = result.prior_weights != 0
@@ -122,20 +130,28 @@ def training_figure(study: Study, result: Unfolding) -> Figure:
     return figure
 
 
+def _draw_histograms(axes: Axes, spectra: list[_Spectrum], edges: np.ndarray) -> list[np.ndarray]:
+    """Each one's counts and their variance are returned."""
+    found = []
+    for label, values, weights, colour, as_points in spectra:
+        counts, variance = (np.histogram(values, edges, weights=weights**power)[0] for power in (1, 2))
+        if as_points:
+            axes.errorbar(
+                (edges[1:] + edges[:-1]) / 2, counts, variance**0.5, fmt=".", color=colour, label=label, zorder=3
+            )
+        else:
+            axes.stairs(counts, edges, color=colour, label=label)
+        found.append(np.array([counts, variance]))
+    axes.set(ylabel="data events", xlim=(edges[0], edges[-1]))
+    return found
+
+
 def _draw_spectra(axes: Axes, ratio: Axes, spectra: list[_Spectrum], edges: np.ndarray) -> np.ndarray:
     """Histograms, and their ratios to the first, which is returned, and whose own statistical error is the band."""
-    reference, variance = (
-        np.histogram(spectra[0].values, edges, weights=spectra[0].weights ** power)[0] for power in (1, 2)
-    )
-    reference = np.where(reference > 0, reference, np.nan)
-    reach = 0.5
-    for spectrum in spectra:
-        counts = np.histogram(spectrum.values, edges, weights=spectrum.weights)[0]
-        if spectrum.as_points:
-            centres = (edges[1:] + edges[:-1]) / 2
-            axes.errorbar(centres, counts, np.sqrt(variance), fmt=".", color="black", label=spectrum.label, zorder=3)
-        else:
-            axes.stairs(counts, edges, color=spectrum.colour, label=spectrum.label)
+    drawn = _draw_histograms(axes, spectra, edges)
+    reference, variance, reach = np.where(drawn[0][0] > 0, drawn[0][0], np.nan), drawn[0][1], 0.5
+    for spectrum, (counts, _) in zip(spectra, drawn, strict=True):
+        if not spectrum.as_points:
             ratio.stairs(counts / reference, edges, baseline=None, color=spectrum.colour)
             well_filled = reference**2 > 25 * variance
             reach = max(reach, 1.1 * abs(counts / reference - 1)[well_filled].max(initial=0))
@@ -143,26 +159,33 @@ def _draw_spectra(axes: Axes, ratio: Axes, spectra: list[_Spectrum], edges: np.n
     ratio.stairs(1 + band, edges, baseline=1 - band, fill=True, color="black", alpha=0.12)
     ratio.sharex(axes)
     ratio.set(ylabel=f"over\n{spectra[0].label}", ylim=(max(1 - reach, 0), 1 + min(reach, 4)))
-    axes.set(ylabel="data events", xlim=(edges[0], edges[-1]))
     axes.tick_params(labelbottom=False)
     axes.legend(frameon=False)
     return reference
 
 
-def _draw_support(ratio: Axes, support: Axes, found: Histogram, reference: np.ndarray) -> None:
-    if np.isfinite(found.errors).all():
-        low, high = (np.nan_to_num((found.values + sign * found.errors) / reference) for sign in (-1, 1))
-        ratio.stairs(high, found.edges, baseline=low, fill=True, color="crimson", alpha=0.25)
+def _draw_tails(axes: Axes, spectra: list[_Spectrum], edges: np.ndarray) -> None:
+    most = max(counts.max() for counts, _ in _draw_histograms(axes, spectra, edges))
+    least = min(abs(spectrum.weights).mean() for spectrum in spectra)
+    axes.set(yscale="log", ylim=(least / 2, 3 * max(most, least)))
+
+
+def _draw_errors(axes: Axes, found: Histogram, unit: np.ndarray | float = 1) -> None:
+    low, high = (np.nan_to_num((found.values + sign * found.errors) / unit) for sign in (-1, 1))
+    axes.stairs(high, found.edges, baseline=np.maximum(low, 1e-30), fill=True, color="crimson", alpha=0.25)
+
+
+def _draw_support(ratio: Axes, support: Axes, found: Histogram) -> None:
     ratio.tick_params(labelbottom=False)
     support.sharex(ratio)
     support.stairs(np.maximum(found.effective_events, 0.5), found.edges, baseline=None, color="crimson")
     support.set(ylabel="effective\nevents", yscale="log", ylim=(1, 5 * max(found.effective_events.max(), 1)))
 
 
-def _edges(values: np.ndarray) -> np.ndarray:
-    """Even bins over all but the far tails; for counts, a whole number of values in each."""
+def _edges(values: np.ndarray, *quantiles: float) -> np.ndarray:
+    """Even bins between two quantiles; for counts, a whole number of values in each."""
     values = values[~np.isnan(values)]
-    low, high = np.quantile(values, [0.002, 0.99], method="nearest")
+    low, high = np.quantile(values, quantiles, method="nearest")
     if (values % 1 == 0).all():
         width = np.ceil((high - low + 1) / BINS)
         return np.arange(low - 0.5, high + width, width)

@@ -16,13 +16,13 @@ from jaxtpc.unfolding.fit.basis import Basis
 from jaxtpc.unfolding.omnifold.classifier import Classifier, matching_factor
 
 CELLS = 8  # for the mean at each point of the particle level
-MIGRATION_ERROR = 0.5  # of the correction, which is of first order
+MIGRATION_ERROR = 0.3  # of the correction, which is of first order
 LEAST_RESOLVED = 0.1
 
 
 class Fakes(NamedTuple):
-    """The `purity` and its `relative_error` from migration, for each observed event; and the `influence` of each simulated
-    event: what the data times the purity would gain, were that event simulated once more."""
+    """The `purity` and its `relative_error` from migration, for each observed event; and each simulated
+    event's `influence`: what the data times the purity would gain, were that event simulated once more."""
 
     purity: np.ndarray
     relative_error: np.ndarray
@@ -47,7 +47,7 @@ class Fakes(NamedTuple):
 def _logit_shift(purity: np.ndarray, log_ratio: np.ndarray, gen: np.ndarray, weights: np.ndarray) -> float:
     """The detector level's `log_ratio` is log ν, flattened by the share of its variance that the particle level
     explains."""
-    terms, both = Basis.learn(gen, CELLS).terms(gen), np.column_stack([purity, log_ratio])
+    terms, both = Basis.learn(gen, gen.shape[1], CELLS).terms(gen), np.column_stack([purity, log_ratio])
     gram = terms.crossed(weights, terms)
     gram += 1e-4 * np.diag(np.diag(gram)) + weights.mean() * np.eye(len(gram))
     left = both - terms.times(linalg.solve(gram, terms.totals(weights[:, None] * both), assume_a="pos"))

@@ -13,7 +13,7 @@ from jaxtpc.nn.batches import Inputs, joined, padded
 from jaxtpc.nn.networks import MLP, PFN
 from jaxtpc.unfolding.checks.boxes import BoxSearch
 from jaxtpc.unfolding.fakes import Fakes
-from jaxtpc.unfolding.fit.basis import features_of
+from jaxtpc.unfolding.fit.basis import curves_for, features_of
 from jaxtpc.unfolding.fit.statistics import Statistics
 from jaxtpc.unfolding.inputs.encoding import Encoding
 from jaxtpc.unfolding.inputs.study import Study, check
@@ -61,15 +61,17 @@ class Start(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """The detector level's `features` and `statistics` are for the observed rows, then the simulated. `log_ratios`
-    tells, where there are signals, how like each of them such a row is."""
+    """The detector level's rows are the observed events, then the simulated. `features` adds sums over any particles
+    to the `encoded` features. `log_ratios` tells, where there are signals, how like each of them a row is."""
 
     study: Study
     observed: Sample
     sim: Level
     gen: Level
+    encoded: np.ndarray
     features: np.ndarray
     gen_features: np.ndarray
+    gen_curves: int
     statistics: Statistics
     search: BoxSearch
     networks: Networks
@@ -90,14 +92,14 @@ class Problem:
         particle = gen.classifier(gen_inputs, [gen.sample], random)
         scalars = jax.device_put((np.int32(len(observed)), np.float32(PRIOR_SHARE[preset])))
         features, process, log_ratios = features_of(inputs), study.process_of_each(), None
-        statistics = Statistics.of(features, observed.weights, sim.sample.weights * (process == 0))
+        statistics = Statistics.of(features, curves_for(inputs), observed.weights, sim.sample.weights * (process == 0))
         if study.signals:
             labels = np.concatenate([np.zeros(len(observed), int), process])
             weights = np.concatenate([0 * observed.weights, abs(sim.sample.weights)])
             log_ratios = log_ratios_of(key, detector, labels, weights)
         networks = Networks(detector, particle, *scalars)
-        summaries = features, features_of(gen_inputs), statistics, BoxSearch.of(observed, sim.sample)
-        return Problem(study, observed, sim, gen, *summaries, networks, log_ratios)
+        summaries = inputs.features, features, features_of(gen_inputs), curves_for(gen_inputs), statistics
+        return Problem(study, observed, sim, gen, *summaries, BoxSearch.of(observed, sim.sample), networks, log_ratios)
 
     @property
     def weights(self) -> Weights:
@@ -108,7 +110,7 @@ class Problem:
         assert self.log_ratios is not None
         is_data, process = self.study.is_data(), self.study.process_of_each()
         return SignalMixture(
-            self.log_ratios, self.features, self.statistics, weights.observed, is_data, weights.sim, process
+            self.log_ratios, self.encoded, self.statistics, weights.observed, is_data, weights.sim, process
         )
 
     def start(self, key: Array, weights: Weights) -> Start:

@@ -35,7 +35,7 @@ class Refinement(NamedTuple):
     def of(problem: Problem, weights: Weights, offset: np.ndarray) -> "Refinement":
         """`offset` is the networks' log ν."""
         (observed, sim, gen), process = weights, problem.study.process_of_each()
-        boxes = excesses(problem.search, problem.features, observed, sim)
+        boxes = excesses(problem.search, problem.encoded, observed, sim)
         narrow = [box for box in boxes if FEWEST_INSIDE <= box.simulated.sum() <= MOST_INSIDE * np.count_nonzero(sim)]
         basis, seen, surplus = _resolving(narrow, _basis(problem, weights), problem, weights, offset)
         statistics = Statistics.on(seen, problem.features, len(observed)) if narrow else problem.statistics
@@ -57,12 +57,13 @@ def _basis(problem: Problem, weights: Weights) -> Basis:
     """Of the particle level. Among too many pairs, it takes those along which the χ² falls most significantly."""
     (observed, sim, gen), statistics = weights, problem.statistics
     features = problem.gen_features[(gen != 0) & (problem.study.process_of_each() == 0)]
-    cells = np.clip(min(CELLS_IN_ALL / features.shape[1], len(features) / EVENTS_A_CELL), FEWEST_CELLS, MOST_CELLS)
+    curves = problem.gen_curves
+    cells = np.clip(min(CELLS_IN_ALL / curves, len(features) / EVENTS_A_CELL), FEWEST_CELLS, MOST_CELLS)
 
     def slopes() -> np.ndarray:
         return sim * statistics.sim.times(statistics.noise(observed, sim).solved(statistics.residuals(observed, sim)))
 
-    return Basis.learn(features, 2 ** int(np.log2(cells))).with_pairs(problem.gen_features, slopes)
+    return Basis.learn(features, curves, 2 ** int(np.log2(cells))).with_pairs(problem.gen_features, slopes)
 
 
 def _resolving(

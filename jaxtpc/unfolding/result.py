@@ -14,8 +14,8 @@ from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.files import reading
 from jaxtpc.unfolding.checks.agreement import LEVEL
 from jaxtpc.unfolding.histograms import Histogram, effective_events, histogram
-from jaxtpc.unfolding.reweighter import Reweighter
 from jaxtpc.unfolding.omnifold.step import Weights
+from jaxtpc.unfolding.reweighter import Reweighter
 
 ARRAYS = ("weights", "push_factors", "pull_factors", "detector_losses", "particle_losses")
 TABLES = ("agreement", "unsupported", "rates")

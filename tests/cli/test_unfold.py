@@ -35,7 +35,9 @@ def test_files_give_the_weights_of_python_whatever_their_form(run, tmp_path, tab
     np.testing.assert_array_equal(
         written.weight, jaxtpc.omnifold(jax.random.key(0), *samples, prior_weights=mc.weight).weights
     )
-    assert written.event.equals(mc.event)
+    assert written.event.equals(mc.event) and "The detector level agrees" in out
+    assert written.shape[1] <= 100 and (written.dtypes.iloc[2:] == np.float32).all()
+    assert (jaxtpc.histogram(written, mc.gen_a, [-1, 0, 1]).errors > 0).all()
 
     plain = data[["sim_$b_^$", "sim_a"]].rename(columns=lambda name: name[4:].upper()).assign(gen_a=np.nan)
     plain.to_csv("data.csv", sep=";", decimal=",")
@@ -58,7 +60,9 @@ def test_a_whole_measurement_in_one_command(run, tmp_path, tables):
     code, out, _ = run(f"unfold --data data.csv --mc mc.csv {options} --bootstrap 2 -o w.parquet --report r.pdf")
     written = pd.read_parquet("w.parquet")
     assert code == 0 and "from truth" in out and not list(tmp_path.glob(".w*"))
-    assert list(written) == ["event", "weight", "weight_0", "weight_1", "weight_eff", "weight_Prior"]
+    assert list(written)[:6] == ["event", "weight", "weight_0", "weight_1", "weight_eff", "weight_Prior"]
+    sources = ["statistical", "training", "regularisation", "eff", "Prior"]
+    assert list(jaxtpc.histogram(written, mc.gen_a, 3).covariances) == sources
     assert written.weight[seen].sum() == pytest.approx(2400 - 0.4 * 1000)
     assert np.average(mc.gen_a, weights=written.weight) == pytest.approx(0.4, abs=0.1)
     totals = written.filter(like="weight").sum() / written.weight.sum()

@@ -64,7 +64,7 @@ def check_agreement(folder, prefix):
             else:
                 np.testing.assert_array_equal(many[name], values)
     (one, many), energy = tables("weights.npz"), np.load(folder / "mc.npz")["gen_energy"]
-    assert list(one) == list(many) == ["weight", "weight_0", "weight_1", "weight_2"]
+    assert list(one) == list(many) and list(one)[:4] == ["weight", "weight_0", "weight_1", "weight_2"]
     for name in one:  # the replicas differ from each other by 0.03
         assert np.average(energy, weights=many[name]) == pytest.approx(np.average(energy, weights=one[name]), abs=0.01)
     assert np.average(energy, weights=many["weight"]) == pytest.approx(0.5, abs=0.08)

@@ -2,37 +2,50 @@ import jax
 import numpy as np
 import pytest
 
-from experiments.gaussians import CASES, misses, moments, pulls, toy
+from experiments.gaussians import CASES, misses, moments, toy
 from jaxtpc import Events, Replicas, Unfolding, omnifold
 from jaxtpc.unfolding.uncertainty import replicas
 
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize("case", CASES[1:5])
+@pytest.mark.parametrize("case", CASES[1:])
 def test_gaussians_with_each_complication(case):
-    assert (abs(misses(case, seed=0, count=20_000)) < [0.04, 0.04, 0.03]).all()
+    found, errors = misses(case, seed=0, count=15_000)
+    assert (abs(found) < [0.025, 0.025, 0.02]).all() and (abs(found) < 2 * errors).all() and (errors < 0.04).all()
 
 
-def test_it_stops_at_once_where_the_simulation_is_right_and_later_where_it_is_not():
-    given, _, _ = toy("plain", 0, 5000)
-    right, wrong = omnifold(KEY, **given | {"data": given["sim"][::-1]}), omnifold(KEY, **given)
-    assert len(right.push_weights) == 1 and right.effective_events > 4950
-    assert wrong.agreement.p_value.iloc[0] < 1e-10 < 0.05 < wrong.agreement.p_value.iloc[-1]
-    assert wrong.settings["stopped"] == "the detector level agrees" and wrong.unsupported.empty
+def test_the_values_of_events_that_fail_are_never_read():
+    given, _, _ = toy("fakes beyond a cut", 0, 5000)
+    marked = given["gen"]._replace(values=np.nan_to_num(given["gen"].values, nan=-999))
+    np.testing.assert_equal(omnifold(KEY, **given).columns, omnifold(KEY, **given | {"gen": marked}).columns)
 
 
-def test_momentum_sharpens_a_narrow_peak_faster_than_plain_iteration():
+def test_nothing_is_invented_where_the_simulation_is_right():
     random = np.random.default_rng(0)
-    gen, truth = random.normal(0, 1, 20_000), random.normal(0, 0.15, 20_000)
-    result = omnifold(
-        KEY, truth + random.normal(0, 0.7, 20_000), gen + random.normal(0, 0.7, 20_000), gen, iterations=15
-    )
-    variance = 1.0
-    for _ in range(15):
-        gain = variance / (variance + 0.49)
-        variance = gain * 0.49 + gain**2 * (0.15**2 + 0.49)
-    assert 0.1 < moments(gen, result.weights)[1] < variance**0.5
+    truth, gen = random.normal(size=(2, 5000, 2))
+    right = omnifold(KEY, random.normal(truth, 0.5), random.normal(gen, 0.5), gen)
+    assert len(right.push_weights) == 1 and right.effective_events > 4950 and right.unsupported.empty
+    wrong = omnifold(KEY, **toy("plain", 0, 5000)[0])
+    assert wrong.agreement.p_value.iloc[0] < 1e-10 < 0.05 < wrong.agreement.p_value.iloc[-1]
+    assert wrong.status == right.status == "ok" and wrong.unsupported.empty
+
+
+def test_data_that_no_weights_can_match_are_said_to_disagree(tmp_path):
+    given, _, _ = toy("plain", 0, 5000)
+    given["data"][:400] = np.random.default_rng(0).normal(1, 0.03, 400)  # far narrower than the resolution
+    with pytest.warns(UserWarning, match="The detector level disagrees"):
+        omnifold(KEY, **given).save(tmp_path / "result.npz")
+    result = Unfolding.load(tmp_path / "result.npz")
+    assert result.status == "disagrees" and result.agreement.p_value.iloc[-1] < 1e-6
+
+
+def test_too_few_iterations_disagree_and_their_errors_reach_the_truth():
+    given, gen, _ = toy("plain", 0, 15_000)
+    given["data"] += 0.5
+    with pytest.warns(UserWarning, match="disagrees"):
+        found = omnifold(KEY, **given, iterations=1).histogram(gen, [0.8, 9])
+    assert 0.5 < (7500 - found.values[0]) / found.errors[0] < 2
 
 
 def test_an_angle_wraps_and_a_feature_may_be_missing(tmp_path):
@@ -53,23 +66,31 @@ def test_an_angle_wraps_and_a_feature_may_be_missing(tmp_path):
     assert ends[0] == pytest.approx(ends[1], rel=1e-4)
 
 
-def test_bootstrap_errors_are_the_scatter_between_experiments():
-    assert 0.6 < np.sqrt(np.mean(np.square([pulls(seed, 5000, replicas=6) for seed in range(6)]))) < 1.7
+def test_the_linear_errors_are_those_of_bootstraps():
+    given, gen, _ = toy("background", 0, 5000)
+    linear, resampled = (
+        omnifold(KEY, **given, replicas=replicas).histogram(gen, [-2, -0.5, 0.3, 1, 3]).table()
+        for replicas in (None, Replicas(60, 60))
+    )
+    for source, tolerance in {"error_data": 0.3, "error_simulation": 0.35, "error_regularisation": 1e-3}.items():
+        np.testing.assert_allclose(linear[source], resampled[source], rtol=tolerance)
 
 
 def test_replicas_compile_nothing_and_resume_only_from_the_same_run(tmp_path, monkeypatch, traces):
     given, gen, _ = toy("plain", 0, 5000)
+    given["iterations"] = 2
     omnifold(KEY, **given)
     traces.clear()
-    runs, iterated = [], replicas._iterated
-    monkeypatch.setattr(replicas, "_iterated", lambda *arguments: runs.append(1) or iterated(*arguments))
+    runs, iterated = [], replicas.log_push_after
+    monkeypatch.setattr(replicas, "log_push_after", lambda *arguments: runs.append(1) or iterated(*arguments))
     whole = omnifold(KEY, **given, replicas=Replicas(3, 2, 2))
-    assert list(whole.histogram(gen, 3).covariances) == ["data", "simulation", "training"]
+    assert list(whole.histogram(gen, 3).covariances) == ["data", "simulation", "training", "regularisation"]
+    assert all("regularisation" in name for name in whole.columns if "hessian" in name)
     np.testing.assert_allclose(whole.weights, (whole.replicas["weight_seed_0"] + whole.replicas["weight_seed_1"]) / 2)
 
     runs.clear()
     omnifold(KEY, **given, replicas=Replicas(2, 1, 1, tmp_path))
-    next(tmp_path.glob("*weight_0.npz")).write_bytes(b"cut short")
+    next(tmp_path.glob("*weight_0.entry")).write_bytes(b"cut short")
     resumed = omnifold(KEY, **given, replicas=Replicas(3, 2, 2, tmp_path))
     assert len(runs) == 3 + 4 and not [name for name in traces if "step" in name]
     np.testing.assert_equal(resumed.columns, whole.columns)
@@ -80,6 +101,8 @@ def test_replicas_compile_nothing_and_resume_only_from_the_same_run(tmp_path, mo
 def test_another_simulation_shifts_the_result_as_its_detector_says():
     (given, gen, _), (other, _, _) = toy("plain", 0, 5000), toy("plain", 1, 5000)
     variations = {"same": (given["sim"] + 0.2, gen), "other": (other["sim"] + 0.2, other["gen"])}
+    variations["none"] = np.ones(5000)
     result = omnifold(KEY, **given, variations=variations)
-    for weights in result.replicas.values():
+    np.testing.assert_allclose(result.replicas["weight_none"], result.weights, rtol=1e-5)
+    for weights in (result.replicas["weight_same"], result.replicas["weight_other"]):
         np.testing.assert_allclose((moments(gen, weights) - moments(gen, result.weights)), [-0.2, 0, 0], atol=0.04)

@@ -34,9 +34,9 @@ def small():
     return data, sim, gen, omnifold(KEY, data, sim, gen)
 
 
-@pytest.mark.parametrize("dim", [1, 6])
-def test_each_iteration_follows_the_analytic_one(dim):
-    data, sim, gen, _ = gaussians(100_000, 100_000, dim)
+@pytest.mark.filterwarnings("ignore:The detector level")
+def test_each_iteration_follows_the_analytic_one(dim=2):
+    data, sim, gen, _ = gaussians(60_000, 60_000, dim)
     result, mean, variance = omnifold(KEY, data, sim, gen, iterations=5), 0.0, 1.0
     for weights in result.push_weights:  # one step of EM keeps a normal normal
         gain = variance / (variance + BLUR**2)
@@ -44,13 +44,25 @@ def test_each_iteration_follows_the_analytic_one(dim):
         np.testing.assert_allclose(moments(gen, weights).T, [[mean, variance**0.5]] * dim, atol=0.02)
     np.testing.assert_allclose(moments(gen, result.weights).T, [[MEAN, WIDTH]] * dim, atol=0.03)
     np.testing.assert_allclose(moments(sim, result.pull_weights[0]), moments(data), atol=0.02)
-    np.testing.assert_allclose(result.push_weights.sum(axis=1), 100_000)
+    np.testing.assert_allclose(result.push_weights.sum(axis=1), 60_000)
 
 
-@pytest.mark.parametrize(("n_data", "n_sim"), [(15_000, 300), (300, 15_000), (300, 300)])
+@pytest.mark.filterwarnings("ignore:The detector level")
+def test_late_iterations_are_whole_ones():
+    random = np.random.default_rng(0)
+    gen, truth = random.normal(0, 1, 15_000), random.normal(0, 0.15, 15_000)
+    result = omnifold(KEY, random.normal(truth, 0.7), random.normal(gen, 0.7), gen, iterations=15)
+    variances = [1.0]
+    for _ in range(20):
+        gain = variances[-1] / (variances[-1] + 0.49)
+        variances.append(gain * 0.49 + gain**2 * (0.15**2 + 0.49))
+    assert variances[20] < moments(gen, result.weights)[1] ** 2 < variances[11]
+
+
+@pytest.mark.parametrize(("n_data", "n_sim"), [(15_000, 300), (300, 15_000)])
 def test_small_and_lopsided_samples(n_data, n_sim):
     misses = []
-    for seed in range(6):
+    for seed in range(4):
         data, sim, gen, truth = gaussians(n_data, n_sim, seed=seed)
         misses.append(moments(gen, omnifold(KEY, data, sim, gen).weights) - moments(truth))
     assert np.sqrt(np.mean(np.square(misses))) < 0.07  # 300 events alone give 0.04

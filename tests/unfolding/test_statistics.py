@@ -8,10 +8,7 @@ from scipy import stats
 
 import jaxtpc
 from experiments.gaussians import toy
-from jaxtpc.nn.batches import Inputs
-from jaxtpc.unfolding.checks.agreement import agreement, ranks_of
-from jaxtpc.unfolding.checks.support import unsupported_regions
-from jaxtpc.unfolding.samples import sample_of
+from jaxtpc.unfolding.fit.statistics import Statistics
 from jaxtpc.unfolding.signals.rates import SignalMixture, rate_table
 from jaxtpc.unfolding.signals.templates import Templates
 
@@ -37,11 +34,11 @@ def mixture(seed, share, shift=0.0, coarse=False):
     x = np.concatenate([data, random.normal(size=3000), *random.normal(centres[:, None], 0.3, (2, 300))])
     log_ratios = 0.6 * (x[:, None] ** 2 / 2 - (x[:, None] - centres) ** 2 / 0.3) + random.normal(0.5, 0.3, (len(x), 2))
     process = np.repeat([0, 1, 2], [3000, 300, 300])
-    ranks = ranks_of(Inputs(x[:, None]))
+    statistics = Statistics.of(x[:, None], 1, np.ones(5000), 1.0 * (process == 0))
     given = SignalMixture(
         (x[:, None] > [1, 9]) - 0.5 if coarse else log_ratios,
         x[:, None],
-        ranks,
+        statistics,
         np.ones(5000),
         np.ones(5000, bool),
         random.uniform(1, 2, 3600),
@@ -65,30 +62,6 @@ def test_a_wrong_generation_is_not_taken_for_a_signal(coarse):
     assert table.fit_p_value.max() < 1e-3 and table.significance.max() < 3 and table.share.max() < 0.01
 
 
-def test_the_unbinned_test_keeps_its_level_and_sees_a_correlation():
-    def p_value(seed, correlation):
-        random = np.random.default_rng(seed)
-        x = random.normal(size=(3000, 3))
-        x[:1000, 1] = correlation * x[:1000, 0] + np.sqrt(1 - correlation**2) * x[:1000, 1]
-        x[:, 2] = x[:, 2] > 1
-        return agreement(ranks_of(Inputs(x)), np.ones(1000), random.normal(1, 1, 2000)).p_value
-
-    assert 2 <= sum(p_value(seed, 0) < 0.05 for seed in range(200)) <= 17 and p_value(0, 0.5) < 1e-3
-
-
-def test_a_cluster_that_the_simulation_lacks_is_located():
-    random = np.random.default_rng(0)
-    plain, sim = (random.normal(size=(count, 3)) for count in (5000, 20_000))
-    data = np.concatenate([plain, random.normal([1, -1, 0], [0.1, 0.1, 1], (200, 3))])
-
-    def regions(values):
-        weights = np.full(20_000, len(values) / 20_000)
-        return unsupported_regions(sample_of(values), np.ones(len(values)), sample_of(sim), weights, weights)
-
-    found = regions(data).groupby("cause").first()
-    assert regions(plain).empty and len(found) == 2 and (found.data > 100).all() and (found.prior < 50).all()
-
-
 def test_a_histogram_and_its_covariance_at_each_scale(tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     values = np.append(random.normal(size=2000), [np.nan, 2])
@@ -106,6 +79,9 @@ def test_a_histogram_and_its_covariance_at_each_scale(tmp_path, monkeypatch):
     np.testing.assert_allclose(cross_section.table()[["value", "error"]].T, np.array([counts, events.errors]) / 25)
     paired = jaxtpc.histogram({"weight": [2], "weight_0": [1], "weight_JES_Up": [5], "weight_JES_Down": [1]}, [0], 1)
     assert np.isnan(paired.errors).all() and paired.covariances == {"JES": 4}
+
+    shifts = {"weight": [2], "weight_data_hessian_0": [5], "weight_data_hessian_1": [-2]}
+    assert jaxtpc.histogram(shifts, [0], 1).errors == [5]
 
     monkeypatch.chdir(tmp_path)
     jaxtpc.to_hepdata("out.tar.gz", {"m": cross_section}, {"m": "GeV"})

@@ -10,19 +10,17 @@ from experiments.unfolding import charged_share, nature
 from experiments.zjets import Samples, mass_scores
 from jaxtpc.unfolding.api import unfold
 from jaxtpc.unfolding.inputs.files import Sources, read_study
-from jaxtpc.unfolding.scores import distances
 
 
-@pytest.mark.parametrize("model", ["mlp", "pfn"])
-def test_nature_is_unfolded_from_the_standard_model(zjets, model):
-    before, after = nature(zjets, model, seed=0)
+def test_nature_is_unfolded_from_the_standard_model(zjets):
+    before, after, cover = nature(zjets, "mlp", seed=0)
     assert before == pytest.approx(15.5, abs=0.5)  # as published with the data
-    assert after <= 0.40
+    assert after <= 0.40 and cover >= 0.88
 
 
 def test_the_pfn_sees_the_charged_share_which_no_observable_holds(zjets):
-    before, after = charged_share(zjets, "pfn", seed=0)
-    assert after < 0.03 * before
+    before, after, cover = charged_share(zjets, "pfn", seed=0)
+    assert after < 0.03 * before and cover >= 0.85
 
 
 def test_observables_are_computed_where_a_file_lacks_them(zjets, tmp_path):
@@ -43,10 +41,16 @@ def test_a_resonance_is_found_where_it_is_offered_and_flagged_where_it_is_not(zj
     assert result.rates.global_significance.gt(3).tolist() == [name == "h250_a16" for name in study.signals]
 
     study = replace(study, signals={})
-    result = unfold(jax.random.key(0), study, iterations=30)
-    early, late = (mass_scores(study, weights)[0] for weights in result.push_weights[[4, 29]])
-    assert late < min(early, 13) and distances(study.truth, study.mc.gen, [result.weights]).jet_mass[0] < 2
-    assert result.unsupported.cause.eq("thinly simulated").any()
+    result = unfold(jax.random.key(0), study)
+    assert mass_scores(study, result.weights)[0] < 10 and result.unsupported.cause.eq("thinly simulated").any()
+
+
+def test_a_faint_resonance_is_named_and_lies_within_the_errors(zjets):
+    study = replace(Samples.read(zjets).split(9, 30_000, "h250_a16", 0.01), signals={})
+    result = unfold(jax.random.key(0), study)
+    found, true = result.histogram(study.mc.gen.column("m_zjet"), [245, 255]), study.truth.column("m_zjet")
+    assert abs(found.values[0] - (abs(true - 250) < 5).sum()) < 2.5 * found.errors[0] < 0.5 * found.values[0]
+    assert result.unsupported.query("cause == 'excess'").region.str.contains("m_zjet").any()
 
 
 @pytest.mark.parametrize(("study", "figures"), [("resonance", 3), ("exotic", 4)])

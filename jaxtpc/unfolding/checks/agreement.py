@@ -64,7 +64,7 @@ class AgreementTest(NamedTuple):
     def __call__(self, observed: np.ndarray, sim: np.ndarray) -> Agreement:
         """
         >>> x, ones = np.random.default_rng(0).normal(size=(2000, 1)), np.ones(1000)
-        >>> statistics = Statistics.of(x, ones, ones)
+        >>> statistics = Statistics.of(x, 1, ones, ones)
         >>> test = AgreementTest.of(statistics, statistics.noise(ones, ones))
         >>> [test(ones, weights).p_value < LEVEL for weights in (ones, np.exp(0.3 * x[1000:, 0] - 0.045))]
         [False, True]
@@ -77,7 +77,7 @@ class AgreementTest(NamedTuple):
         sizes = self.windows @ np.append(abs(sim) @ hats, abs(sim).astype(np.float32) @ abs(dense))
         # The square root of a count is nearly normal where the count is not.
         skew = (1 + np.sqrt(1 + np.maximum(excess, 0) / (sizes + abs(observed).mean()))) / 2
-        features = len(self.statistics.basis.centre)
+        features = self.statistics.basis.curved
         trials = len(excess) + features * (features - 1) // 2 - self.statistics.basis.pairs.shape[1]
         single = _after_trials(2 * ndtr(-abs(excess / (skew * self.spreads)).max()), trials)
         return Agreement(float(chi2 / self.mean), _after_trials(min(broad, single), 2))

@@ -31,12 +31,19 @@ def features_of(inputs: Inputs) -> np.ndarray:
     return np.column_stack([inputs.features, np.log1p(inputs.counts, dtype=np.float32), by_share @ inputs.particles])
 
 
+def curves_for(inputs: Inputs) -> int:
+    """How many of the `features_of` them get a curve. Beside features of the user's, the particles' means get none."""
+    if inputs.particles is None:
+        return inputs.features.shape[1]
+    return 1 + (inputs.features.shape[1] or inputs.particles.shape[1])
+
+
 class Basis(NamedTuple):
     """Features are standardised by `centre` and `spread`. `pairs` (2, products) names those to multiply.
 
     Each curve runs `along` one feature, which `places` (curves, GRID + 1) maps onto the range from 0 to `cells`, where
-    the whole numbers are the knots. Every feature has a curve. Any further one is local: it is multiplied by a
-    Gaussian in other features, whose mean and precision are in `envelopes` (local curves, 2, features).
+    the whole numbers are the knots. The first features have a curve each. Any further one is local: it is multiplied
+    by a Gaussian in other features, whose mean and precision are in `envelopes` (local curves, 2, features).
     """
 
     centre: np.ndarray
@@ -48,16 +55,21 @@ class Basis(NamedTuple):
     envelopes: np.ndarray
 
     @staticmethod
-    def learn(features: np.ndarray, cells: int) -> "Basis":
-        """With no pair and no local curve yet."""
+    def learn(features: np.ndarray, curves: int, cells: int) -> "Basis":
+        """With `curves` along so many of the first features, and no pair and no local curve yet."""
         centre, spread = features.mean(axis=0, dtype=float), np.maximum(features.std(axis=0, dtype=float), 1e-6)
-        count, tail = len(centre), min(TAIL_EVENTS / len(features), 0.1)
-        curves = np.arange(count), np.zeros((count, GRID + 1)), np.zeros((0, 2, count), np.float32)
-        basis = Basis(centre, spread, np.zeros((2, 0), int), cells, *curves)
-        for row, rank in zip(basis.places, map(_ranks, basis.standard(features).T), strict=True):
+        tail, places = min(TAIL_EVENTS / len(features), 0.1), np.zeros((curves, GRID + 1))
+        envelopes = np.zeros((0, 2, len(centre)), np.float32)
+        basis = Basis(centre, spread, np.zeros((2, 0), int), cells, np.arange(curves), places, envelopes)
+        for row, rank in zip(places, map(_ranks, basis.standard(features).T), strict=False):
             even = np.append(0, ((rank[1:] > tail) & (rank[:-1] < 1 - tail)).cumsum())
             row[:] = cells * (RANK_SHARE * rank + (1 - RANK_SHARE) * even / even[-1])
         return basis
+
+    @property
+    def curved(self) -> int:
+        """How many features have a curve of their own."""
+        return len(self.along) - len(self.envelopes)
 
     def gathered(self, cluster: np.ndarray, weights: np.ndarray) -> "Basis":
         """With finer knots where the features of a `cluster` of events lie."""
@@ -67,7 +79,7 @@ class Basis(NamedTuple):
     def around(self, features: np.ndarray, is_inside: np.ndarray) -> "Basis":
         """With local curves through a cluster of the events, if it takes several features to locate it."""
         x = self.standard(features)
-        cluster, chosen = x[is_inside], _locating(x[is_inside], x)
+        cluster, chosen = x[is_inside], _locating(x[is_inside, : self.curved], x[:, : self.curved])
         if len(chosen) == 1:
             return self
         low, centre, high = np.quantile(cluster, [0.16, 0.5, 0.84], axis=0)
@@ -85,7 +97,7 @@ class Basis(NamedTuple):
 
     def with_pairs(self, features: np.ndarray, weights: Callable[[], np.ndarray]) -> "Basis":
         """Every pair; or, of too many, those whose product has the most significant total under these `weights`."""
-        pairs = np.array(np.triu_indices(len(self.centre), 1))
+        pairs = np.array(np.triu_indices(self.curved, 1))
         if pairs.shape[1] > MOST_PAIRS:
             x, contrast = self.standard(features), weights().astype(np.float32)[:, None]
             significance = (x.T @ (contrast * x)) ** 2 / ((x**2).T @ (contrast * x) ** 2 + 1e-30)
@@ -96,16 +108,16 @@ class Basis(NamedTuple):
         return np.clip((features - self.centre.astype(np.float32)) / self.spread.astype(np.float32), -REACH, REACH)
 
     def statistics(self, features: np.ndarray) -> Design:
-        """The hats, then the products of the pairs."""
+        """The hats, then the products of the pairs, and the features that have no curve."""
         x, sizes = self.standard(features), np.ones((len(features), len(self.along)), np.float32)
-        for curve, envelope in enumerate(self.envelopes, len(self.centre)):
+        for curve, envelope in enumerate(self.envelopes, self.curved):
             sizes[:, curve] = _envelope(x, *envelope)
         products = x.take(self.pairs[0], axis=1) * x.take(self.pairs[1], axis=1)
-        return Design.of(self._places(x), sizes, int(self.cells) + 1, products)
+        return Design.of(self._places(x), sizes, int(self.cells) + 1, products).with_columns(x[:, self.curved :])
 
     def terms(self, features: np.ndarray) -> Design:
-        """The statistics, then each feature, its square, and 1: the log ratio of two normals needs no hat."""
-        x = self.standard(features)
+        """The statistics, then each other feature, its square, and 1: the log ratio of two normals needs no hat."""
+        x = self.standard(features)[:, : self.curved]
         return self.statistics(features).with_columns(np.column_stack([x, (x**2 - 1) / 2, np.ones_like(x[:, 0])]))
 
     def _places(self, x: np.ndarray) -> np.ndarray:
@@ -113,7 +125,6 @@ class Basis(NamedTuple):
         whole = np.floor(steps)
         index = whole.astype(np.int32) + np.arange(0, len(table), GRID + 1, dtype=np.int32)
         return np.minimum(table[index] + np.diff(table)[index] * (steps - whole), int(self.cells) - 1e-3)
-
 
 
 def _steps(x: np.ndarray) -> np.ndarray:

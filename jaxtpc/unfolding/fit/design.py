@@ -38,7 +38,9 @@ class Design(NamedTuple):
 
     def totals(self, weights: np.ndarray) -> np.ndarray:
         """Xᵀ w, for one vector w or for each column of a matrix. The hats are summed in the weights' precision."""
-        return np.concatenate([self.hats.T @ weights, self.dense.T @ weights.astype(np.float32, copy=False)], dtype=float)
+        return np.concatenate(
+            [self.hats.T @ weights, self.dense.T @ weights.astype(np.float32, copy=False)], dtype=float
+        )
 
     def crossed(self, weights: np.ndarray, other: "Design") -> np.ndarray:
         """Xᵀ diag(w) Y."""

@@ -13,7 +13,7 @@ ROUNDS, FIRST_LEARNING = 13, 2  # of Gauss-Newton; and the first after which the
 HALVINGS = 8  # of a step that raises the cost
 STALE = 0.15  # the change of a hat's total, as a logarithm, at which the derivatives are taken anew
 FEW = 10  # events, under which such a change counts for less
-OFFSET_SHARE = 0.15  # of the variance that would explain the offset is allowed for what the fit adds to it
+OFFSET_SHARE = 0.07  # of the variance that would explain the offset is allowed for what the fit adds to it
 PROBES, MOST_LEVERAGE = 32, 0.1
 MOST_LOG = 30.0
 

@@ -65,9 +65,9 @@ class Prior(NamedTuple):
     @staticmethod
     def of(basis: Basis, filled: np.ndarray, surplus: np.ndarray, normalisations: int, events: float) -> "Prior":
         """Under each hat lie the weight `filled` and the `surplus` of any excess. The smaller sample has `events`."""
-        bumps, curves, features = Bumps.on(basis.cells), len(basis.along), len(basis.centre)
+        bumps, curves, features = Bumps.on(basis.cells), len(basis.along), basis.curved
         levels = bumps.level[-1] + 1
-        dense = np.repeat(levels * curves + np.arange(3), [basis.pairs.shape[1], features, features])
+        dense = np.repeat(levels * curves + np.arange(3), [basis.pairs.shape[1], len(basis.centre), features])
         dense = np.append(dense, np.full(normalisations, -1))
 
         def for_each(of_bumps: np.ndarray, of_dense: float | np.ndarray) -> np.ndarray:

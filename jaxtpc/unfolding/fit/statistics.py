@@ -35,12 +35,12 @@ class Statistics(NamedTuple):
     sim: Design
 
     @staticmethod
-    def of(features: np.ndarray, observed: np.ndarray, sim: np.ndarray) -> "Statistics":
+    def of(features: np.ndarray, curves: int, observed: np.ndarray, sim: np.ndarray) -> "Statistics":
         """The `features` are those of the observed rows, then of the simulated, which have these weights."""
         events = min(np.count_nonzero(observed), np.count_nonzero(sim))
-        cells = np.clip(CELLS_IN_ALL // features.shape[1], FEWEST_CELLS, MOST_CELLS)
+        cells = np.clip(CELLS_IN_ALL // curves, FEWEST_CELLS, MOST_CELLS)
         contrast = np.concatenate([observed / observed.sum(), -sim / sim.sum()])
-        basis = Basis.learn(features[contrast != 0], int(np.clip(events // EVENTS_A_CELL, 2, cells)))
+        basis = Basis.learn(features[contrast != 0], curves, int(np.clip(events // EVENTS_A_CELL, 2, cells)))
         return Statistics.on(basis.with_pairs(features, lambda: contrast), features, len(observed))
 
     @staticmethod

@@ -21,7 +21,7 @@ NETWORKS: dict[str, dict[str, nn.Module]] = {
     "paper": {"mlp": MLP((100,) * 3, "relu"), "pfn": PFN((200, 200, 256), (100,) * 3, "relu", pt_weighted=0)},
 }
 PAPERS_ITERATIONS = 5
-PRIOR_SHARE = {"default": 1.0, "paper": 0.0}  # see `step.Networks`
+PRIOR_SHARE = {"default": 5.0, "paper": 0.0}  # see `step.Networks`
 HELD_SHARE, TESTED_SHARE = 0.2, 0.1  # of the events: for early stopping, and without it
 MOST_PIECES = 128
 STEPS, BATCHES, LEAST_BATCH, MOST_BATCH = 1000, 250, 64, 2048

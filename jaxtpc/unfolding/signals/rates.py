@@ -67,7 +67,7 @@ class SignalMixture(NamedTuple):
         return self._templates(np.where(level > 0, log_ratios.argmax(axis=1) * len(JOINT_EDGES) + level, 0), signals)
 
     def _goodness(self, signals: list[int]) -> Agreement:
-        """The worse of the fit's own and the test of agreement's: a wrong signal can fill the classifier's bins well."""
+        """The worse of the fit's own and the test of agreement: a wrong signal can fill the classifier's bins."""
         deviance, events = (templates := self.joint(signals)).best()
         freedom = max(templates.counts.shape[1] - np.count_nonzero(events), 1)
         sim = self._at(events)

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from experiments.hard_unfoldings import CASES, scores
+from jaxtpc.unfolding.checks.agreement import AgreementTest
+from jaxtpc.unfolding.checks.boxes import BoxSearch
+from jaxtpc.unfolding.checks.support import excesses, unsupported_regions
+from jaxtpc.unfolding.fit.basis import Basis
+from jaxtpc.unfolding.fit.design import BLOCK
+from jaxtpc.unfolding.fit.posterior import fit
+from jaxtpc.unfolding.fit.prior import Prior
+from jaxtpc.unfolding.fit.statistics import Statistics
+from jaxtpc.unfolding.samples import sample_of
+
+
+def fitted(data, sim, gen, weights=None):
+    """The fit alone, with no network: its weights, and its test's p-value."""
+    observed, weights = np.ones(len(data)), np.ones(len(gen)) if weights is None else weights
+    weights = weights * len(data) / weights.sum()
+    statistics = Statistics.of(np.concatenate([data, sim]), data.shape[1], observed, weights)
+    basis = Basis.learn(gen, gen.shape[1], 16).with_pairs(gen, lambda: weights)
+    terms = basis.terms(gen)
+    prior = Prior.of(basis, weights @ terms.hats, np.zeros(terms.hats.shape[1]), 1, len(data))
+    posterior = fit(statistics, terms, prior, observed, weights, 0 * weights, learns=True)
+    weights = weights * np.exp(posterior.log_factor)
+    return weights, AgreementTest.of(statistics, posterior.linearised.noise, posterior)(observed, weights).p_value
+
+
+def test_a_design_is_its_dense_matrix():
+    random = np.random.default_rng(0)
+    x, weights = random.normal(size=(BLOCK + 500, 3)), random.normal(size=BLOCK + 500)
+    local = Basis.learn(x, 3, 8).around(x, (x[:, :2] > 1).all(axis=1))
+    first, second = local.with_pairs(x, lambda: weights).terms(x), Basis.learn(x**3, 2, 5).statistics(x**3)
+    dense = [np.hstack([each.hats.toarray(), each.dense], dtype=float) for each in (first, second)]
+    assert len(local.envelopes) == 2 and np.allclose(dense[1][:, :12].sum(axis=1), 2)
+    for other, matrix in zip((first, second), dense, strict=True):
+        np.testing.assert_allclose(first.crossed(weights, other), dense[0].T * weights @ matrix, atol=0.01)
+
+
+def test_the_fit_finds_the_moments_that_the_blur_hides():
+    random, covariance = np.random.default_rng(0), np.array([[0.7, 0.3], [0.3, 0.9]])
+    truth, gen = random.multivariate_normal([0.3, 0], covariance, 20_000), random.normal(size=(40_000, 2))
+    weights, p_value = fitted(random.normal(truth, 0.8), random.normal(gen, 0.8), gen)
+    np.testing.assert_allclose(np.cov(gen.T, aweights=weights), covariance, atol=0.04)
+    assert np.average(gen[:, 0], weights=weights) == pytest.approx(0.3, abs=0.02) and p_value > 0.01
+
+
+def test_the_p_value_is_honest_after_a_fit():
+    def p_value(seed):
+        random = np.random.default_rng(seed)
+        truth, gen = random.normal(0.3, 0.8, (2000, 1)), random.normal(size=(3000, 1))
+        return fitted(random.normal(truth, 0.4), random.normal(gen, 0.4), gen, random.uniform(0.2, 1, 3000))[1]
+
+    found = np.array([p_value(seed) for seed in range(100)])
+    assert (found < 0.05).sum() <= 8 and (found < 0.5).sum() >= 20
+
+
+@pytest.mark.parametrize("fault", ["none", "pair", "tail", "peak"])
+def test_the_test_sees_one_fault_among_many_features(fault):
+    random = np.random.default_rng(0)
+    x, weights = random.normal(size=(30_000, 20)), random.normal(0.5, 0.3, 20_000)
+    if fault == "pair":
+        x[:10_000, 17] = 0.1 * x[:10_000, 4] + 0.995 * x[:10_000, 17]
+    x[:200, 9] = {"tail": np.where(np.arange(200) < 50, 3.4, x[:200, 9]), "peak": 1.8}.get(fault, x[:200, 9])
+    observed, weights = np.ones(10_000), weights * 10_000 / weights.sum()
+    statistics = Statistics.of(x, 20, observed, weights)
+    p_value = AgreementTest.of(statistics, statistics.noise(observed, weights))(observed, weights).p_value
+    assert p_value > 0.05 if fault == "none" else p_value < 1e-3
+
+
+def regions(data, sim):
+    search, observed = BoxSearch.of(sample_of(data), sample_of(sim)), np.ones(len(data))
+    prior = np.full(len(sim), len(data) / len(sim))
+    return unsupported_regions(
+        search, excesses(search, np.concatenate([data, sim]), observed, prior), observed, prior, prior
+    )
+
+
+def test_a_cluster_that_the_simulation_lacks_is_located():
+    random = np.random.default_rng(0)
+    plain, sim = (random.normal(size=(count, 3)) for count in (5000, 20_000))
+    data = np.concatenate([plain, random.normal([1, -1, 0], [0.1, 0.1, 1], (200, 3))])
+    found = regions(data, sim).groupby("cause").first()
+    assert len(found) == 3 and (found.data > 100).all() and (found.prior < 50).all()
+    counts, shares = np.array([found.data["unmatched"], found.effective_events["unmatched"]]), np.array([52, 200]) / 252
+    deviance = stats.power_divergence(counts, shares * counts.sum(), lambda_=0).statistic
+    assert found.significance["unmatched"] == pytest.approx(np.sqrt(deviance))
+
+
+def test_no_box_is_named_in_noise_of_many_features():
+    random = np.random.default_rng(0)
+    assert all(regions(random.normal(size=(3000, 12)), random.normal(size=(2000, 12))).empty for _ in range(15))
+
+
+@pytest.mark.parametrize(("name", "most"), [("peak", 0.12), ("edge", 0.09), ("weighted tail", 0.17), ("cluster", 0.12)])
+def test_the_default_errors_cover(name, most):
+    miss, pull, cover, disagree = scores(CASES[name]._replace(events=10_000, simulated=15_000), range(4))
+    assert miss < most and 0.4 < pull < 1.4 and cover >= 0.85 and not disagree
