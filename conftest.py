@@ -41,7 +41,6 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(tryfirst=True)  # before any fixture, whatever its scope
 def pytest_runtest_setup(item):
     jax.config.update("jax_disable_most_optimizations", bool(item.get_closest_marker("unoptimised")))
-    jax.config.update("jax_numpy_dtype_promotion", "standard" if re.search(UNFOLDING, item.nodeid) else "strict")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -118,7 +118,7 @@ def scores(case: Case, seeds: range) -> tuple[float, float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", choices=list(CASES), default=None)
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=10)
     given = parser.parse_args()
     print("| Case | Miss | Pull | 95% intervals cover | Disagree |\n|---|---|---|---|---|")
     for name in given.names or CASES:

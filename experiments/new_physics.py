@@ -97,7 +97,7 @@ def signal_classifier(sm: Sample, signal: Sample, model: str, study: Study) -> C
     fit, _ = jax.jit(Classifier.fit)(classifier, key, classifier.init(key), *classes, 1.0)
 
     def score(sample: Sample) -> np.ndarray:
-        batches = in_batches(level.encoding(sample), np.arange(len(sample)), 1024)
+        batches = jax.device_put(in_batches(level.encoding(sample), np.arange(len(sample)), 1024))
         return expit(np.asarray(logits_of(fit.variables, batches, level.network.apply, len(sample))))
 
     return score

@@ -20,7 +20,6 @@ from jaxtpc.unfolding.fit.statistics import Noise, Statistics
 
 LEVEL = 0.01  # the p-value under which the two disagree
 LEAST_LEFT = 0.05  # of a statistic's variance, after a fit: that is as far as its linear theory is trusted
-FLEXIBLE = 0.01  # a variance for every term, under which a fit absorbs at least what the networks did
 
 
 class Agreement(NamedTuple):
@@ -51,7 +50,7 @@ class AgreementTest(NamedTuple):
         if fitted is not None:
             left = fitted.root.T @ fitted.root  # the residuals are this, times a draw of covariance J V Jᵀ + noise
             after = (1 - LEAST_LEFT) * (left + left @ (before - identity) @ left) + LEAST_LEFT * before
-            root = fitted.linearised.precision_root(fitted.prior.variances + FLEXIBLE)
+            root = fitted.flexible().root
             unexplained = root.T @ root
         blocks = [*[_windows(hats // curves)] * curves, sparse.eye_array(len(before) - hats)]
         windows = sparse.block_diag(list(map(sparse.csr_array, blocks)), "csr")

@@ -13,8 +13,9 @@ ROUNDS, FIRST_LEARNING = 13, 2  # of Gauss-Newton; and the first after which the
 HALVINGS = 8  # of a step that raises the cost
 STALE = 0.15  # the change of a hat's total, as a logarithm, at which the derivatives are taken anew
 FEW = 10  # events, under which such a change counts for less
-OFFSET_SHARE = 0.07  # of the variance that would explain the offset is allowed for what the fit adds to it
+OFFSET_SHARE = 0.03  # of the variance that would explain the offset is allowed for what the fit adds to it
 PROBES, MOST_LEVERAGE = 32, 0.1
+FLEXIBLE = 0.01  # a variance that leaves each term to the data
 MOST_LOG = 30.0
 
 
@@ -51,6 +52,16 @@ class Posterior(NamedTuple):
     linearised: Linearised
     root: np.ndarray
     widened: np.ndarray
+
+    def under(self, variances: np.ndarray) -> "Posterior":
+        """With the same mode, but responding as under a prior of these variances."""
+        return self._replace(
+            prior=self.prior._replace(variances=variances), root=self.linearised.precision_root(variances)
+        )
+
+    def flexible(self) -> "Posterior":
+        """Responding to all that the statistics show, as the networks may have."""
+        return self.under(self.widened + FLEXIBLE)
 
     def response(self, residuals: np.ndarray) -> np.ndarray:
         """The change of the terms' coefficients for each column of residuals, by the gain V Jᵀ (J V Jᵀ + 1)⁻¹."""

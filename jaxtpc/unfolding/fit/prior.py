@@ -22,7 +22,7 @@ MOST_SPARSE = 300.0  # where events are sparser than on average, the variance is
 OUTSTANDING, INHERITED = 10.0, 0.3  # a bump with so many times its expected variance passes this share to finer ones
 UNSHRUNK = 10.0  # times the variance, for a dense term that is significant: shrinking it would bias every bin
 UNRESOLVED = 0.15  # of a bump's square may lie in finer bumps that the data cannot resolve
-NARROWER = 1.5  # times the relative size of an excess may, since its box holds only part of it
+NARROWER = 2.0  # times the relative size of an excess may, since its box holds only part of it
 
 
 class Bumps(NamedTuple):

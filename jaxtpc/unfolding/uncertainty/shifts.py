@@ -14,8 +14,8 @@ from jaxtpc.unfolding.problem import Start
 from jaxtpc.unfolding.refinement import Refinement
 
 DATA, SIMULATION, PRIOR, TRAINING = 32, 24, 32, 2  # shifts
+NETWORK = 1.0  # of the networks' part in the result, where the statistics do not check it
 GRAIN = 0.25  # of a Poisson variance: structure finer than any term, which the data sample has even if nature has none
-NETWORK = 0.5  # of the networks' part in the result, where the statistics cannot check it
 
 
 def linear_shifts(
@@ -35,10 +35,12 @@ def linear_shifts(
         directions = np.resize(dct(np.eye(count, dtype=np.float32), norm="ortho"), (len(deviations), count))
         return directions * (deviations * random.choice([-1, 1], len(deviations))).astype(np.float32)[:, None]
 
-    def answered(relative: np.ndarray | None = None, gained: np.ndarray | float = 0) -> np.ndarray:
+    def answered(
+        relative: np.ndarray | None = None, gained: np.ndarray | float = 0, by: Posterior = posterior
+    ) -> np.ndarray:
         """After this relative change of the weights, and with this gain in the data's statistics."""
         lost = 0 if relative is None else statistics.sim.totals(sim[:, None] * relative.astype(np.float32))
-        change = refinement.terms.times(posterior.response(gained - lost))
+        change = refinement.terms.times(by.response(gained - lost))
         change += 0 if relative is None else relative
         return np.multiply(change.T, gen, order="C")
 
@@ -62,7 +64,9 @@ def linear_shifts(
     def regularisation() -> np.ndarray:
         grain = np.sqrt(GRAIN * typical_weight(observed) / np.where(gen != 0, abs(gen), np.inf))
         smooth = refinement.terms.times(posterior.prior.to_terms(draws(np.sqrt(posterior.widened), PRIOR)))
-        shifts = [answered(np.column_stack([smooth + draws(grain, PRIOR), *NETWORK * offsets[-1:].astype(np.float32)]))]
+        shifts = [answered(smooth + draws(grain, PRIOR), by=posterior.under(posterior.widened))]
+        if len(offsets):
+            shifts.append(answered(NETWORK * offsets[-1:].T, by=posterior.flexible()))
         if fakes:
             shifts.append(answered(gained=statistics.observed.totals((observed * fakes.relative_error)[:, None])))
         return np.concatenate(shifts)
