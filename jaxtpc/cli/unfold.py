@@ -78,7 +78,8 @@ def unfold(
     finished(output)
 
     print(f"Wrote {len(result.weights):,} weights to {output}: worth {result.effective_events:,.0f} unweighted events")
-    print(f"Stopped at iteration {settings['iterations']}{', then fitted' * settings['fitted']}. {result.verdict}")
+    then = ", then fitted" if settings["fitted"] else ""
+    print(f"Stopped at iteration {settings['iterations']}{then}. {result.verdict}")
     if study.mc.sim.names:
         print_unfolding(headline(study, result), noise(result.start.observed, result.sim_weights))
     if rates:

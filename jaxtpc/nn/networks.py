@@ -27,8 +27,10 @@ class Curves(nn.Module):
         place = jnp.clip((x + CURVE_RANGE) * (self.pieces / (2 * CURVE_RANGE)), 0, self.pieces - 1e-3)
         piece = place.astype(int)
         lines = jnp.stack([heights[:, :-1], jnp.diff(heights)], axis=-1).reshape(-1, 2)
-        line = lines.at[piece + self.pieces * jnp.arange(x.shape[1])[None]].get(mode="promise_in_bounds")
-        return (line[..., 0] + line[..., 1] * (place - piece)).sum(axis=1)
+        line = lines.at[piece + self.pieces * jnp.arange(x.shape[1], dtype=piece.dtype)[None]].get(
+            mode="promise_in_bounds"
+        )
+        return (line[..., 0] + line[..., 1] * (place - piece.astype(place.dtype))).sum(axis=1)
 
 
 class MLP(nn.Module):

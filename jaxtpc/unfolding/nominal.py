@@ -15,12 +15,11 @@ from jaxtpc.unfolding.fit.posterior import Posterior
 from jaxtpc.unfolding.fit.statistics import Statistics
 from jaxtpc.unfolding.omnifold.loop import Iterations, iterate
 from jaxtpc.unfolding.omnifold.presets import PAPERS_ITERATIONS
-from jaxtpc.unfolding.problem import Problem, Start, random_of
+from jaxtpc.unfolding.problem import Problem, Start
 from jaxtpc.unfolding.refinement import Refinement
 from jaxtpc.unfolding.result import Unfolding
 from jaxtpc.unfolding.reweighter import Reweighter
 from jaxtpc.unfolding.signals.rates import rate_table
-from jaxtpc.unfolding.uncertainty.shifts import linear_shifts
 
 
 class Recipe(NamedTuple):
@@ -50,11 +49,14 @@ class Recipe(NamedTuple):
 
 
 class Nominal(NamedTuple):
-    """The `result`, as yet with no replica, and the `shifts` of its weights for each source of uncertainty."""
+    """The `result`, as yet with no uncertainty, and what that is found from. `offsets` holds the networks' log ν after
+    each iteration, if the fit started from it."""
 
     result: Unfolding
     recipe: Recipe
-    shifts: dict[str, np.ndarray]
+    start: Start
+    posterior: Posterior
+    offsets: np.ndarray
 
 
 def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpoints, progress: Progress) -> Nominal:
@@ -62,54 +64,40 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
 
     A given number of `iterations`, and the paper's preset, ask for plain OmniFold. The fit then gives only the errors.
     """
-    start, study, gen = problem.start(key, problem.weights), problem.study, problem.gen
+    start = problem.start(key, problem.weights)
     start = start._replace(weights=cluster.leaders(start.weights))
-    observed, sim, prior = start.weights
-    iterations = iterations or (PAPERS_ITERATIONS if gen.preset == "paper" else None)
+    iterations = iterations or (PAPERS_ITERATIONS if problem.gen.preset == "paper" else None)
     fits, several = iterations is None, problem.gen_features.shape[1] > 1  # the fit alone spans one feature
     weights = problem.for_networks(start.weights)
     found = iterate(key, problem.networks, weights, iterations or (None if several else 1), store, progress)
-    log_pushes, log_pulls = (
-        np.array([_normalised(start, row[: len(sim)]) for row in rows]) for rows in (found.log_pushes, found.log_pulls)
-    )
+    log_pushes = np.array([_normalised(start, row) for row in found.log_pushes])
+    reweighter = _reweighter(problem, start, found, log_pushes[-1][0] - found.log_pushes[-1][0])
 
     uses_networks = found.informative and several
-    refinement = Refinement.of(problem, start.weights, log_pushes[-1] * uses_networks)
-    posterior = refinement.fitted(start.weights, log_pushes[-1] * uses_networks, learns=True)
-    offsets = log_pushes[: len(log_pushes) * uses_networks]
-    shifts = linear_shifts(random_of(key), start, study.is_data(), refinement, posterior, offsets)
-    fitted = cluster.leaders(_normalised(start, posterior.log_factor))
-    reweighter = _reweighter(problem, start, found, log_pushes[-1][0] - found.log_pushes[-1][0])
+    refinement = Refinement.of(problem, start.weights, offset := log_pushes[-1] * uses_networks)
+    posterior = refinement.fitted(start.weights, offset, learns=True)
+    recipe = Recipe(len(log_pushes), fits, uses_networks, refinement._replace(prior=posterior.prior))
+    offsets = log_pushes[: len(log_pushes) * uses_networks].copy()
     if fits:
-        coefficients = posterior.prior.to_terms(posterior.coefficients)
-        coefficients = coefficients[: len(coefficients) - refinement.signals]
-        coefficients[-1] += fitted[0] - posterior.log_factor[0]
-        offsets = reweighter.offsets[: int(uses_networks)]
-        reweighter = reweighter._replace(offsets=offsets, basis=refinement.basis, coefficients=coefficients)
-        log_pushes[-1] = fitted
-    else:
-        unconverged = prior * (np.exp(fitted) - np.exp(log_pushes[-1]))
-        shifts["regularisation"] = np.vstack([shifts["regularisation"], unconverged], dtype=np.float32)
+        log_pushes[-1] = cluster.leaders(_normalised(start, posterior.log_factor))
+        reweighter = _with_fit(reweighter, recipe, posterior, log_pushes[-1][0] - posterior.log_factor[0])
 
-    pushes = np.exp(log_pushes)
-    settings = {"iterations": len(pushes), "fitted": fits, "preset": gen.preset}
+    (observed, sim, gen), pushes, signals = start.weights, np.exp(log_pushes), list(problem.study.signals)
+    settings = {"iterations": len(pushes), "fitted": fits, "preset": problem.gen.preset}
     result = Unfolding(
-        prior * pushes[-1],
+        gen * pushes[-1],
         start.weights,
         pushes,
-        np.exp(log_pulls),
+        np.exp([_normalised(start, row) for row in found.log_pulls]),
         found.detector_losses,
         found.particle_losses,
         _agreement(problem, start, refinement.statistics, posterior, pushes, fits),
         unsupported_regions(problem.search, refinement.excesses, observed, sim, sim * pushes[-1]),
-        rate_table(problem.mixture(problem.weights), start.rates, list(study.signals))
-        if start.rates
-        else pd.DataFrame(),
+        rate_table(problem.mixture(problem.weights), start.rates, signals) if start.rates else pd.DataFrame(),
         reweighter,
         settings | {"key": jax.random.key_data(key).tolist()},
     )
-    refinement = refinement._replace(prior=posterior.prior)
-    return Nominal(result, Recipe(len(pushes), fits, uses_networks, refinement), shifts)
+    return Nominal(result, recipe, start, posterior, offsets)
 
 
 def _agreement(
@@ -125,8 +113,8 @@ def _agreement(
 
 
 def _normalised(start: Start, log_factor: np.ndarray) -> np.ndarray:
-    """So that it keeps the detector level's total."""
-    sim, log_factor = start.weights.sim, log_factor.astype(float)
+    """Without the networks' spare rows, and so that it keeps the detector level's total."""
+    sim, log_factor = start.weights.sim, log_factor[: len(start.weights.sim)].astype(float)
     return log_factor - np.log(sim @ np.exp(log_factor) / sim.sum())
 
 
@@ -145,3 +133,12 @@ def _reweighter(problem: Problem, start: Start, found: Iterations, log_scale: fl
         basis=None,
         coefficients=None,
     )
+
+
+def _with_fit(reweighter: Reweighter, recipe: Recipe, posterior: Posterior, log_scale: float) -> Reweighter:
+    """For the fit's factor on the Generation, times exp(`log_scale`)."""
+    coefficients = posterior.prior.to_terms(posterior.coefficients)
+    coefficients = coefficients[: len(coefficients) - recipe.refinement.signals]
+    coefficients[-1] += log_scale
+    offsets = reweighter.offsets[: int(recipe.uses_networks)]
+    return reweighter._replace(offsets=offsets, basis=recipe.refinement.basis, coefficients=coefficients)

@@ -90,7 +90,7 @@ def _after_trials(p_value: float, trials: int) -> float:
 @cache
 def _windows(knots: int) -> np.ndarray:
     """Runs of 1, 2, 4, ... hats, which overlap by half: (windows, knots)."""
-    widths = 2 ** np.arange(int(np.log2(knots - 1)) + 1)
+    widths = [2**i for i in range((knots - 1).bit_length())]
     runs = [(start, width) for width in widths for start in range(-(width // 2), knots, max(width // 2, 1))]
     return np.unique([[start <= i < start + width for i in range(knots)] for start, width in runs], axis=0).astype(
         float

@@ -73,21 +73,22 @@ class BoxSearch(NamedTuple):
                 return
             free &= ~inside
             words = (_in_words(name, *self.edges[name][list(cuts[name][:2])]) for name in self.bins if name in cuts)
-            yield Box(" and ".join(words), *np.split(inside, [len(observed)]), significance)
+            yield Box(" and ".join(words), inside[: len(observed)], inside[len(observed) :], significance)
 
     def _with_best_cut(self, cuts: dict[str, _Cut], free: np.ndarray, contrast: np.ndarray) -> dict[str, _Cut]:
         rows = np.flatnonzero(_within(cuts, free))
         own = contrast[rows]
         is_expected, sizes, typical = own < 0, (abs(own), own**2), _typical(own)
-        best = -np.inf, "", 0, 0
+        found = []
         for name in (name for name in self.bins if name not in cuts):
             count = len(self.edges[name]) - 1
             place = self.bins[name][rows] + count * is_expected
             sums = np.array([np.bincount(place, each, 2 * count).reshape(2, -1) for each in sizes]).reshape(4, -1)
             below, (lows, highs) = np.pad(sums.cumsum(axis=1), [(0, 0), (1, 0)]), np.triu_indices(count + 1, 1)
             significance = _significance(below[:, highs] - below[:, lows], typical)
-            best = max(best, (significance.max(), name, lows[significance.argmax()], highs[significance.argmax()]))
-        _, name, low, high = best
+            best = significance.argmax()
+            found.append((significance[best], name, int(lows[best]), int(highs[best])))
+        _, name, low, high = max(found)
         return cuts | {name: _Cut(low, high, (low <= self.bins[name]) & (self.bins[name] < high))}
 
 

@@ -35,8 +35,8 @@ class Bumps(NamedTuple):
     @staticmethod
     @cache
     def on(cells: int) -> "Bumps":
-        scales = 2 ** np.arange(1, int(np.log2(cells)) + 1)
-        centres = [np.linspace(0, 1, min(OVERLAP * scale, cells) + 1) for scale in scales]
+        scales = 2 ** np.arange(1, cells.bit_length())
+        centres = [np.linspace(0, 1, min(OVERLAP * scale, cells) + 1) for scale in scales.tolist()]
         level = np.repeat(np.arange(len(scales)), list(map(len, centres)))
         centre, width = np.concatenate(centres), WIDTH / scales[level]
 

@@ -113,7 +113,7 @@ def _matching_factor(key: Array, classifier: Classifier, target: PerRow, source:
     def improve(fit: TrainedNetwork, turn: tuple[Array, Array]) -> tuple[TrainedNetwork, None]:
         return classifier.fit(turn[0], fit, target, source * factor(fit), turn[1], fit.logits)[0], None
 
-    start, turns = classifier.init(key), (jax.random.split(key, MATCHING_ROUNDS), 1.0 + jnp.arange(MATCHING_ROUNDS))
+    start, turns = classifier.init(key), (jax.random.split(key, MATCHING_ROUNDS), jnp.arange(1.0, 1 + MATCHING_ROUNDS))
     return factor(jax.lax.scan(improve, start, turns)[0])
 
 

@@ -55,8 +55,9 @@ def iterate(
         if cluster.leaders(len(changes) == iterations if iterations else settled or not informative):
             break
 
-    log_pulls, *losses = map(np.array, zip(*records, strict=True))
-    losses = [each[:, : int(own.plan.schedule.epochs)] for each, own in zip(losses, networks[:2], strict=True)]
+    log_pulls, first_losses, second_losses = map(np.array, zip(*records, strict=True))
+    epochs = [int(classifier.plan.schedule.epochs) for classifier in networks[:2]]
+    losses = first_losses[:, : epochs[0]], second_losses[:, : epochs[1]]
     variables = jax.tree.map(lambda *leaves: np.stack(leaves), first.particle.variables, state.particle.variables)
     informative = cluster.leaders(informative)
     return Iterations(np.array(log_pushes[1:]), log_pulls, *losses, variables, float(state.log_norm), informative)

@@ -53,7 +53,7 @@ def _held_out_logits(
     def loss(variables: Any, batch: tuple[Any, Array]) -> Array:
         label, weight = (field.at[batch[1]].get(mode="fill", fill_value=0) for field in (labels, weights))
         losses = optax.softmax_cross_entropy_with_integer_labels(network.apply(variables, batch[0]), label)
-        return batches.count * (weight * losses).sum()
+        return batches.count.astype(float) * (weight * losses).sum()
 
     def trained(fold: Array) -> Any:
         def taken(offsets: np.ndarray) -> tuple[Any, Array]:

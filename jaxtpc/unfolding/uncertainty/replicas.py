@@ -21,6 +21,7 @@ from jaxtpc.unfolding.omnifold.loop import log_push_after
 from jaxtpc.unfolding.omnifold.step import Weights
 from jaxtpc.unfolding.problem import Problem, random_of
 from jaxtpc.unfolding.result import Unfolding
+from jaxtpc.unfolding.uncertainty.shifts import linear_shifts
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def with_replicas(
     )
     linear = {
         f"weight_{source}_hessian_{i}": weights.astype(np.float32) + shift
-        for source, shifts in nominal.shifts.items()
+        for source, shifts in linear_shifts(random_of(key), nominal, study.is_data()).items()
         if not wanted.measures(source)
         for i, shift in enumerate(shifts)
     }
@@ -127,7 +128,7 @@ def _unfolded(
         for run, start, log_push in zip(group, starts, log_pushes, strict=True):
             if not np.isfinite(log_push).all():
                 raise InputError(f"training gave a {run.name} that is not finite; check that few weights are negative")
-            weights = recipe.weights(problem, start, log_push[: len(start.weights.gen)]).astype(np.float32)
+            weights = recipe.weights(problem, start, log_push).astype(np.float32)
             if store:
                 store.put(stored_as(run), {"weight": weights})
             yield run.name, weights

@@ -4,40 +4,36 @@ Each source is a few shifts of the weights. The outer products of a histogram's 
 Every shift perturbs something, and lets the fit answer: so what the data determine is taken out of it.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.fft import dct
 
 from jaxtpc.unfolding.fit.posterior import Posterior
 from jaxtpc.unfolding.fit.statistics import data_variances
 from jaxtpc.unfolding.histograms import typical_weight
-from jaxtpc.unfolding.problem import Start
-from jaxtpc.unfolding.refinement import Refinement
+from jaxtpc.unfolding.nominal import Nominal
 
 DATA, SIMULATION, PRIOR, TRAINING = 32, 24, 32, 2  # shifts
 NETWORK = 1.0  # of the networks' part in the result, where the statistics do not check it
 GRAIN = 0.25  # of a Poisson variance: structure finer than any term, which the data sample has even if nature has none
 
 
-def linear_shifts(
-    random: np.random.Generator,
-    start: Start,
-    is_data: np.ndarray,
-    refinement: Refinement,
-    posterior: Posterior,
-    offsets: np.ndarray,
-) -> dict[str, np.ndarray]:
-    """For each source, (shifts, events). `offsets` holds the networks' log ν after each iteration, if it was used."""
-    (observed, *priors), fakes, statistics = start.weights, start.fakes, refinement.statistics
-    sim, gen = ((w * np.exp(posterior.log_factor)).astype(np.float32) for w in priors)
+def linear_shifts(random: np.random.Generator, nominal: Nominal, is_data: np.ndarray) -> dict[str, np.ndarray]:
+    """For each source, (shifts, events)."""
+    result, recipe, start, posterior, offsets = nominal
+    (observed, *priors), fakes, refinement = start.weights, start.fakes, recipe.refinement
+    (sim, gen), statistics = (
+        ((w * np.exp(posterior.log_factor)).astype(np.float32) for w in priors),
+        refinement.statistics,
+    )
 
     def draws(deviations: np.ndarray, count: int) -> np.ndarray:
         """Independent noise in each row, as `count` columns. Rows that are near each other are exactly uncorrelated."""
         directions = np.resize(dct(np.eye(count, dtype=np.float32), norm="ortho"), (len(deviations), count))
         return directions * (deviations * random.choice([-1, 1], len(deviations))).astype(np.float32)[:, None]
 
-    def answered(
-        relative: np.ndarray | None = None, gained: np.ndarray | float = 0, by: Posterior = posterior
-    ) -> np.ndarray:
+    def answered(relative: np.ndarray | None = None, gained: Any = 0, by: Posterior = posterior) -> np.ndarray:
         """After this relative change of the weights, and with this gain in the data's statistics."""
         lost = 0 if relative is None else statistics.sim.totals(sim[:, None] * relative.astype(np.float32))
         change = refinement.terms.times(by.response(gained - lost))
@@ -69,6 +65,8 @@ def linear_shifts(
             shifts.append(answered(NETWORK * offsets[-1:].T, by=posterior.flexible()))
         if fakes:
             shifts.append(answered(gained=statistics.observed.totals((observed * fakes.relative_error)[:, None])))
-        return np.concatenate(shifts)
+        if not recipe.fits:  # what plain iterations have not reached
+            shifts.append(gen * (observed.sum() / sim.sum(dtype=float)) - result.weights)
+        return np.vstack(shifts, dtype=np.float32)
 
     return {source.__name__: source() for source in (data, simulation, training, regularisation)}
