@@ -48,8 +48,8 @@ def draw_spectrum(axes: Axes, detector: jaxtpc.Detector) -> None:
 
     gen = random.integers(5, 111, SIMULATED)
     truth = np.append(random.integers(5, 111, CONTINUUM), random.normal(60, 6, LINE).round())
-    data, replicas = seen(1, truth), jaxtpc.Replicas(bootstrap=10)
-    result = jaxtpc.omnifold(jax.random.key(0), data, seen(2, gen), gen, replicas=replicas)
+    data = seen(1, truth)
+    result = jaxtpc.omnifold(jax.random.key(0), data, seen(2, gen), gen)
     found = result.histogram(gen, BINS)
 
     axes.hist(truth, BINS, color="0.87", label="truth")
