@@ -134,7 +134,9 @@ def check(study: Study) -> None:
 def check_variations(study: Study) -> None:
     for name, varied in study.variations.items():
         with concerning(f"variation {name!r}"):
-            if not name or REPLICA.fullmatch(f"weight_{name}") or stem_of(name) in SOURCES:
+            # A user's own estimate of the regularisation adds to ours.
+            is_kept = stem_of(name) in SOURCES and (stem_of(name) != "regularisation" or "_hessian_" in name)
+            if not name or REPLICA.fullmatch(f"weight_{name}") or is_kept:
                 raise InputError("that name is kept for the replicas and their errors; choose another")
             check(varied)
 

@@ -15,18 +15,15 @@ from jaxtpc.unfolding.histograms import typical_weight
 from jaxtpc.unfolding.nominal import Nominal
 
 DATA, SIMULATION, PRIOR, TRAINING = 32, 24, 32, 2  # shifts
-NETWORK = 1.0  # of the networks' part in the result, where the statistics do not check it
 GRAIN = 0.25  # of a Poisson variance: structure finer than any term, which the data sample has even if nature has none
 
 
 def linear_shifts(random: np.random.Generator, nominal: Nominal, is_data: np.ndarray) -> dict[str, np.ndarray]:
     """For each source, (shifts, events)."""
     result, recipe, start, posterior, offsets = nominal
-    (observed, *priors), fakes, refinement = start.weights, start.fakes, recipe.refinement
-    (sim, gen), statistics = (
-        ((w * np.exp(posterior.log_factor)).astype(np.float32) for w in priors),
-        refinement.statistics,
-    )
+    observed, fakes, refinement = start.weights.observed, start.fakes, recipe.refinement
+    sim, gen = ((prior * np.exp(posterior.log_factor)).astype(np.float32) for prior in start.weights[1:])
+    statistics = refinement.statistics
 
     def draws(deviations: np.ndarray, count: int) -> np.ndarray:
         """Independent noise in each row, as `count` columns. Rows that are near each other are exactly uncorrelated."""
@@ -61,8 +58,8 @@ def linear_shifts(random: np.random.Generator, nominal: Nominal, is_data: np.nda
         grain = np.sqrt(GRAIN * typical_weight(observed) / np.where(gen != 0, abs(gen), np.inf))
         smooth = refinement.terms.times(posterior.prior.to_terms(draws(np.sqrt(posterior.widened), PRIOR)))
         shifts = [answered(smooth + draws(grain, PRIOR), by=posterior.under(posterior.widened))]
-        if len(offsets):
-            shifts.append(answered(NETWORK * offsets[-1:].T, by=posterior.flexible()))
+        if len(offsets):  # the networks' part in the result, where the statistics do not check it
+            shifts.append(answered(offsets[-1:].T, by=posterior.flexible()))
         if fakes:
             shifts.append(answered(gained=statistics.observed.totals((observed * fakes.relative_error)[:, None])))
         if not recipe.fits:  # what plain iterations have not reached
