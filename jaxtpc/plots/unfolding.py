@@ -107,7 +107,11 @@ def training_figure(study: Study, result: Unfolding) -> Figure:
         distance.plot(table.mean(axis=1), "o-", color=colour, label=f"from the {target}: mean of the features")
         distance.legend(frameon=False)
     distance.set_yscale("symlog", linthresh=0.1)
-    distance.set(xlabel="iteration", ylabel="1000 Δ", ylim=(0, None))
+    distance.set(
+        xlabel="iteration (the last with the fit)" if result.settings["fitted"] else "iteration",
+        ylabel="1000 Δ",
+        ylim=(0, None),
+    )
     distance.set_title(f"Status: {result.status}. Against the data, p = {result.agreement.p_value.iloc[-1]:.2g}")
     distance.xaxis.set_major_locator(MaxNLocator(integer=True))
 
@@ -115,6 +119,7 @@ def training_figure(study: Study, result: Unfolding) -> Figure:
     factor = np.maximum(result.weights[used] / result.prior_weights[used], 1e-30)
     weights.hist(factor, np.geomspace(0.9 * factor.min(), 1.1 * factor.max(), 60), histtype="step", log=True)
     weights.set(xscale="log", xlabel="weight over prior weight", ylabel="events")
+    weights.tick_params(axis="x", which="minor", labelrotation=45)
     weights.set_title(f"{len(result.weights):,} events, worth {result.effective_events:,.0f} unweighted")
 
     steps = {"step 1, detector level": result.detector_losses, "step 2, particle level": result.particle_losses}

@@ -14,10 +14,12 @@ from scipy import linalg
 
 from jaxtpc.unfolding.fit.basis import Basis
 from jaxtpc.unfolding.omnifold.classifier import Classifier, matching_factor
+from jaxtpc.unfolding.omnifold.step import Weights
 
 CELLS = 8  # for the mean at each point of the particle level
 MIGRATION_ERROR = 0.3  # of the correction, which is of first order
-LEAST_RESOLVED = 0.1
+LEAST_RESOLVED, MOST_SHIFT = 0.1, 2.0
+SLOPE_RIDGE = 0.3  # the shift is all but constant across one edge, which spans about this variance of a feature
 
 
 class Fakes(NamedTuple):
@@ -30,27 +32,37 @@ class Fakes(NamedTuple):
 
     @staticmethod
     def of(
-        key: Array, detector: Classifier, observed: np.ndarray, sim: np.ndarray, is_real: np.ndarray, gen: np.ndarray
+        key: Array, detector: Classifier, weights: Weights, is_real: np.ndarray, features: np.ndarray, gen: np.ndarray
     ) -> "Fakes":
-        """From the weights of the `observed` and the simulated events, and the latter's particle-level features."""
+        """`features` are for the observed rows, then the simulated; `gen` holds those of the particle level."""
+        observed, sim, _ = weights
         source = np.append(0 * observed, sim)
         purity = matching_factor(key, detector, np.append(0 * observed, sim * is_real), source)
         ratio = matching_factor(key, detector, np.append(observed, 0 * sim), source)[len(observed) :]
         of_observed, of_sim = np.split(purity, [len(observed)])
         seen = is_real & (sim != 0)
-        odds = np.exp(_logit_shift(of_sim[seen], np.log(ratio[seen]), gen[seen], abs(sim[seen])))
+        at_observed, at_sim = np.split(np.column_stack([np.ones(len(features)), features.clip(-3, 3)]), [len(observed)])
+        slopes = _logit_shift(of_sim[seen], np.log(ratio[seen]), at_sim[seen], gen[seen], abs(sim[seen]))
+        odds = np.exp(np.clip(at_observed @ slopes, -MOST_SHIFT, MOST_SHIFT))
         impurity = np.clip(1 - of_observed, 0, 1)
         moved = odds / (impurity + (1 - impurity) * odds)
         return Fakes(of_observed * moved, MIGRATION_ERROR * (1 - 1 / moved), sim * ratio * (is_real - of_sim))
 
 
-def _logit_shift(purity: np.ndarray, log_ratio: np.ndarray, gen: np.ndarray, weights: np.ndarray) -> float:
-    """The detector level's `log_ratio` is log ν, flattened by the share of its variance that the particle level
-    explains."""
+def _logit_shift(
+    purity: np.ndarray, log_ratio: np.ndarray, x: np.ndarray, gen: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The shift of the purity's logit, as the coefficients of a linear function of the detector level `x`.
+
+    The detector level's `log_ratio` is log ν, flattened by the share of its variance that the particle level explains.
+    """
     terms, both = Basis.learn(gen, gen.shape[1], CELLS).terms(gen), np.column_stack([purity, log_ratio])
     gram = terms.crossed(weights, terms)
     gram += 1e-4 * np.diag(np.diag(gram)) + weights.mean() * np.eye(len(gram))
     left = both - terms.times(linalg.solve(gram, terms.totals(weights[:, None] * both), assume_a="pos"))
-    within, overall = np.cov(left.T, aweights=weights), np.cov(log_ratio, aweights=weights)
-    resolved = max(1 - within[1, 1] / (overall + 1e-12), LEAST_RESOLVED)
-    return within[0, 1] / resolved / (np.average(purity * np.clip(1 - purity, 0, 1), weights=weights) + 1e-12)
+    resolved = max(
+        1 - np.cov(left[:, 1], aweights=weights) / (np.cov(log_ratio, aweights=weights) + 1e-12), LEAST_RESOLVED
+    )
+    hessian = x.T * (weights * purity * np.clip(1 - purity, 0, 1)) @ x
+    ridge = SLOPE_RIDGE * hessian[0, 0] * (np.arange(len(hessian)) > 0) + weights.mean()
+    return linalg.solve(hessian + np.diag(ridge), x.T @ (weights * left.prod(axis=1)) / resolved, assume_a="pos")

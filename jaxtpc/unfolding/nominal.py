@@ -24,33 +24,31 @@ from jaxtpc.unfolding.signals.rates import rate_table
 
 class Recipe(NamedTuple):
     """What the nominal run chose, for its replicas to repeat. If it `fits`, the result is the fit's, which starts from
-    the networks' weights if it `uses_networks`. One that `learns` chooses its own `refinement`, as that run did."""
+    the networks' weights if it `uses_networks`. One that `optimises_prior` chooses its own `refinement`."""
 
     iterations: int
     fits: bool
     uses_networks: bool
     refinement: Refinement
-    learns: bool = False
+    optimises_prior: bool = False
 
     @property
     def trainings(self) -> int:
         """The iterations that a replica needs."""
-        return self.iterations * (not self.fits or self.uses_networks)
+        return self.iterations if self.uses_networks or not self.fits else 0
 
     def weights(self, problem: Problem, start: Start, log_push: np.ndarray) -> np.ndarray:
-        """A replica's, from its networks' `log_push`."""
+        """A replica's, from its networks' `log_push`, which is 0 after no training."""
         log_push = _normalised(start, log_push)
         if self.fits:
-            own = (
-                Refinement.of(problem, start.weights, log_push * self.uses_networks) if self.learns else self.refinement
-            )
-            log_push = own.fitted(start.weights, log_push * self.uses_networks, self.learns).log_factor
-        return start.weights.gen * np.exp(_normalised(start, log_push))
+            own = Refinement.of(problem, start.weights, log_push) if self.optimises_prior else self.refinement
+            log_push = _normalised(start, own.fitted(start.weights, log_push, self.optimises_prior).log_factor)
+        return start.weights.gen * np.exp(log_push)
 
 
 class Nominal(NamedTuple):
     """The `result`, as yet with no uncertainty, and what that is found from. `offsets` holds the networks' log ν after
-    each iteration, if the fit started from it."""
+    each iteration, unless the fit alone spans the particle level."""
 
     result: Unfolding
     recipe: Recipe
@@ -74,10 +72,11 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
     reweighter = _reweighter(problem, start, found, log_pushes[-1][0] - found.log_pushes[-1][0])
 
     uses_networks = found.informative and several
-    refinement = Refinement.of(problem, start.weights, offset := log_pushes[-1] * uses_networks)
-    posterior = refinement.fitted(start.weights, offset, learns=True)
+    offset = log_pushes[-1] if uses_networks else np.zeros(log_pushes.shape[1])
+    refinement = Refinement.of(problem, start.weights, offset)
+    posterior = refinement.fitted(start.weights, offset, optimises_prior=True)
     recipe = Recipe(len(log_pushes), fits, uses_networks, refinement._replace(prior=posterior.prior))
-    offsets = log_pushes[: len(log_pushes) * uses_networks].copy()
+    offsets = log_pushes.copy() if several else log_pushes[:0]
     if fits:
         log_pushes[-1] = cluster.leaders(_normalised(start, posterior.log_factor))
         reweighter = _with_fit(reweighter, recipe, posterior, log_pushes[-1][0] - posterior.log_factor[0])

@@ -97,9 +97,20 @@ class Problem:
             labels = np.concatenate([np.zeros(len(observed), int), process])
             weights = np.concatenate([0 * observed.weights, abs(sim.sample.weights)])
             log_ratios = log_ratios_of(key, detector, labels, weights)
-        networks = Networks(detector, particle, *scalars)
-        summaries = inputs.features, features, features_of(gen_inputs), curves_for(gen_inputs), statistics
-        return Problem(study, observed, sim, gen, *summaries, BoxSearch.of(observed, sim.sample), networks, log_ratios)
+        return Problem(
+            study,
+            observed,
+            sim,
+            gen,
+            inputs.features,
+            features,
+            features_of(gen_inputs),
+            curves_for(gen_inputs),
+            statistics,
+            BoxSearch.of(observed, sim.sample),
+            Networks(detector, particle, *scalars),
+            log_ratios,
+        )
 
     @property
     def weights(self) -> Weights:
@@ -121,7 +132,14 @@ class Problem:
         sim, gen = sim * scale, gen * scale
         real, fakes = np.where(self.gen.sample.passes, sim, 0), None
         if (real != sim).any():
-            fakes = Fakes.of(key, self.networks.detector, observed, sim, self.gen.sample.passes, self.gen_features)
+            fakes = Fakes.of(
+                key,
+                self.networks.detector,
+                Weights(observed, sim, gen),
+                self.gen.sample.passes,
+                self.features,
+                self.gen_features,
+            )
             observed = observed * fakes.purity
         return Start(Weights(observed, *(w * (observed.sum() / real.sum()) for w in (real, gen))), rates, fakes)
 

@@ -18,7 +18,9 @@ from jaxtpc.unfolding.problem import Problem
 MOST_CELLS, FEWEST_CELLS, CELLS_IN_ALL = 64, 4, 1024
 SIGNAL_CUTS = np.array([1.0, 3.0])  # in the logarithm of a signal's density over the Generation's
 FEWEST_INSIDE, MOST_INSIDE = 10, 0.1  # simulated events in an excess; and the share above which it is not narrow
-FAINT = 4  # times the prior: above it, the simulation is too thin to follow an excess in several features at once
+MOST_LOCAL_RATIO = (
+    4  # of the data to the prior: above it, the simulation is too thin to follow an excess in several features at once
+)
 
 
 class Refinement(NamedTuple):
@@ -37,7 +39,7 @@ class Refinement(NamedTuple):
         (observed, sim, gen), process = weights, problem.study.process_of_each()
         boxes = excesses(problem.search, problem.encoded, observed, sim)
         narrow = [box for box in boxes if FEWEST_INSIDE <= box.simulated.sum() <= MOST_INSIDE * np.count_nonzero(sim)]
-        basis, seen, surplus = _resolving(narrow, _basis(problem, weights), problem, weights, offset)
+        basis, seen = _resolving(narrow, _basis(problem, weights), problem, weights, offset)
         statistics = Statistics.on(seen, problem.features, len(observed)) if narrow else problem.statistics
 
         found = np.unique(process[(gen != 0) & (process > 0)])
@@ -46,11 +48,12 @@ class Refinement(NamedTuple):
             statistics = statistics.with_columns(passed.reshape(len(passed), len(found) * len(SIGNAL_CUTS)))
         terms = basis.terms(problem.gen_features).with_columns(process[:, None] == found)
         events = min(effective_events(observed), effective_events(sim))
-        prior = Prior.of(basis, abs(gen) @ terms.hats, surplus @ terms.hats, 1 + len(found), events)
+        totals = np.array([each @ terms.hats for each in (abs(gen), abs(gen) * (sim != 0), _surplus(boxes, weights))])
+        prior = Prior.of(basis, totals, 1 + len(found), events)
         return Refinement(basis, terms, len(found), statistics, prior, boxes)
 
-    def fitted(self, weights: Weights, offset: np.ndarray, learns: bool) -> Posterior:
-        return fit(self.statistics, self.terms, self.prior, weights.observed, weights.sim, offset, learns)
+    def fitted(self, weights: Weights, offset: np.ndarray, optimises_prior: bool) -> Posterior:
+        return fit(self.statistics, self.terms, self.prior, weights.observed, weights.sim, offset, optimises_prior)
 
 
 def _basis(problem: Problem, weights: Weights) -> Basis:
@@ -68,19 +71,30 @@ def _basis(problem: Problem, weights: Weights) -> Basis:
 
 def _resolving(
     boxes: list[Box], basis: Basis, problem: Problem, weights: Weights, offset: np.ndarray
-) -> tuple[Basis, Basis, np.ndarray]:
-    """The bases of the particle and the detector level, made finer at these excesses; and each simulated event's
-    surplus in those that no single feature shows."""
-    (observed, sim, gen), seen, features = weights, problem.statistics.basis, problem.gen_features
+) -> tuple[Basis, Basis]:
+    """The bases of the particle and the detector level, made finer at these excesses."""
+    (observed, sim, _), seen, features = weights, problem.statistics.basis, problem.gen_features
     of_observed, of_sim = np.split(problem.features, [len(observed)])
-    ratios = [observed[box.observed].sum() / abs(sim[box.simulated]).sum() for box in boxes]
-    surplus, used = np.zeros(len(sim)), sim != 0
+    used = sim != 0
     for box in boxes:
-        basis = basis.gathered(features[box.simulated], (abs(sim) * np.exp(offset))[box.simulated])
-        seen = seen.gathered(of_observed[box.observed], abs(observed[box.observed]))
-    for box, ratio in zip(boxes, ratios, strict=True):
-        local = basis.around(features[used], box.simulated[used])
-        surplus += (ratio - 1) * abs(gen) * box.simulated * (local is not basis)
-        if max(ratios) < FAINT:
-            basis, seen = local, seen.around(of_sim[used], box.simulated[used])
-    return basis, seen, surplus
+        basis = basis.with_refined_knots(features[box.simulated], (abs(sim) * np.exp(offset))[box.simulated])
+        seen = seen.with_refined_knots(of_observed[box.observed], abs(observed[box.observed]))
+    if all(_ratio(box, weights) < MOST_LOCAL_RATIO for box in boxes):
+        for box in boxes:
+            basis = basis.with_local_curves(features[used], box.simulated[used])
+            seen = seen.with_local_curves(of_sim[used], box.simulated[used])
+    return basis, seen
+
+
+def _surplus(boxes: list[Box], weights: Weights) -> np.ndarray:
+    """Each simulated event's part in the excesses that may be narrower than the resolution. A box holds less of its
+    excess with each further cut."""
+    (_, sim, gen), surplus = weights, np.zeros(len(weights.sim))
+    for box in boxes:
+        if 0 < box.simulated.sum() <= 2 * MOST_INSIDE * np.count_nonzero(sim):
+            surplus += box.cuts * (_ratio(box, weights) - 1) * abs(gen) * box.simulated
+    return surplus
+
+
+def _ratio(box: Box, weights: Weights) -> float:
+    return weights.observed[box.observed].sum() / abs(weights.sim[box.simulated]).sum()

@@ -12,7 +12,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtpc.errors import InputError
 from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.files import reading
-from jaxtpc.unfolding.checks.agreement import LEVEL
+from jaxtpc.unfolding.checks.agreement import SIGNIFICANCE_LEVEL
 from jaxtpc.unfolding.histograms import Histogram, effective_events, histogram
 from jaxtpc.unfolding.omnifold.step import Weights
 from jaxtpc.unfolding.reweighter import Reweighter
@@ -50,7 +50,7 @@ class Unfolding:
     def status(self) -> str:
         """ "ok", or "disagrees" if the reweighted simulation does not describe the data."""
         unmatched = "unmatched" in set(self.unsupported.cause)
-        return "ok" if self.agreement.p_value.iloc[-1] >= LEVEL and not unmatched else "disagrees"
+        return "ok" if self.agreement.p_value.iloc[-1] >= SIGNIFICANCE_LEVEL and not unmatched else "disagrees"
 
     @property
     def verdict(self) -> str:
@@ -59,7 +59,7 @@ class Unfolding:
         if self.status == "ok":
             return f"The detector level agrees with the data (p = {p_value:.2g})."
         regions = self.unsupported.region[self.unsupported.cause == "unmatched"]
-        misfit = f"p = {p_value:.2g}" if p_value < LEVEL else f"where {regions.iloc[0]}"
+        misfit = f"where {regions.iloc[0]}" if p_value >= SIGNIFICANCE_LEVEL else f"p = {p_value:.2g}"
         return (
             f"The detector level disagrees with the data ({misfit}), so the result may be wrong beyond its errors. "
             "Check the simulation's response, its reach and the background, and any fixed number of iterations."

@@ -22,7 +22,7 @@ def fitted(data, sim, gen, weights=None):
     basis = Basis.learn(gen, gen.shape[1], 16).with_pairs(gen, lambda: weights)
     terms = basis.terms(gen)
     prior = Prior.of(basis, weights @ terms.hats, np.zeros(terms.hats.shape[1]), 1, len(data))
-    posterior = fit(statistics, terms, prior, observed, weights, 0 * weights, learns=True)
+    posterior = fit(statistics, terms, prior, observed, weights, 0 * weights, optimises_prior=True)
     weights = weights * np.exp(posterior.log_factor)
     return weights, AgreementTest.of(statistics, posterior.linearised.noise, posterior)(observed, weights).p_value
 

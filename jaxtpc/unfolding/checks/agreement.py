@@ -18,7 +18,7 @@ from scipy.special import chdtrc, ndtr
 from jaxtpc.unfolding.fit.posterior import Posterior
 from jaxtpc.unfolding.fit.statistics import Noise, Statistics
 
-LEVEL = 0.01  # the p-value under which the two disagree
+SIGNIFICANCE_LEVEL = 0.01  # the p-value under which the two disagree
 LEAST_LEFT = 0.05  # of a statistic's variance, after a fit: that is as far as its linear theory is trusted
 
 
@@ -31,7 +31,7 @@ class Agreement(NamedTuple):
 
 class AgreementTest(NamedTuple):
     """The `windows` combine the statistics, and `spreads` holds the standard deviation of each. `unexplained` maps the
-    whitened residuals to those whose χ² is taken, which has this `mean` and `variance`."""
+    whitened residuals to what no reweighting absorbs; there the hats' χ² has this `mean` and `variance`."""
 
     statistics: Statistics
     noise: Noise
@@ -57,19 +57,20 @@ class AgreementTest(NamedTuple):
         ridge = (noise.root**2).sum(axis=1) - np.diag(noise.covariance)
         variances = (windows @ (noise.root @ after @ noise.root.T) * windows).sum(axis=1) + windows**2 @ ridge
         own = unexplained[:hats] @ before @ unexplained[:hats].T
-        moments = max(np.trace(own), 1e-9), max(2 * (own**2).sum(), 1e-9)
-        return AgreementTest(statistics, noise, windows, np.sqrt(variances), unexplained[:hats], *moments)
+        moments = max(np.trace(own), 1), max(2 * (own**2).sum(), 2)
+        return AgreementTest(statistics, noise, windows, np.sqrt(variances), unexplained, *moments)
 
     def __call__(self, observed: np.ndarray, sim: np.ndarray) -> Agreement:
         """
         >>> x, ones = np.random.default_rng(0).normal(size=(2000, 1)), np.ones(1000)
         >>> statistics = Statistics.of(x, 1, ones, ones)
         >>> test = AgreementTest.of(statistics, statistics.noise(ones, ones))
-        >>> [test(ones, weights).p_value < LEVEL for weights in (ones, np.exp(0.3 * x[1000:, 0] - 0.045))]
+        >>> [test(ones, weights).p_value < SIGNIFICANCE_LEVEL for weights in (ones, np.exp(0.3 * x[1000:, 0] - 0.045))]
         [False, True]
         """
         residuals, (hats, dense, _) = self.statistics.residuals(observed, sim), self.statistics.sim
-        chi2 = ((self.unexplained @ self.noise.whitened(residuals)) ** 2).sum()
+        of_hats, of_dense = np.split(self.unexplained @ self.noise.whitened(residuals), [hats.shape[1]])
+        chi2 = of_hats @ of_hats
         broad = chdtrc(2 * self.mean**2 / self.variance, 2 * chi2 * self.mean / self.variance)  # Satterthwaite
 
         excess = self.windows @ residuals
@@ -77,8 +78,10 @@ class AgreementTest(NamedTuple):
         # The square root of a count is nearly normal where the count is not.
         skew = (1 + np.sqrt(1 + np.maximum(excess, 0) / (sizes + abs(observed).mean()))) / 2
         features = self.statistics.basis.curved
-        trials = len(excess) + features * (features - 1) // 2 - self.statistics.basis.pairs.shape[1]
-        single = _after_trials(2 * ndtr(-abs(excess / (skew * self.spreads)).max()), trials)
+        trials = len(excess) + len(of_dense) + features * (features - 1) // 2 - self.statistics.basis.pairs.shape[1]
+        # Whitened, a product is taken at fixed marginals: that shows a wrong resolution between correlated features.
+        conditional = of_dense / np.sqrt((self.unexplained[hats.shape[1] :] ** 2).sum(axis=1) + LEAST_LEFT)
+        single = _after_trials(2 * ndtr(-abs(np.append(excess / (skew * self.spreads), conditional)).max()), trials)
         return Agreement(float(chi2 / self.mean), _after_trials(min(broad, single), 2))
 
 

@@ -24,9 +24,10 @@ class _Cut(NamedTuple):
 
 
 class Box(NamedTuple):
-    """Its cuts in words, and which of the `observed` and the `simulated` events are inside."""
+    """Its cuts in words, their number, and which of the `observed` and the `simulated` events are inside."""
 
     region: str
+    cuts: int
     observed: np.ndarray
     simulated: np.ndarray
     significance: float
@@ -73,7 +74,7 @@ class BoxSearch(NamedTuple):
                 return
             free &= ~inside
             words = (_in_words(name, *self.edges[name][list(cuts[name][:2])]) for name in self.bins if name in cuts)
-            yield Box(" and ".join(words), inside[: len(observed)], inside[len(observed) :], significance)
+            yield Box(" and ".join(words), len(cuts), inside[: len(observed)], inside[len(observed) :], significance)
 
     def _with_best_cut(self, cuts: dict[str, _Cut], free: np.ndarray, contrast: np.ndarray) -> dict[str, _Cut]:
         rows = np.flatnonzero(_within(cuts, free))

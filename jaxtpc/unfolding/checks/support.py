@@ -7,8 +7,9 @@ from jaxtpc.unfolding.checks.boxes import MOST_CUTS, Box, BoxSearch
 from jaxtpc.unfolding.histograms import effective_events
 from jaxtpc.unfolding.tilt import quadratic_terms, tilted
 
-THIN = 5  # times the simulation's prior
+THIN_RATIO = 5  # of the data to the prior, above which the simulation is thin
 AFTER_TILT = 0.02  # the level of that second search: the tilt takes up part of any excess
+DEFICIT = 1e-6  # the level of the search for holes: uneven data weights make them commoner than normal theory says
 COLUMNS = ["cause", "region", "data", "prior", "reweighted", "effective_events", "significance"]
 
 
@@ -25,11 +26,17 @@ def excesses(search: BoxSearch, features: np.ndarray, observed: np.ndarray, prio
 def unsupported_regions(
     search: BoxSearch, excesses: list[Box], observed: np.ndarray, prior: np.ndarray, final: np.ndarray
 ) -> pd.DataFrame:
-    """Those `excesses`; boxes where the `observed` weights exceed the simulation's `final` ones; and boxes where they
-    far exceed its `prior`, so that the result rests on a few simulated events."""
+    """Those `excesses`; boxes where the `observed` weights differ from the simulation's `final` ones; and boxes where
+    they far exceed its `prior`, so that the result rests on a few simulated events."""
     # A thin region may stand out in no single feature, so each cut is held against more of the prior than the last.
-    rising = [times * prior for times in np.geomspace(1, THIN, MOST_CUTS)]
-    found = {"unmatched": search(observed, [final] * MOST_CUTS), "thinly simulated": search(observed, rising)}
+    rising = [times * prior for times in np.geomspace(1, THIN_RATIO, MOST_CUTS)]
+    deficits = (
+        box._replace(significance=-box.significance) for box in search(-observed, [-final] * MOST_CUTS, DEFICIT)
+    )
+    found = {
+        "unmatched": [*search(observed, [final] * MOST_CUTS), *deficits],
+        "thinly simulated": search(observed, rising),
+    }
 
     def row(cause: str, box: Box) -> list[str | float]:
         totals = observed[box.observed].sum(), prior[box.simulated].sum(), final[box.simulated].sum()

@@ -14,7 +14,7 @@ from jaxtpc.unfolding.fit.design import Design
 
 REACH, GRID = 4.5, 1024  # features are cut at so many standard deviations, and that range is tabulated in so many steps
 RANK_SHARE = 0.65  # of the knots are spread by rank, for the bulk; the rest evenly, for the tails
-GATHERED = 1.0  # knots that follow a cluster, for each that does not
+REFINED_SHARE, TAIL_KNOTS = 0.5, 0.05  # of the knots move into a cluster; and count as a tail, at either end
 TAIL_EVENTS = 3  # beyond each outer knot
 MOST_PAIRS = 120
 LEAST_DIVERGENCE = 0.3  # in nats: what a further feature must add, to help locate a cluster
@@ -71,12 +71,15 @@ class Basis(NamedTuple):
         """How many features have a curve of their own."""
         return len(self.along) - len(self.envelopes)
 
-    def gathered(self, cluster: np.ndarray, weights: np.ndarray) -> "Basis":
-        """With finer knots where the features of a `cluster` of events lie."""
-        ranks = np.array([_ranks(column, weights) for column in self.standard(cluster).T[self.along]])
-        return self._replace(places=(self.places + GATHERED * self.cells * ranks) / (1 + GATHERED))
+    def with_refined_knots(self, cluster: np.ndarray, weights: np.ndarray) -> "Basis":
+        """With finer knots where the features of a `cluster` of events lie, unless that is a tail, which has them."""
+        x = self.standard(cluster)
+        ranks = np.array([_ranks(column, weights) for column in x.T[self.along]])
+        low, high = np.quantile(self._places(x) / self.cells, [0.1, 0.9], axis=0)
+        share = np.where((low > TAIL_KNOTS) & (high < 1 - TAIL_KNOTS), REFINED_SHARE, 0)[:, None]
+        return self._replace(places=(1 - share) * self.places + share * self.cells * ranks)
 
-    def around(self, features: np.ndarray, is_inside: np.ndarray) -> "Basis":
+    def with_local_curves(self, features: np.ndarray, is_inside: np.ndarray) -> "Basis":
         """With local curves through a cluster of the events, if it takes several features to locate it."""
         x = self.standard(features)
         cluster, chosen = x[is_inside], _locating(x[is_inside, : self.curved], x[:, : self.curved])
@@ -87,7 +90,7 @@ class Basis(NamedTuple):
         for feature in chosen:
             envelope = np.array([centre, precision * np.isin(range(len(centre)), [*{*chosen} - {feature}])], np.float32)
             within = _envelope(x, *envelope)
-            places = self.cells * _ranks(x[:, feature], within / within.sum() + GATHERED * is_inside / len(cluster))
+            places = self.cells * _ranks(x[:, feature], within / within.sum() + is_inside / len(cluster))
             basis = basis._replace(
                 along=np.append(basis.along, feature),
                 places=np.vstack([basis.places, places]),

@@ -44,10 +44,11 @@ class Design(NamedTuple):
 
     def crossed(self, weights: np.ndarray, other: "Design") -> np.ndarray:
         """Xᵀ diag(w) Y."""
+        unit = max(abs(weights).max(), np.finfo(float).tiny)  # single precision has a narrow range
         total = np.zeros([each.hats.shape[1] + each.dense.shape[1] for each in (self, other)])
         for rows in (slice(start, start + BLOCK) for start in range(0, len(weights), BLOCK)):
             (heights, columns), (theirs, their_columns) = self._entries(rows), other._entries(rows)
-            w, width = weights[rows, None].astype(np.float32), other.hats.shape[1]
+            w, width = (weights[rows, None] / unit).astype(np.float32), other.hats.shape[1]
             heights, dense = heights * w[..., None], self.dense[rows] * w
             own_hats, their_hats = _rows(heights, columns, self.hats.shape[1]), _rows(theirs, their_columns, width)
             hats, rest = np.split(total, [self.hats.shape[1]])
@@ -60,7 +61,7 @@ class Design(NamedTuple):
             hats[:, width:] += (corner := own_hats.T @ other.dense[rows])
             rest[:, :width] += (corner if other is self else their_hats.T @ dense).T
             rest[:, width:] += dense.T @ other.dense[rows]
-        return total
+        return unit * total
 
     def _entries(self, rows: slice) -> list[np.ndarray]:
         """The hats' heights and columns: (events, curves, 2)."""

@@ -9,31 +9,30 @@ from jaxtpc.unfolding.fit.design import Design
 from jaxtpc.unfolding.fit.prior import Prior
 from jaxtpc.unfolding.fit.statistics import Noise, Statistics
 
-ROUNDS, FIRST_LEARNING = 13, 2  # of Gauss-Newton; and the first after which the prior's variances are updated
+ROUNDS, FIRST_OPTIMISED = 13, 2  # of Gauss-Newton; and the first after which the prior's variances are updated
 HALVINGS = 8  # of a step that raises the cost
 STALE = 0.15  # the change of a hat's total, as a logarithm, at which the derivatives are taken anew
-FEW = 10  # events, under which such a change counts for less
-OFFSET_SHARE = 0.03  # of the variance that would explain the offset is allowed for what the fit adds to it
+FEW_EVENTS = 10  # under which such a change counts for less
 PROBES, MOST_LEVERAGE = 32, 0.1
 FLEXIBLE = 0.01  # a variance that leaves each term to the data
 MOST_LOG = 30.0
 
 
 class Linearised(NamedTuple):
-    """The model near some weights: the statistics' `noise`; the `jacobian` J of their whitened values by θ; and what
-    the `offset` adds to those."""
+    """The model near some weights: the statistics' `noise`, and the `jacobian` J of their whitened values by θ."""
 
     noise: Noise
     jacobian: np.ndarray
-    offset: np.ndarray
 
     @staticmethod
-    def of(
-        statistics: Statistics, terms: Design, prior: Prior, observed: np.ndarray, sim: np.ndarray, offset: np.ndarray
-    ) -> "Linearised":
+    def of(statistics: Statistics, terms: Design, prior: Prior, observed: np.ndarray, sim: np.ndarray) -> "Linearised":
         noise = statistics.noise(observed, sim)
-        jacobian = prior.from_terms(noise.whitened(statistics.sim.crossed(sim, terms)))
-        return Linearised(noise, jacobian, noise.whitened(statistics.sim.totals(sim * offset)))
+        return Linearised(noise, prior.from_terms(noise.whitened(statistics.sim.crossed(sim, terms))))
+
+    def solved(self, variances: np.ndarray, root: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The θ of least |target - J θ|² + θᵀ V⁻¹ θ, and the share γ of each coefficient that the data determine."""
+        gain = linalg.blas.dtrmm(1, root, self.jacobian.T, side=1, lower=1, trans_a=1)
+        return variances * (gain @ (root @ target)), variances * np.einsum("ij,ij->i", gain, gain)
 
     def precision_root(self, variances: np.ndarray) -> np.ndarray:
         """R, with Rᵀ R the inverse of J V Jᵀ + 1: the whitened statistics' covariance under the prior."""
@@ -76,10 +75,10 @@ def fit(
     observed: np.ndarray,
     sim: np.ndarray,
     offset: np.ndarray,
-    learns: bool,
+    optimises_prior: bool,
 ) -> Posterior:
-    """Match `sim` times ν to `observed`. If it `learns`, the evidence sets the prior's variances on the way."""
-    counts, theta = statistics.observed.totals(observed), np.zeros(len(prior.variances))
+    """Match `sim` times ν to `observed`. If it `optimises_prior`, the evidence sets the variances on the way."""
+    counts, theta, first_prior = statistics.observed.totals(observed), np.zeros(len(prior.variances)), prior
 
     def log_factor(theta: np.ndarray) -> np.ndarray:
         return np.minimum(offset + terms.times(prior.to_terms(theta)), MOST_LOG)
@@ -94,24 +93,37 @@ def fit(
 
     (weights, expected), linearised_at = folded(theta), np.inf
     for turn in range(ROUNDS):
-        filled = np.log(abs(expected[: statistics.sim.hats.shape[1]]) + FEW * abs(observed).mean())
+        filled = np.log(abs(expected[: statistics.sim.hats.shape[1]]) + FEW_EVENTS * abs(observed).mean())
         if is_stale := abs(filled - linearised_at).max() > STALE:
-            model, linearised_at = Linearised.of(statistics, terms, prior, observed, weights, offset), filled
-        root, variances = model.precision_root(prior.variances), prior.variances
+            model, linearised_at = Linearised.of(statistics, terms, prior, observed, weights), filled
+        root = model.precision_root(prior.variances)
         if is_stale:
             correction = prior.from_terms(terms.totals(_leverages(statistics, weights, model.noise, root)))
-        gain, mean = linalg.blas.dtrmm(1, root, model.jacobian.T, side=1, lower=1, trans_a=1), variances * correction
-        target = model.noise.whitened(counts - expected) + model.jacobian @ (theta - mean)
-        mode, like_offset = mean + variances * (gain @ (root @ target)), variances * (gain @ (root @ model.offset))
-        determined = variances * np.einsum("ij,ij->i", gain, gain)
+        target, mean = model.noise.whitened(counts - expected) + model.jacobian @ theta, prior.variances * correction
+        mode, effective_dof = model.solved(prior.variances, root, target - model.jacobian @ mean)
+        mode += mean
 
         for moved in (theta + (mode - theta) / 2**i for i in range(HALVINGS)):
             if cost(moved, (tried := folded(moved))[1]) < cost(theta, expected):
                 theta, (weights, expected) = moved, tried
                 break
-        if learns and FIRST_LEARNING <= turn < ROUNDS - 1:
-            prior = prior.updated(mode**2 + OFFSET_SHARE * like_offset**2, determined)
-    return Posterior(prior, theta, log_factor(theta), model, root, prior.widened(mode**2 + like_offset**2, determined))
+        if optimises_prior and FIRST_OPTIMISED <= turn < ROUNDS - 1:
+            prior = prior.updated(mode**2, effective_dof)
+
+    widened = prior.widened(mode**2, effective_dof)
+    if optimises_prior and offset.any():
+        whole = target + model.noise.whitened(statistics.sim.totals(weights * offset))
+        widened = np.maximum(widened, _explaining(model, first_prior, whole))
+    return Posterior(prior, theta, log_factor(theta), model, root, widened)
+
+
+def _explaining(model: Linearised, prior: Prior, target: np.ndarray) -> np.ndarray:
+    """The widened variances that would explain this `target`. The errors need those for all of log ν, offset and all:
+    where the data are silent, nature may differ from the simulation by as much as it does elsewhere."""
+    for _ in range(ROUNDS - FIRST_OPTIMISED):
+        mode, effective_dof = model.solved(prior.variances, model.precision_root(prior.variances), target)
+        prior = prior.updated(mode**2, effective_dof)
+    return prior.widened(mode**2, effective_dof)
 
 
 def _leverages(statistics: Statistics, weights: np.ndarray, noise: Noise, root: np.ndarray) -> np.ndarray:
@@ -123,6 +135,6 @@ def _leverages(statistics: Statistics, weights: np.ndarray, noise: Noise, root: 
     """
     probes = np.random.default_rng(0).choice([-1, 1], (len(root), PROBES))
     probes = linalg.solve_triangular(noise.root, root.T @ probes, lower=True, trans="T", check_finite=False)
-    projected = statistics.sim.times(probes)
-    leverages = weights**2 * np.einsum("ij,ij->i", projected, projected) / PROBES
+    projected = statistics.sim.times(probes) * weights.astype(np.float32)[:, None]
+    leverages = np.einsum("ij,ij->i", projected, projected) / PROBES
     return leverages * np.exp(-leverages / MOST_LEVERAGE)

@@ -2,8 +2,8 @@
 
 Along each curve, log ν is a sum of Gaussian bumps at scales that halve from one level to the next. To those come the
 dense terms of `Basis.terms`. Each coefficient is normal, with a variance that scatters about its group's: together a
-Student's t, which lets a few bumps be large and keeps the rest small. The variances maximise the evidence, by MacKay's
-fixed-point iteration (Neural Comput. 4, 415).
+Student's t, which lets a few bumps be large and keeps the rest small. The variances follow the evidence, by MacKay's
+fixed-point iteration (Neural Comput. 4, 415), with the assumptions below where the data say little.
 """
 
 from functools import cache
@@ -22,7 +22,8 @@ MOST_SPARSE = 300.0  # where events are sparser than on average, the variance is
 OUTSTANDING, INHERITED = 10.0, 0.3  # a bump with so many times its expected variance passes this share to finer ones
 UNSHRUNK = 10.0  # times the variance, for a dense term that is significant: shrinking it would bias every bin
 UNRESOLVED = 0.15  # of a bump's square may lie in finer bumps that the data cannot resolve
-NARROWER = 2.0  # times the relative size of an excess may, since its box holds only part of it
+ELSEWHERE = 4.0  # times its group's mean square: a change that two features share may all be that of one
+BLIND, BLIND_EFFICIENCY = 0.04, 0.1  # the variance of a bump where the efficiency is far below this share of its mean
 
 
 class Bumps(NamedTuple):
@@ -51,7 +52,7 @@ class Bumps(NamedTuple):
 class Prior(NamedTuple):
     """The `variances` of the coefficients: each curve's bumps, then the dense terms. The other arrays have an entry
     for each too: its `group`, or -1 for a normalisation; that group's `least` and `shared` variance; the `sparseness`
-    of the events under it; and the share of them that an `excess` adds."""
+    of the events under it; and a variance that is `unknown` to the fit, for the errors."""
 
     bumps: Bumps
     curves: int
@@ -59,12 +60,13 @@ class Prior(NamedTuple):
     least: np.ndarray
     shared: np.ndarray
     sparseness: np.ndarray
-    excess: np.ndarray
+    unknown: np.ndarray
     variances: np.ndarray
 
     @staticmethod
-    def of(basis: Basis, filled: np.ndarray, surplus: np.ndarray, normalisations: int, events: float) -> "Prior":
-        """Under each hat lie the weight `filled` and the `surplus` of any excess. The smaller sample has `events`."""
+    def of(basis: Basis, totals: np.ndarray, normalisations: int, events: float) -> "Prior":
+        """`totals` (3, hats) holds the weight under each hat: of all events, of those that the detector sees, and of
+        any excess. The smaller sample has so many `events`."""
         bumps, curves, features = Bumps.on(basis.cells), len(basis.along), basis.curved
         levels = bumps.level[-1] + 1
         dense = np.repeat(levels * curves + np.arange(3), [basis.pairs.shape[1], len(basis.centre), features])
@@ -76,11 +78,13 @@ class Prior(NamedTuple):
         group = for_each(bumps.level + levels * np.arange(curves)[:, None], dense)
         least = for_each(LEAST_BUMP / 2.0**bumps.level, LEAST_DENSE) / events
         shared = np.where(group < 0, FREE, np.maximum(for_each(START * DECAY**bumps.level, START), least))
-        under, extra = (each.reshape(curves, -1) @ bumps.heights for each in (filled, surplus))
-        density = under / (bumps.heights.sum(axis=0) * filled[: basis.cells + 1].mean())
+        under, seen, extra = totals.reshape(3, curves, -1) @ bumps.heights + 1e-100
+        density = under / (bumps.heights.sum(axis=0) * totals[0, : basis.cells + 1].mean())
         sparseness = for_each(1 / np.clip(density, 1 / MOST_SPARSE, 1), 1)
-        excess = for_each(extra / np.maximum(under + extra, 1e-30), 0)
-        return Prior(bumps, curves, group, least, shared, sparseness, excess, np.minimum(sparseness * shared, FREE))
+        efficiency = seen / under * totals[0].sum() / totals[1].sum()
+        unknown = (extra / np.maximum(under, extra)) ** 2 / 2 + BLIND * np.maximum(1 - efficiency / BLIND_EFFICIENCY, 0)
+        unknown = for_each(unknown, 0)
+        return Prior(bumps, curves, group, least, shared, sparseness, unknown, np.minimum(sparseness * shared, FREE))
 
     def to_terms(self, coefficients: np.ndarray) -> np.ndarray:
         """From the coefficients, along the first axis, to those of the hats and the dense terms."""
@@ -94,30 +98,43 @@ class Prior(NamedTuple):
         hats, dense = np.split(slopes, [self.curves * knots], axis=-1)
         return np.hstack([(hats.reshape(-1, knots) @ self.bumps.heights).reshape(*hats.shape[:-1], -1), dense])
 
-    def updated(self, squares: np.ndarray, determined: np.ndarray) -> "Prior":
-        """From the `squares` of the posterior's means, and the share of each coefficient that the data determine."""
+    def updated(self, squares: np.ndarray, effective_dof: np.ndarray) -> "Prior":
+        """One step towards the variances that the data ask for, from the `squares` of the posterior's means and the
+        share of each coefficient that the data determine."""
+        shared = self._group_variances(squares, effective_dof)
+        expected = np.minimum(self.sparseness * shared, FREE)
+        expected += INHERITED * self._passed_down(np.maximum(squares - OUTSTANDING * expected, 0))
+        variances = (squares + expected) / (effective_dof + 1) * self._unshrinking(squares, effective_dof)
+        return self._replace(shared=shared, variances=np.where(self.group < 0, FREE, variances))
+
+    def widened(self, squares: np.ndarray, effective_dof: np.ndarray) -> np.ndarray:
+        """The variances for the errors. What the data show may be narrower than they can resolve, and may belong to
+        another feature than the one that the fit chose."""
+        bumps, dense = np.split(squares, [self._first_dense])
+        kind = self.group[self._first_dense :] + 1
+        across = np.tile(bumps.reshape(self.curves, -1).mean(axis=0), self.curves)
+        across = np.append(across, ELSEWHERE * (np.bincount(kind, dense) / np.maximum(np.bincount(kind), 1))[kind])
+        narrower = UNRESOLVED * self._passed_down(squares) * (1 - effective_dof)
+        return np.maximum(self.variances, across) + narrower + self.unknown
+
+    def _group_variances(self, squares: np.ndarray, effective_dof: np.ndarray) -> np.ndarray:
+        """MacKay's update Σθ² / Σγ, with each level of bumps drawn towards a share of the last."""
         grouped, levels = self.group >= 0, self.bumps.level[-1] + 1
         total, count = (
             np.bincount(self.group[grouped], each[grouped], levels * self.curves + 3)
-            for each in (squares * self.shared / self.variances, determined)
+            for each in (squares * self.shared / self.variances, effective_dof)
         )
         shared = total / (count + DECAY_WEIGHT)
         for level in range(1, levels):
             own = np.arange(self.curves) * levels + level
             shared[own] += DECAY_WEIGHT * DECAY * shared[own - 1] / (count[own] + DECAY_WEIGHT)
-        shared = np.maximum(shared[self.group], self.least)
+        return np.maximum(shared[self.group], self.least)
 
-        expected = np.minimum(self.sparseness * shared, FREE)
-        expected += INHERITED * self._passed_down(np.maximum(squares - OUTSTANDING * expected, 0))
-        variances = (squares + expected) / (determined + 1)
-        chi2 = (squares / (self.variances * np.maximum(1 - determined, 1e-9)))[self._first_dense :]
-        variances[self._first_dense :] *= 1 + UNSHRUNK * (chi2 > 2) * chi2 / (chi2 + 3**2)
-        return self._replace(shared=shared, variances=np.where(grouped, variances, FREE))
-
-    def widened(self, squares: np.ndarray, determined: np.ndarray) -> np.ndarray:
-        """The variances for the errors: what the data show may be narrower than they can resolve."""
-        hidden = UNRESOLVED * self._passed_down(squares) + (NARROWER * self.excess) ** 2
-        return self.variances + hidden * (1 - determined)
+    def _unshrinking(self, squares: np.ndarray, effective_dof: np.ndarray) -> np.ndarray:
+        """A factor on the variance of each dense term, which grows with its significance."""
+        chi2 = squares / (self.variances * np.maximum(1 - effective_dof, 1e-9))
+        chi2[: self._first_dense] = 0
+        return np.where(chi2 > 2, 1 + UNSHRUNK * chi2 / (chi2 + 3**2), 1)
 
     @property
     def _first_dense(self) -> int:

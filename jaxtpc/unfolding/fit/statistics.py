@@ -1,6 +1,6 @@
 """The detector-level statistics of the observed and the simulated events, and the noise of their difference."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -10,9 +10,9 @@ from jaxtpc.unfolding.fit.basis import Basis
 from jaxtpc.unfolding.fit.design import Design
 from jaxtpc.unfolding.histograms import typical_weight
 
-MOST_CELLS, FEWEST_CELLS, CELLS_IN_ALL = 48, 12, 320
+MOST_BINS, FEWEST_BINS, BINS_IN_ALL = 48, 12, 320  # between the hats: along one feature, and along all
 EVENTS_A_CELL = 25  # of the smaller sample, so that each statistic is nearly normal
-FEW_EVENTS = 1.0  # added to each variance: a count of next to none is far from normal
+LEAST_VARIANCE = 1.0  # in events: a count of next to none is far from normal
 RIDGE = 1e-3  # each feature's hats sum to 1, so their covariance is singular
 
 
@@ -38,7 +38,7 @@ class Statistics(NamedTuple):
     def of(features: np.ndarray, curves: int, observed: np.ndarray, sim: np.ndarray) -> "Statistics":
         """The `features` are those of the observed rows, then of the simulated, which have these weights."""
         events = min(np.count_nonzero(observed), np.count_nonzero(sim))
-        cells = np.clip(CELLS_IN_ALL // curves, FEWEST_CELLS, MOST_CELLS)
+        cells = np.clip(BINS_IN_ALL // curves, FEWEST_BINS, MOST_BINS)
         contrast = np.concatenate([observed / observed.sum(), -sim / sim.sum()])
         basis = Basis.learn(features[contrast != 0], curves, int(np.clip(events // EVENTS_A_CELL, 2, cells)))
         return Statistics.on(basis.with_pairs(features, lambda: contrast), features, len(observed))
@@ -61,18 +61,21 @@ class Statistics(NamedTuple):
         if uneven.any():
             covariance += self.observed.crossed(uneven, self.observed)
         gaps = np.arange(self.sim.hats.shape[1])
-        covariance[gaps, gaps] += self._gaps(observed, sim, one_event)
-        ridge = RIDGE * np.diag(covariance) + FEW_EVENTS * one_event**2
+        covariance[gaps, gaps] += self._gaps(observed, sim)
+        ridge = RIDGE * np.diag(covariance) + LEAST_VARIANCE * one_event**2
         return Noise(covariance, linalg.cholesky(covariance + np.diag(ridge), lower=True, check_finite=False))
 
-    def _gaps(self, observed: np.ndarray, sim: np.ndarray, one_event: float) -> np.ndarray:
-        """An excess under a hat may be a gap between heavy simulated events, whose variance Σ w² then lacks."""
-        excess = np.maximum(observed @ self.observed.hats - sim @ self.sim.hats, 0)
-        squares, sizes = (
-            convolve1d((each @ self.sim.hats).reshape(len(self.basis.along), -1), np.ones(5)).ravel()
-            for each in (sim**2, abs(sim))
-        )
-        return excess * np.maximum(squares / np.maximum(sizes, 1e-300) - one_event, 0)
+    def _gaps(self, observed: np.ndarray, sim: np.ndarray) -> np.ndarray:
+        """A sample's shortfall under a hat may be a gap between heavy events, whose variance Σ w² then lacks."""
+
+        def typical(hats: Any, weights: np.ndarray) -> np.ndarray:
+            totals = ((each @ hats).reshape(len(self.basis.along), -1) for each in (weights**2, abs(weights)))
+            squares, sizes = (convolve1d(each, np.ones(5)).ravel() for each in totals)
+            return squares / np.maximum(sizes, 1e-300)
+
+        excess, least = observed @ self.observed.hats - sim @ self.sim.hats, observed[observed > 0].min()
+        heavier = np.where(excess > 0, typical(self.sim.hats, sim), typical(self.observed.hats, observed))
+        return abs(excess) * np.maximum(heavier - np.where(excess > 0, typical_weight(observed), least), 0)
 
 
 def data_variances(observed: np.ndarray, sim: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

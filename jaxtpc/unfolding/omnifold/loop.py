@@ -16,8 +16,9 @@ from jaxtpc.unfolding.histograms import effective_events
 from jaxtpc.unfolding.omnifold.step import Networks, Record, State, Weights, init, step
 
 MOST_ITERATIONS = 10
-SETTLED = 0.7  # an iteration that changes log ν by more than this share of the last change is mostly noise, or slow
-LEAST_EVIDENCE = 2.0  # the held-out log-likelihood ratio by which a classifier must beat chance
+SETTLED_RATIO = 0.7  # an iteration that changes log ν by more than this times the last one is noise, or slow
+LEAST_EVIDENCE = 1.5  # the held-out log-likelihood ratio by which a classifier must beat chance
+FEWEST_HELD_OUT = 20  # fewer events may be told apart by chance
 LEAST_LOSS = 0.1  # a classifier that does better than this (chance is 0.69) finds next to no overlap
 
 
@@ -47,19 +48,18 @@ def iterate(
     for state, record in _steps(key, networks, weights, first, team, checkpoints):
         records.append(jax.device_get(record))
         log_pushes.append(np.asarray(state.log_push, float))
-        _check(records[-1].detector_losses, log_pushes[-1])
+        _check(records[-1].detector_losses, log_pushes[-1], held_out)
         changes.append(np.average((log_pushes[-1] - log_pushes[-2]) ** 2, weights=abs(sim)) ** 0.5)
         progress(1)
-        informative = held_out * (np.log(2) - np.nanmin(records[0].detector_losses[:, 1])) > LEAST_EVIDENCE
-        settled = len(changes) == MOST_ITERATIONS or (len(changes) > 2 and changes[-1] > SETTLED * changes[-2])
-        if cluster.leaders(len(changes) == iterations if iterations else settled or not informative):
+        settled = len(changes) == MOST_ITERATIONS or (len(changes) > 2 and changes[-1] > SETTLED_RATIO * changes[-2])
+        if cluster.leaders(len(changes) == iterations if iterations else settled):
             break
 
     log_pulls, first_losses, second_losses = map(np.array, zip(*records, strict=True))
     epochs = [int(classifier.plan.schedule.epochs) for classifier in networks[:2]]
     losses = first_losses[:, : epochs[0]], second_losses[:, : epochs[1]]
     variables = jax.tree.map(lambda *leaves: np.stack(leaves), first.particle.variables, state.particle.variables)
-    informative = cluster.leaders(informative)
+    informative = cluster.leaders(held_out * (np.log(2) - np.nanmin(first_losses[0, :, 1])) > LEAST_EVIDENCE)
     return Iterations(np.array(log_pushes[1:]), log_pulls, *losses, variables, float(state.log_norm), informative)
 
 
@@ -84,8 +84,8 @@ def _steps(
         yield state, record
 
 
-def _check(detector_losses: np.ndarray, log_push: np.ndarray) -> None:
-    if np.nanmin(detector_losses[:, 1], initial=np.inf) < LEAST_LOSS:
+def _check(detector_losses: np.ndarray, log_push: np.ndarray, held_out: float) -> None:
+    if held_out > FEWEST_HELD_OUT and np.nanmin(detector_losses[:, 1], initial=np.inf) < LEAST_LOSS:
         raise InputError(
             "data: the events lie outside the simulation's reach: a classifier finds next to no overlap between them. "
             "Check the features' definitions, or simulate that region"

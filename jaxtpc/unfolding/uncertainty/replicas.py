@@ -78,7 +78,10 @@ def with_replicas(
     def finished(problem: Problem, recipe: Recipe, runs: list[_Run]) -> dict[str, np.ndarray]:
         if not runs:
             return {}
-        found, store = {}, store_for(wanted.checkpoints, key, problem, recipe.iterations, recipe.fits, recipe.learns)
+        found, store = (
+            {},
+            store_for(wanted.checkpoints, key, problem, recipe.iterations, recipe.fits, recipe.optimises_prior),
+        )
         for name, weights in _unfolded(problem, recipe, runs, store):
             found[name] = weights
             progress(1)
@@ -87,7 +90,7 @@ def with_replicas(
     def shifted(name: str) -> np.ndarray:
         with concerning(f"variation {name!r}"):
             other = Problem.of(key, study.variations[name], model, problem.gen.preset)
-        found = finished(other, nominal.recipe._replace(learns=True), seeds)
+        found = finished(other, nominal.recipe._replace(optimises_prior=True), seeds)
         mean = np.mean([found[run.name] for run in seeds], axis=0)
         return _carried_over(key, other, mean, problem, weights).astype(np.float32)
 
@@ -99,7 +102,7 @@ def with_replicas(
     )
     linear = {
         f"weight_{source}_hessian_{i}": weights.astype(np.float32) + shift
-        for source, shifts in linear_shifts(random_of(key), nominal, study.is_data()).items()
+        for source, shifts in linear_shifts(random_of(key), problem, nominal).items()
         if not wanted.measures(source)
         for i, shift in enumerate(shifts)
     }
