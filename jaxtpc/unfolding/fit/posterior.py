@@ -62,6 +62,11 @@ class Posterior(NamedTuple):
         """Responding to all that the statistics show, as the networks may have."""
         return self.under(self.widened + FLEXIBLE)
 
+    def covariance_times(self, slopes: np.ndarray) -> np.ndarray:
+        """The change of the terms' coefficients for each column of slopes of the log posterior by them."""
+        free = self.prior.variances[:, None] * self.prior.from_terms(slopes.T).T
+        return self.prior.to_terms(free) - self.response(self.linearised.noise.root @ (self.linearised.jacobian @ free))
+
     def response(self, residuals: np.ndarray) -> np.ndarray:
         """The change of the terms' coefficients for each column of residuals, by the gain V Jᵀ (J V Jᵀ + 1)⁻¹."""
         solved = self.root.T @ (self.root @ self.linearised.noise.whitened(residuals))
@@ -98,7 +103,7 @@ def fit(
             model, linearised_at = Linearised.of(statistics, terms, prior, observed, weights), filled
         root = model.precision_root(prior.variances)
         if is_stale:
-            correction = prior.from_terms(terms.totals(_leverages(statistics, weights, model.noise, root)))
+            correction = prior.from_terms(terms.totals(leverages(statistics, weights, model.noise, root)))
         target, mean = model.noise.whitened(counts - expected) + model.jacobian @ theta, prior.variances * correction
         mode, effective_dof = model.solved(prior.variances, root, target - model.jacobian @ mean)
         mode += mean
@@ -126,7 +131,7 @@ def _explaining(model: Linearised, prior: Prior, target: np.ndarray) -> np.ndarr
     return prior.widened(mode**2, effective_dof)
 
 
-def _leverages(statistics: Statistics, weights: np.ndarray, noise: Noise, root: np.ndarray) -> np.ndarray:
+def leverages(statistics: Statistics, weights: np.ndarray, noise: Noise, root: np.ndarray) -> np.ndarray:
     """Each simulated event's own part in the slope of χ² / 2 by its log weight, from random probes.
 
     The same events give the residuals and their derivatives, so a plain fit shrinks heavy weights to lessen their
@@ -136,5 +141,5 @@ def _leverages(statistics: Statistics, weights: np.ndarray, noise: Noise, root: 
     probes = np.random.default_rng(0).choice([-1, 1], (len(root), PROBES))
     probes = linalg.solve_triangular(noise.root, root.T @ probes, lower=True, trans="T", check_finite=False)
     projected = statistics.sim.times(probes) * weights.astype(np.float32)[:, None]
-    leverages = np.einsum("ij,ij->i", projected, projected) / PROBES
-    return leverages * np.exp(-leverages / MOST_LEVERAGE)
+    own = np.einsum("ij,ij->i", projected, projected) / PROBES
+    return own * np.exp(-own / MOST_LEVERAGE)

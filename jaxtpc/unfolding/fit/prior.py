@@ -22,7 +22,7 @@ MOST_SPARSE = 300.0  # where events are sparser than on average, the variance is
 OUTSTANDING, INHERITED = 10.0, 0.3  # a bump with so many times its expected variance passes this share to finer ones
 UNSHRUNK = 10.0  # times the variance, for a dense term that is significant: shrinking it would bias every bin
 UNRESOLVED = 0.15  # of a bump's square may lie in finer bumps that the data cannot resolve
-ELSEWHERE = 4.0  # times its group's mean square: a change that two features share may all be that of one
+ELSEWHERE = 2.0  # times the mean square of its group: a change that two features share may all be that of one
 BLIND, BLIND_EFFICIENCY = 0.04, 0.1  # the variance of a bump where the efficiency is far below this share of its mean
 
 
@@ -110,12 +110,12 @@ class Prior(NamedTuple):
     def widened(self, squares: np.ndarray, effective_dof: np.ndarray) -> np.ndarray:
         """The variances for the errors. What the data show may be narrower than they can resolve, and may belong to
         another feature than the one that the fit chose."""
-        bumps, dense = np.split(squares, [self._first_dense])
-        kind = self.group[self._first_dense :] + 1
+        (bumps, dense), kind = np.split(squares, [self._first_dense]), self.group[self._first_dense :] + 1
         across = np.tile(bumps.reshape(self.curves, -1).mean(axis=0), self.curves)
-        across = np.append(across, ELSEWHERE * (np.bincount(kind, dense) / np.maximum(np.bincount(kind), 1))[kind])
+        others = (np.bincount(kind, dense)[kind] - dense) / np.maximum(np.bincount(kind)[kind] - 1, 1)
+        across = np.append(across, ELSEWHERE * others)
         narrower = UNRESOLVED * self._passed_down(squares) * (1 - effective_dof)
-        return np.maximum(self.variances, across) + narrower + self.unknown
+        return np.maximum(self.variances / self._unshrinking(squares, effective_dof), across) + narrower + self.unknown
 
     def _group_variances(self, squares: np.ndarray, effective_dof: np.ndarray) -> np.ndarray:
         """MacKay's update Σθ² / Σγ, with each level of bumps drawn towards a share of the last."""
@@ -133,7 +133,7 @@ class Prior(NamedTuple):
     def _unshrinking(self, squares: np.ndarray, effective_dof: np.ndarray) -> np.ndarray:
         """A factor on the variance of each dense term, which grows with its significance."""
         chi2 = squares / (self.variances * np.maximum(1 - effective_dof, 1e-9))
-        chi2[: self._first_dense] = 0
+        chi2[: self._first_dense] = chi2[self.group < 0] = 0
         return np.where(chi2 > 2, 1 + UNSHRUNK * chi2 / (chi2 + 3**2), 1)
 
     @property

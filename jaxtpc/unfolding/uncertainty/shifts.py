@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.fft import dct
 
-from jaxtpc.unfolding.fit.posterior import Posterior
+from jaxtpc.unfolding.fit.posterior import Posterior, leverages
 from jaxtpc.unfolding.fit.statistics import data_variances
 from jaxtpc.unfolding.histograms import typical_weight
 from jaxtpc.unfolding.nominal import Nominal
@@ -69,7 +69,11 @@ def linear_shifts(random: np.random.Generator, problem: Problem, nominal: Nomina
     def regularisation() -> np.ndarray:
         white = np.sqrt(WHITE_NOISE * typical_weight(observed) / np.where(gen != 0, abs(gen), np.inf))
         smooth = refinement.terms.times(posterior.prior.to_terms(draws(np.sqrt(posterior.widened), PRIOR_SHIFTS)))
-        shifts = [propagated(smooth + draws(white, PRIOR_SHIFTS), by=posterior.under(posterior.widened))]
+        wide = posterior.under(posterior.widened)
+        # A direction that the detector cannot see still moves the statistics, by the noise of these simulated events.
+        own = leverages(statistics, sim, wide.linearised.noise, wide.root).astype(np.float32)
+        unseen = refinement.terms.times(wide.covariance_times(refinement.terms.totals(own[:, None] * smooth)))
+        shifts = [propagated(smooth + draws(white, PRIOR_SHIFTS), by=wide) + unseen.T * gen]
         if len(offsets):  # the networks' part in the result, where the statistics do not check it
             shifts.append(propagated(offsets[-1:].T, by=posterior.flexible()))
         if fakes:
