@@ -11,7 +11,7 @@ from jaxtpc.detector.simulation.sources import uniform_source
 from jaxtpc.io.tables import read_table, write_table
 from jaxtpc.reconstruction import stream
 from jaxtpc.reconstruction.methods import likelihood
-from jaxtpc.unfolding import nominal
+from jaxtpc.unfolding.omnifold import loop
 from tests.checks import answered
 
 
@@ -59,7 +59,7 @@ def test_an_unfolding_resumes_to_the_same_weights(run, tmp_path, monkeypatch):
     np.savez("data.npz", x=random.normal(0.5, 1.1, 5000))
     line = "unfold --data data.npz --mc mc.npz --iterations 3 -o "
     assert run(line + "whole.h5")[0] == 0
-    Counted(monkeypatch, nominal, "_check", last=2)
+    Counted(monkeypatch, loop, "_check", last=2)
     assert run(line + "broken.h5")[0] != 0
     stored = Counted(monkeypatch, stream.Store, "_path")
     monkeypatch.setattr(stream.Store, "_path", lambda self, name: stored(self, name))
