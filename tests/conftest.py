@@ -28,6 +28,12 @@ def train_the_pulse_network_briefly():
 
 
 @pytest.fixture
+def same_curves(monkeypatch):
+    """From 6,400 events up, the networks' curves get no finer, so that samples with different cuts share a program."""
+    monkeypatch.setattr("jaxtpc.unfolding.omnifold.presets.MOST_PIECES", 64)
+
+
+@pytest.fixture
 def traces():
     """The names of the programs that JAX has lowered or compiled since the list was last cleared."""
     names = []

@@ -17,8 +17,8 @@ def tables(tmp_path):
         return pd.DataFrame({"gen_a": gen[0], "gen_$b_^$": gen[1], "sim_a": sim[0], "sim_$b_^$": sim[1]})
 
     data, mc = (
-        events(0.4, 2000),
-        events(0, 3000).assign(event=2**60 + np.arange(3000), weight=random.integers(1, 3, 3000)),
+        events(0.4, 4000),
+        events(0, 5000).assign(event=2**60 + np.arange(5000), weight=random.integers(1, 3, 5000)),
     )
     data.to_parquet(tmp_path / "data.parquet")
     mc[:1000].to_parquet(tmp_path / "mc0.parquet")
@@ -49,11 +49,11 @@ def test_files_give_the_weights_of_python_whatever_their_form(run, tmp_path, tab
 def test_a_whole_measurement_in_one_command(run, tmp_path, tables):
     data, mc = tables
     noise = mc[:1000].filter(like="sim").assign(cross_section=0.4)
-    pd.concat([data, mc[2600:].assign(weight=1, passes_gen=False)]).fillna({"weight": 1, "passes_gen": True}).to_csv(
+    pd.concat([data, mc[4600:].assign(weight=1, passes_gen=False)]).fillna({"weight": 1, "passes_gen": True}).to_csv(
         "data.csv"
     )
     noise.to_parquet("noise.parquet")
-    seen = np.arange(3000) % 4 > 0
+    seen = np.arange(5000) % 4 > 0
     mc = mc.assign(passes_sim=seen, sim_a=mc.sim_a.where(seen), sim_weight_up=1.25 * mc.weight, prior=mc.weight * 2)
     mc.to_csv("mc.csv")
     options = "--background noise.parquet --luminosity 1000 --variation eff=sim_weight_up --variation Prior=prior"
@@ -63,7 +63,7 @@ def test_a_whole_measurement_in_one_command(run, tmp_path, tables):
     assert list(written)[:6] == ["event", "weight", "weight_0", "weight_1", "weight_eff", "weight_Prior"]
     sources = ["statistical", "training", "regularisation", "eff", "Prior"]
     assert list(jaxtpc.histogram(written, mc.gen_a, 3).covariances) == sources
-    assert written.weight[seen].sum() == pytest.approx(2400 - 0.4 * 1000)
+    assert written.weight[seen].sum() == pytest.approx(4400 - 0.4 * 1000)
     assert np.average(mc.gen_a, weights=written.weight) == pytest.approx(0.4, abs=0.1)
     totals = written.filter(like="weight").sum() / written.weight.sum()
     assert totals[["weight_eff", "weight_Prior"]].tolist() == pytest.approx([0.8, 1], abs=0.005)
@@ -71,7 +71,7 @@ def test_a_whole_measurement_in_one_command(run, tmp_path, tables):
 
 def test_files_are_pooled_by_their_cross_sections(tmp_path, tables):
     paths = [tmp_path / name for name in ("data.parquet", "a.parquet", "b.parquet")]
-    for path, rows, cross_section in zip(paths[1:], np.split(np.arange(3000), [1000]), (6, 2), strict=True):
+    for path, rows, cross_section in zip(paths[1:], np.split(np.arange(5000), [1000]), (6, 2), strict=True):
         tables[1].iloc[rows].assign(cross_section=cross_section).to_parquet(path)
     weights = read_study(Sources(paths[:1], paths[1:]))[0].mc.gen.weights
     assert [weights[:1000].sum(), weights[1000:].sum()] == pytest.approx([6, 2])

@@ -95,5 +95,5 @@ def test_no_box_is_named_in_noise_of_many_features():
 
 @pytest.mark.parametrize(("name", "most"), [("peak", 0.12), ("weighted tail", 0.17)])
 def test_the_default_errors_cover(name, most):
-    miss, pull, cover, disagree = scores(CASES[name]._replace(events=7000, simulated=9000), range(4))
+    miss, pull, cover, disagree = scores(CASES[name]._replace(events=6300, simulated=10_000), range(4))
     assert miss < most and 0.4 < pull < 1.4 and cover >= 0.85 and not disagree

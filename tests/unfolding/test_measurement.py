@@ -10,7 +10,7 @@ KEY = jax.random.key(0)
 
 
 @pytest.mark.parametrize("case", CASES[1:])
-def test_gaussians_with_each_complication(case):
+def test_gaussians_with_each_complication(case, same_curves):
     found, errors = misses(case, seed=0, count=15_000)
     assert (abs(found) < [0.025, 0.025, 0.02]).all() and (abs(found) < 2 * errors).all() and (errors < 0.04).all()
 
@@ -40,7 +40,7 @@ def test_data_that_no_weights_can_match_are_said_to_disagree(tmp_path):
     assert result.status == "disagrees" and result.agreement.p_value.iloc[-1] < 1e-6
 
 
-def test_too_few_iterations_disagree_and_their_errors_reach_the_truth():
+def test_too_few_iterations_disagree_and_their_errors_reach_the_truth(same_curves):
     given, gen, _ = toy("plain", 0, 15_000)
     given["data"] += 0.5
     with pytest.warns(UserWarning, match="disagrees"):

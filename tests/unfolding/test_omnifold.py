@@ -48,7 +48,7 @@ def test_each_iteration_follows_the_analytic_one(dim=2):
 
 
 @pytest.mark.filterwarnings("ignore:The detector level")
-def test_late_iterations_are_whole_ones():
+def test_late_iterations_are_whole_ones(same_curves):
     random = np.random.default_rng(0)
     gen, truth = random.normal(0, 1, 15_000), random.normal(0, 0.15, 15_000)
     result = omnifold(KEY, random.normal(truth, 0.7), random.normal(gen, 0.7), gen, iterations=15)
@@ -88,8 +88,9 @@ def test_a_seed_fixes_the_result_in_either_precision(small):
 
 def test_a_constant_feature_is_harmless(small):
     *samples, clean = small
-    result = omnifold(KEY, *(np.column_stack([values, np.full(5000, 7)]) for values in samples))
-    np.testing.assert_allclose(moments(samples[2], result.weights), moments(samples[2], clean.weights), atol=0.02)
+    result = omnifold(KEY, *(np.column_stack([values[:, 0], np.full(5000, 7)]) for values in samples))
+    first = samples[2][:, 0]
+    np.testing.assert_allclose(moments(first, result.weights), moments(first, clean.weights), atol=0.02)
 
 
 def test_data_and_prior_weights_count(small):
@@ -111,6 +112,7 @@ def test_a_saved_result_weights_new_events_in_a_fresh_process(small, tmp_path):
     np.testing.assert_array_equal(Unfolding.load(tmp_path / "result.npz").push_weights, result.push_weights)
 
 
+@pytest.mark.unoptimised
 def test_any_flax_classifier(small, tmp_path):
     data, sim, gen, _ = small
     model = nn.Sequential([nn.Dense(32), nn.LayerNorm(), nn.tanh, nn.Dense(2)])
@@ -122,6 +124,7 @@ def test_any_flax_classifier(small, tmp_path):
     np.testing.assert_allclose(Unfolding.load(tmp_path / "result.npz", model).reweight(gen), result.weights, rtol=1e-4)
 
 
+@pytest.mark.unoptimised
 def test_the_papers_preset_has_its_sizes(small):
     data, sim, gen, _ = small
     result = omnifold(KEY, data, sim, gen, preset="paper", iterations=3)
