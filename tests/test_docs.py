@@ -41,9 +41,15 @@ def follow(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", [pytest.param("detector", marks=pytest.mark.unoptimised), "measurement", "signals"])
+@pytest.mark.parametrize("name", [pytest.param("detector", marks=pytest.mark.unoptimised), "measurement"])
 def test_the_examples_run_and_print_numbers(name, follow):
     follow(f"docs/{name}.md")
+
+
+def test_an_offered_peak_is_unfolded_at_its_rate(follow):
+    names = follow("docs/signals.md")
+    result = names["result"]
+    assert result.rates.share["peak"] == pytest.approx(0.02, abs=0.01) and result.rates.global_significance["peak"] > 3
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/from-omnifold.md"])

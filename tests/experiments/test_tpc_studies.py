@@ -38,6 +38,7 @@ def calls(monkeypatch):
     return made
 
 
+@pytest.mark.slow
 def test_the_toy_study_finds_the_exact_mean(tmp_path):
     errors = toy.main(["--quick", "-o", str(tmp_path)])
     assert errors.notna().all(axis=None)

@@ -18,6 +18,7 @@ def test_nature_is_unfolded_from_the_standard_model(zjets):
     assert after <= 0.40 and cover >= 0.88
 
 
+@pytest.mark.slow
 def test_the_pfn_sees_the_charged_share_which_no_observable_holds(zjets):
     before, after, cover = charged_share(zjets, "pfn", seed=0)
     assert after < 0.03 * before and cover >= 0.85
@@ -33,6 +34,7 @@ def test_observables_are_computed_where_a_file_lacks_them(zjets, tmp_path):
         np.testing.assert_allclose(ours.features, theirs.features, rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_resonance_is_found_where_it_is_offered_and_flagged_where_it_is_not(zjets):
     study = Samples.read(zjets).split(0, 30_000, "h250_a16", 0.085)
     result = unfold(jax.random.key(0), study)
@@ -45,6 +47,7 @@ def test_a_resonance_is_found_where_it_is_offered_and_flagged_where_it_is_not(zj
     assert mass_scores(study, result.weights)[0] < 10 and result.unsupported.cause.eq("thinly simulated").any()
 
 
+@pytest.mark.slow
 def test_a_faint_resonance_is_named_and_lies_within_the_errors(zjets):
     study = replace(Samples.read(zjets).split(9, 30_000, "h250_a16", 0.01), signals={})
     result = unfold(jax.random.key(0), study)
@@ -53,6 +56,7 @@ def test_a_faint_resonance_is_named_and_lies_within_the_errors(zjets):
     assert result.unsupported.query("cause == 'excess'").region.str.contains("m_zjet").any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("study", "figures"), [("resonance", 3), ("exotic", 4)])
 def test_the_papers_studies_at_their_quick_size(zjets, tmp_path, study, figures):
     new_physics.main([study, str(zjets), "--quick", "-o", str(tmp_path)])
