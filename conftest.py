@@ -8,6 +8,8 @@ import jax
 import pytest
 
 os.environ["OMP_NUM_THREADS"] = "1"  # for the workers, which would otherwise spin on each other's core
+malloc = "hugetlb=1", f"top_pad={2**26}", f"trim_threshold={2**30}", f"mmap_threshold={2**25}", "tcache_count=1000"
+os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{each}" for each in malloc))  # fewer page faults
 flags = [
     "backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer",
     "cpu_parallel_codegen_split_count=1",
@@ -19,7 +21,7 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 gc.set_threshold(200_000, 50, 100)  # tracing makes millions of objects that stay
 
 # Each is searched for in a test's id.
-UNFOLDING = r"unfold|test_devices|\[pfn\]|\[measurement\]|\[signals\]"
+UNFOLDING = r"unfold|test_devices|\[pfn\]|\[measurement\]"
 INFERENCE = r"/inference/|test_inference"
 TPC = r"/(detector|reconstruction|calibration|cli|experiments)/|test_docs"
 HARDLY_RUN = rf"{INFERENCE}|/nn/|/jets/|test_roots|test_store"
