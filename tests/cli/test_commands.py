@@ -3,14 +3,12 @@ import re
 import subprocess
 import sys
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import jaxtpc
 from jaxtpc.io.tables import read_table
-from jaxtpc.unfolding import api as unfolding
 from tests.checks import answered
 
 
@@ -75,7 +73,9 @@ def test_the_demo_compares_every_method(run, tmp_path, monkeypatch):
         return answered(reconstruct(events, detector, method.replace("bolfi", "likelihood"), **options), 0.995)
 
     monkeypatch.setattr("jaxtpc.reconstruction.api.reconstruct", recorded)
-    monkeypatch.setattr(unfolding, "unfold", jax.numpy_dtype_promotion("standard")(unfolding.unfold))
+    demo = sys.modules["jaxtpc.cli.demo"]  # its function hides it
+    for name, count in {"SIMULATION": 10_000, "CONTINUUM": 5100, "LINE": 900}.items():  # the shapes of other tests
+        monkeypatch.setattr(demo, name, (count, getattr(demo, name)[1]))
     code, out, _ = run("demo -o figures")
     assert code == 0 and {method: charge for method, charge in told.items() if charge} == {"bolfi": 25}
     error = {

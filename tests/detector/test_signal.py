@@ -24,10 +24,9 @@ def test_simulated_events_average_to_the_expected_signal(xenon1t, electrons, dep
 def test_area_moments_are_those_of_the_draws(xenon1t):
     tubes = replace(xenon1t.tubes, threshold=jnp.linspace(0, 2, 248))
     photons, random = jnp.geomspace(30, 1, 248), np.random.default_rng(0)
-    areas = jax.vmap(tubes.draw_areas, (0, 0, None))(
-        random.random((40_000, 248)), random.normal(size=(40_000, 248)), photons
-    )
-    mean, variance = tubes.area_moments(photons)
+    draw = jax.jit(jax.vmap(type(tubes).draw_areas, (None, 0, 0, None)))
+    areas = np.float64(draw(tubes, random.random((40_000, 248)), random.normal(size=(40_000, 248)), photons))
+    mean, variance = jax.jit(type(tubes).area_moments)(tubes, photons)
     assert_close(areas.mean(0), mean, atol=0.02, rtol=0.015)
     assert_close(areas.var(0), variance, atol=0.04, rtol=0.05)
 

@@ -40,8 +40,9 @@ def test_the_expected_waveform_widens_by_diffusion_and_so_says_its_gradient(xeno
         return jax.numpy.cov(time, aweights=shape, ddof=0)
 
     per_cm = 2 * 22.8e-9 / 1.44e-4**3
-    assert variance(20.0) - variance(0.0) == pytest.approx(20 * per_cm, rel=0.03)
-    assert jax.grad(variance)(20.0) == pytest.approx(per_cm, rel=0.05)
+    (surface, _), (deep, slope) = map(jax.jit(jax.value_and_grad(variance)), (0.0, 20.0))
+    assert deep - surface == pytest.approx(20 * per_cm, rel=0.03)
+    assert slope == pytest.approx(per_cm, rel=0.05)
 
 
 def test_the_gas_glows_at_paxs_times(xenon1t):

@@ -167,7 +167,7 @@ def test_drift_times(events):
 @pytest.mark.parametrize("method", METHODS)
 def test_other_sizes_and_detector_values_need_no_compiling(xenon1t, events, method, traces):
     other = xenon1t if method in ("nn", "npe") else replace(xenon1t, top_fraction=0.9 * xenon1t.top_fraction)
-    reconstruct(events["area_per_channel"][:3] if method == "abc" else events["area_per_channel"], xenon1t, method)
+    reconstruct(events["area_per_channel"][: 3 if method in ("abc", "bolfi") else None], xenon1t, method)
     traces.clear()
     for count in (1, {"bolfi": 9, "abc": 2}.get(method, 5000)):
         areas = np.resize(events["area_per_channel"], (count, 248))

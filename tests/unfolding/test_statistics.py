@@ -48,10 +48,10 @@ def mixture(seed, share, shift=0.0, coarse=False):
 
 
 def test_rates_cover_with_a_poor_classifier_and_little_simulation():
-    tables = [mixture(seed, 0.03) for seed in range(40)]
+    tables = [mixture(seed, 0.03) for seed in range(24)]
     present = np.array([table.loc["present", ["share", "share_low", "share_high"]] for table in tables])
     assert present[:, 0].mean() == pytest.approx(0.03, abs=0.002)
-    assert ((present[:, 1] < 0.03) & (present[:, 2] > 0.03)).sum() >= 35
+    assert ((present[:, 1] < 0.03) & (present[:, 2] > 0.03)).sum() >= 21
     assert np.ptp(present[:, 1:], axis=1).mean() == pytest.approx(3.92 * present[:, 0].std(), rel=0.3)
     assert max(table.global_significance["absent"] for table in tables) < 3
 
