@@ -11,6 +11,7 @@ import pytest
 from jaxtpc.cli import main
 from jaxtpc.io.tables import read_table
 
+pytestmark = pytest.mark.unoptimised
 SCRIPT = Path(__file__).with_name("commands.py")
 
 
