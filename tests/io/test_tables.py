@@ -107,8 +107,8 @@ def test_a_parquet_list_column_is_an_array(tmp_path):
 @pytest.mark.parametrize("suffix", [".npz", ".parquet", ".h5"])
 def test_a_truncated_or_newer_file_is_refused(tmp_path, suffix):
     path = tmp_path / f"t{suffix}"
-    write_table(path, {"area_per_channel": AREAS}, {"format_version": 2})
-    with pytest.raises(InputError, match="format version 2"):
+    write_table(path, {"area_per_channel": AREAS}, {"format_version": 3})
+    with pytest.raises(InputError, match="format version 3"):
         read_table(path)
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(InputError, match="cannot be read"):
@@ -136,7 +136,7 @@ def test_nothing_is_unpickled(tmp_path):
 def test_metadata_is_stored_with_a_version(tmp_path):
     write_table(tmp_path / "t.parquet", {"x": np.ones(2)}, {"units": {"x": "cm"}})
     stamp = json.loads(pq.read_schema(tmp_path / "t.parquet").metadata[b"jaxtpc"])
-    assert (stamp["format_version"], stamp["units"]) == (1, {"x": "cm"})
+    assert (stamp["format_version"], stamp["units"]) == (2, {"x": "cm"})
 
 
 def test_text_in_a_csv_runs_no_formula(tmp_path):
