@@ -35,3 +35,10 @@ def test_an_unfolding_with_its_networks():
 def test_a_search():
     search = AskTell(jax.random.key(0), dist.Uniform(-1, 1), [0.5], max_simulations=100).resume(FIRST / "search.npz")
     assert search.remaining == 97
+
+
+def test_an_unfolding_with_its_fit_and_errors():
+    result = Unfolding.load(FIRST.with_name("2") / "unfolding.npz")
+    np.testing.assert_allclose(result.weights[:2], [3.19655, 0.378124], rtol=1e-4)
+    np.testing.assert_allclose(result.reweight([[-0.5, 0], [1, 1]]), [0.374193, 6.180046], rtol=1e-3)
+    assert result.status == "ok" and result.histogram(np.ones(200), 1).errors == pytest.approx(22.782, rel=1e-3)

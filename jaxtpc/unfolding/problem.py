@@ -107,7 +107,7 @@ class Problem:
             features_of(gen_inputs),
             curves_for(gen_inputs),
             statistics,
-            BoxSearch.of(observed, sim.sample),
+            BoxSearch.of(observed, sim.sample, study.angles),
             Networks(detector, particle, *scalars),
             log_ratios,
         )

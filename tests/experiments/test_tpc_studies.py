@@ -46,6 +46,7 @@ def test_the_toy_study_finds_the_exact_mean(tmp_path):
     assert written(tmp_path) == {"figure-2", "figure-3", "figure-4", "table-1", "toy-errors"}
 
 
+@pytest.mark.slow
 def test_the_position_study_runs_the_papers_bolfi_which_lands_near_the_exact_posterior(tmp_path, calls, monkeypatch):
     """One event's error says little, but the exact posterior of the same event has the same fluctuation."""
     pairs = []
@@ -68,6 +69,7 @@ def test_the_position_study_runs_the_papers_bolfi_which_lands_near_the_exact_pos
     assert written(tmp_path) == {"figure-5", "figure-6", "figure-7", "table-2", "table-3"}
 
 
+@pytest.mark.slow
 def test_the_charge_study_tabulates_each_analysis_in_each_measure(tmp_path, calls, monkeypatch):
     monkeypatch.setattr(jaxtpc, "event_posteriors", lambda *arguments, **options: event_posteriors(*arguments))
     means = charge.main(["--events", "300", "-o", str(tmp_path)])["mean"]

@@ -9,6 +9,7 @@ from tests.checks import answered
 GAIN = np.exp(0.25 * np.random.default_rng(0).normal(size=248))
 
 
+@pytest.mark.slow
 def test_pax_events_with_unknown_gains_give_a_detector_as_good_as_the_true_one(pax_events, errors, coverage):
     found = calibrate([GAIN * pax_events(name, 500)["area_per_channel"] for name in ("e10", "e5to200")])
     events = pax_events("e25")

@@ -48,6 +48,7 @@ def test_events_unlike_the_training_get_a_status(xenon1t):
     assert table.x[1:].isna().all()
 
 
+@pytest.mark.slow
 def test_depth_comes_from_the_pulse_where_there_is_no_drift_time(xenon1t, coverage):
     events = uniform_source(0, xenon1t, 1200, (40, 40), (0, 96), simulator="waveforms")
     events["drift_time"][:1000] = np.nan

@@ -21,7 +21,7 @@ def fitted(data, sim, gen, weights=None):
     statistics = Statistics.of(np.concatenate([data, sim]), data.shape[1], observed, weights)
     basis = Basis.learn(gen, gen.shape[1], 16).with_pairs(gen, lambda: weights)
     terms = basis.terms(gen)
-    prior = Prior.of(basis, weights @ terms.hats, np.zeros(terms.hats.shape[1]), 1, len(data))
+    prior = Prior.of(basis, np.outer([1, 1, 0], weights @ terms.hats), 1, len(data))
     posterior = fit(statistics, terms, prior, observed, weights, 0 * weights, optimises_prior=True)
     weights = weights * np.exp(posterior.log_factor)
     return weights, AgreementTest.of(statistics, posterior.linearised.noise, posterior)(observed, weights).p_value
@@ -30,7 +30,7 @@ def fitted(data, sim, gen, weights=None):
 def test_a_design_is_its_dense_matrix():
     random = np.random.default_rng(0)
     x, weights = random.normal(size=(BLOCK + 500, 3)), random.normal(size=BLOCK + 500)
-    local = Basis.learn(x, 3, 8).around(x, (x[:, :2] > 1).all(axis=1))
+    local = Basis.learn(x, 3, 8).with_local_curves(x, (x[:, :2] > 1).all(axis=1))
     first, second = local.with_pairs(x, lambda: weights).terms(x), Basis.learn(x**3, 2, 5).statistics(x**3)
     dense = [np.hstack([each.hats.toarray(), each.dense], dtype=float) for each in (first, second)]
     assert len(local.envelopes) == 2 and np.allclose(dense[1][:, :12].sum(axis=1), 2)
@@ -54,6 +54,12 @@ def test_the_p_value_is_honest_after_a_fit():
 
     found = np.array([p_value(seed) for seed in range(100)])
     assert (found < 0.05).sum() <= 8 and (found < 0.5).sum() >= 20
+
+
+def test_a_wrong_resolution_between_two_measurements_disagrees():
+    random = np.random.default_rng(0)
+    truth, gen = random.normal(size=(2, 5000, 1))
+    assert fitted(random.normal(truth, [0.34, 0.34]), random.normal(gen, [0.4, 0.4]), gen)[1] < 1e-4
 
 
 @pytest.mark.parametrize("fault", ["none", "pair", "tail", "peak"])
@@ -86,6 +92,12 @@ def test_a_cluster_that_the_simulation_lacks_is_located():
     counts, shares = np.array([found.data["unmatched"], found.effective_events["unmatched"]]), np.array([52, 200]) / 252
     deviance = stats.power_divergence(counts, shares * counts.sum(), lambda_=0).statistic
     assert found.significance["unmatched"] == pytest.approx(np.sqrt(deviance))
+
+
+def test_a_hole_in_the_data_is_located():
+    data, sim = np.random.default_rng(0).normal(size=(2, 8000, 3))
+    [hole] = regions(data[(abs(data[:, :2]) > 0.25).any(axis=1)], sim).itertuples()
+    assert hole.cause == "unmatched" and hole.significance < -10 and hole.data < 0.2 * hole.prior
 
 
 def test_no_box_is_named_in_noise_of_many_features():

@@ -62,6 +62,7 @@ def test_an_angle_wraps_and_a_feature_may_be_missing(tmp_path):
     result = Unfolding.load(tmp_path / "result.npz")
     assert np.angle(-result.weights @ np.exp(1j * gen.values["phi"])) == pytest.approx(0.5, abs=0.1)
     assert np.average(np.isnan(gen.values["second"]), weights=result.weights) == pytest.approx(0.6, abs=0.02)
+    assert result.status == "ok" and result.unsupported.empty
     ends = result.reweight({"phi": [-np.pi, np.pi], "second": [np.nan] * 2})
     assert ends[0] == pytest.approx(ends[1], rel=1e-4)
 
@@ -106,3 +107,29 @@ def test_another_simulation_shifts_the_result_as_its_detector_says():
     np.testing.assert_allclose(result.replicas["weight_none"], result.weights, rtol=1e-5)
     for weights in (result.replicas["weight_same"], result.replicas["weight_other"]):
         np.testing.assert_allclose((moments(gen, weights) - moments(gen, result.weights)), [-0.2, 0, 0], atol=0.04)
+
+
+def two_features(seed, nature, see=lambda z: z, **levels):
+    """Two features at both levels: the result, the particle level, and a large sample of the truth."""
+    random = np.random.default_rng(seed)
+    gen, truth = random.normal(size=(5000, 2)), nature(random.normal(size=(200_000, 2)))
+    data, sim = (random.normal(see(each), 0.4) for each in (truth[:5000], gen))
+    seen, real = (levels.get(name, lambda z: np.ones(len(z), bool)) for name in ("seen", "real"))
+    result = omnifold(KEY, data[seen(truth[:5000])], Events(sim, passes=seen(gen)), Events(gen, passes=real(gen)))
+    return result, gen, truth[real(truth)]
+
+
+@pytest.mark.parametrize(
+    ("hidden", "edges"),
+    [
+        ({"see": lambda z: np.column_stack([z.sum(axis=1), 0 * z[:, 0]])}, [-9, -1, 0, 1, 9]),
+        ({"seen": lambda z: z[:, 0] < 1}, [-9, 0, 1, 2, 9]),
+        ({"real": lambda z: abs(z[:, 0]) < 1}, [-1, -0.6, 0.6, 1]),
+    ],
+    ids=["only their sum is seen", "a blind region", "fakes beyond two edges"],
+)
+def test_the_errors_span_what_the_detector_cannot_tell(hidden, edges):
+    result, gen, truth = two_features(0, lambda z: z + np.array([0.4, 0]), **hidden)
+    found = result.histogram(gen[:, 0], edges)
+    pulls = (found.values - np.histogram(truth[:, 0], edges)[0] / 40) / found.errors
+    assert abs(pulls).max() < 2.5 and np.median(found.errors / found.values) < 0.4

@@ -1,6 +1,6 @@
 """A greedy search for boxes in the detector-level features where the data exceed the simulation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import comb
 from typing import NamedTuple
 
@@ -40,9 +40,12 @@ class BoxSearch(NamedTuple):
     bins: dict[str, np.ndarray]
 
     @staticmethod
-    def of(observed: Sample, sim: Sample) -> "BoxSearch":
+    def of(observed: Sample, sim: Sample, angles: Collection[str] = ()) -> "BoxSearch":
         edges, bins = {}, {}
         for name, seen, simulated in zip(sim.names, observed.features.T, sim.features.T, strict=True):
+            if name in angles:  # the data's origin may differ
+                origin = (np.nanmin(simulated) + np.nanmax(simulated)) / 2 - np.pi
+                seen, simulated = ((each - origin) % (2 * np.pi) + origin for each in (seen, simulated))
             if (present := ~np.isnan(seen)).any():
                 inner = np.unique(np.quantile(seen[present], QUANTILES, method="nearest"))
                 edges[name] = np.concatenate([[-np.inf], inner, [np.inf, np.nan]])  # the last bin is for missing values
@@ -73,6 +76,7 @@ class BoxSearch(NamedTuple):
             if significance < SIGMAS or log_chance > np.log(level):
                 return
             free &= ~inside
+            cuts = {name: cut for name, cut in cuts.items() if not cut.passed.all()}
             words = (_in_words(name, *self.edges[name][list(cuts[name][:2])]) for name in self.bins if name in cuts)
             yield Box(" and ".join(words), len(cuts), inside[: len(observed)], inside[len(observed) :], significance)
 
