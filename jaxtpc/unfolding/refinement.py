@@ -37,7 +37,7 @@ class Refinement(NamedTuple):
     def of(problem: Problem, weights: Weights, offset: np.ndarray) -> "Refinement":
         """`offset` is the networks' log ν."""
         (observed, sim, gen), process = weights, problem.study.process_of_each()
-        boxes = excesses(problem.search, problem.encoded, observed, sim)
+        boxes, named = excesses(problem.search, problem.encoded, observed, sim)
         narrow = [box for box in boxes if FEWEST_INSIDE <= box.simulated.sum() <= MOST_INSIDE * np.count_nonzero(sim)]
         basis, seen = _resolving(narrow, _basis(problem, weights), problem, weights, offset)
         statistics = Statistics.on(seen, problem.features, len(observed)) if narrow else problem.statistics
@@ -50,7 +50,7 @@ class Refinement(NamedTuple):
         events = min(effective_events(observed), effective_events(sim))
         totals = np.array([each @ terms.hats for each in (abs(gen), abs(gen) * (sim != 0), _surplus(boxes, weights))])
         prior = Prior.of(basis, totals, 1 + len(found), events)
-        return Refinement(basis, terms, len(found), statistics, prior, boxes)
+        return Refinement(basis, terms, len(found), statistics, prior, named)
 
     def fitted(self, weights: Weights, offset: np.ndarray, optimises_prior: bool) -> Posterior:
         return fit(self.statistics, self.terms, self.prior, weights.observed, weights.sim, offset, optimises_prior)

@@ -79,7 +79,7 @@ def regions(data, sim):
     search, observed = BoxSearch.of(sample_of(data), sample_of(sim)), np.ones(len(data))
     prior = np.full(len(sim), len(data) / len(sim))
     return unsupported_regions(
-        search, excesses(search, np.concatenate([data, sim]), observed, prior), observed, prior, prior
+        search, excesses(search, np.concatenate([data, sim]), observed, prior)[1], observed, prior, prior
     )
 
 

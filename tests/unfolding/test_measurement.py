@@ -25,7 +25,7 @@ def test_nothing_is_invented_where_the_simulation_is_right():
     random = np.random.default_rng(0)
     truth, gen = random.normal(size=(2, 5000, 2))
     right = omnifold(KEY, random.normal(truth, 0.5), random.normal(gen, 0.5), gen)
-    assert len(right.push_weights) == 1 and right.effective_events > 4950 and right.unsupported.empty
+    assert right.effective_events > 4950 and right.unsupported.empty
     wrong = omnifold(KEY, **toy("plain", 0, 5000)[0])
     assert wrong.agreement.p_value.iloc[0] < 1e-10 < 0.05 < wrong.agreement.p_value.iloc[-1]
     assert wrong.status == right.status == "ok" and wrong.unsupported.empty

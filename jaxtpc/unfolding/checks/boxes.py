@@ -12,9 +12,9 @@ from jaxtpc.unfolding.samples import Sample
 TAILS = np.array([0.0003, 0.001, 0.003, 0.01])
 QUANTILES = np.concatenate([TAILS, np.linspace(0.025, 0.975, 39), 1 - TAILS[::-1]])
 MOST_CUTS, MOST_BOXES = 3, 3
-SIGMAS = 5  # the least local significance
+SIGMAS, LEAST_SIGMAS = 5, 4  # the least local significance: of a box that is named, and of a candidate
 WINDOWS = 200  # the effective trials of one cut, as measured in noise
-FALSE_ALARM = 0.001
+CANDIDATE = 0.2  # the greatest chance of a candidate
 
 
 class _Cut(NamedTuple):
@@ -24,13 +24,18 @@ class _Cut(NamedTuple):
 
 
 class Box(NamedTuple):
-    """Its cuts in words, their number, and which of the `observed` and the `simulated` events are inside."""
+    """Its cuts in words, their number, and which of the `observed` and the `simulated` events are inside. The
+    `significance` is local, and `chance` is that of noise giving one like it anywhere."""
 
     region: str
     cuts: int
     observed: np.ndarray
     simulated: np.ndarray
     significance: float
+    chance: float
+
+    def is_significant(self, level: float) -> bool:
+        return self.significance >= SIGMAS and self.chance <= level
 
 
 class BoxSearch(NamedTuple):
@@ -52,11 +57,9 @@ class BoxSearch(NamedTuple):
                 bins[name] = np.searchsorted(edges[name][:-1], np.concatenate([seen, simulated]), "right") - 1
         return BoxSearch(edges, bins)
 
-    def __call__(
-        self, observed: np.ndarray, expected: Sequence[np.ndarray], level: float = FALSE_ALARM
-    ) -> Iterator[Box]:
-        """Boxes that share no event. The k-th cut is chosen against the k-th of the `expected` weights, and a box is
-        judged against the last: noise must give one like it, anywhere, with a chance under the `level`."""
+    def __call__(self, observed: np.ndarray, expected: Sequence[np.ndarray]) -> Iterator[Box]:
+        """Candidates that share no event. The k-th cut is chosen against the k-th of the `expected` weights, and a box
+        is judged against the last."""
         contrasts = [np.concatenate([observed, -part]) for part in expected]
         free = contrasts[-1] != 0
         for _ in range(MOST_BOXES * bool(self.bins)):
@@ -73,12 +76,19 @@ class BoxSearch(NamedTuple):
                 trials = comb(len(self.bins), len(cuts)) * WINDOWS ** len(cuts)
                 found.append((log_ndtr(-significance) + np.log(trials), significance, cuts, inside))
             log_chance, significance, cuts, inside = min(found, key=lambda each: each[0])
-            if significance < SIGMAS or log_chance > np.log(level):
+            if significance < LEAST_SIGMAS or log_chance > np.log(CANDIDATE):
                 return
             free &= ~inside
             cuts = {name: cut for name, cut in cuts.items() if not cut.passed.all()}
             words = (_in_words(name, *self.edges[name][list(cuts[name][:2])]) for name in self.bins if name in cuts)
-            yield Box(" and ".join(words), len(cuts), inside[: len(observed)], inside[len(observed) :], significance)
+            yield Box(
+                " and ".join(words),
+                len(cuts),
+                inside[: len(observed)],
+                inside[len(observed) :],
+                significance,
+                np.exp(log_chance),
+            )
 
     def _with_best_cut(self, cuts: dict[str, _Cut], free: np.ndarray, contrast: np.ndarray) -> dict[str, _Cut]:
         rows = np.flatnonzero(_within(cuts, free))
