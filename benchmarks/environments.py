@@ -11,14 +11,17 @@ from benchmarks.bench import Bench, Failure
 from benchmarks.processes import failed, output_of, run
 from benchmarks.rows import Cost, Row
 
-# For each distribution, the arguments of each `pip install`.
+# For each distribution, the arguments of each `pip install`. TensorFlow does not import beside NumPy 2.6.
 INSTALLS = {
     "numpy": ["numpy scipy"],
     "elfi": ["elfi==0.8.8"],
     "pyabc": ["pyabc"],
     "sbi": ["torch==2.13.0 sbi"],
-    "keras": ["tensorflow-cpu", "keras>=3"],
-    "omnifold": ["tensorflow-cpu matplotlib pyyaml", "--no-deps omnifold"],  # it asks for the larger `tensorflow`
+    "keras": ["tensorflow-cpu numpy<2.6", "keras>=3"],
+    "omnifold": [
+        "tensorflow-cpu numpy<2.6 matplotlib pyyaml",
+        "--no-deps omnifold",
+    ],  # it asks for the larger `tensorflow`
 }
 type Arrays = dict[str, np.ndarray]
 
