@@ -135,7 +135,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path("results"))
     parser.add_argument("--recipes", nargs="+", choices=list(RECIPES), default=list(RECIPES))
     size = parser.add_mutually_exclusive_group()
-    size.add_argument("--events", type=int, help="the default is all that there are, or takes 15 minutes on one core")
+    size.add_argument("--events", type=int, help="by default 50,000 for mlp and 6,000 for pfn")
     size.add_argument("--quick", action="store_true", help="a few events, and one iteration of the default")
     given = parser.parse_args(arguments)
     given.output.mkdir(parents=True, exist_ok=True)
