@@ -133,3 +133,10 @@ def test_the_errors_span_what_the_detector_cannot_tell(hidden, edges):
     found = result.histogram(gen[:, 0], edges)
     pulls = (found.values - np.histogram(truth[:, 0], edges)[0] / 40) / found.errors
     assert abs(pulls).max() < 2.5 and np.median(found.errors / found.values) < 0.4
+
+
+def test_the_errors_draws_are_independent_of_events_made_with_the_same_seed():
+    random = np.random.default_rng(0)
+    gen, truth = random.integers(0, 100, (2, 5000))
+    found = omnifold(0, random.normal(truth, 3), random.normal(gen, 3), gen).histogram(gen, [0, 49.5, 100])
+    assert (found.table().error_data < 1.5 * np.sqrt(found.values)).all()

@@ -100,9 +100,10 @@ def with_replicas(
     varied = cluster.merged(
         lambda: {f"weight_{name}": shifted(name) for name in cluster.own_share([*study.variations])}
     )
+    random = random_of(own_key(3, 0))  # the key 0 itself gives NumPy's stream 0, which may have made the events
     linear = {
         f"weight_{source}_hessian_{i}": weights.astype(np.float32) + shift
-        for source, shifts in linear_shifts(random_of(key), problem, nominal).items()
+        for source, shifts in linear_shifts(random, problem, nominal).items()
         if not wanted.measures(source)
         for i, shift in enumerate(shifts)
     }
