@@ -18,9 +18,8 @@ from jaxtpc.unfolding.problem import Problem
 MOST_CELLS, FEWEST_CELLS, CELLS_IN_ALL = 64, 4, 1024
 SIGNAL_CUTS = np.array([1.0, 3.0])  # in the logarithm of a signal's density over the Generation's
 FEWEST_INSIDE, MOST_INSIDE = 10, 0.1  # simulated events in an excess; and the share above which it is not narrow
-MOST_LOCAL_RATIO = (
-    4  # of the data to the prior: above it, the simulation is too thin to follow an excess in several features at once
-)
+# Of the data to the prior: above it, the simulation is too thin to follow an excess in several features at once
+MOST_LOCAL_RATIO = 4
 
 
 class Refinement(NamedTuple):

@@ -71,8 +71,8 @@ class BoxSearch(NamedTuple):
                 for name in list(cuts)[: len(cuts) - 1]:  # each was chosen without the later ones
                     cuts = self._with_best_cut({other: cuts[other] for other in cuts if other != name}, free, contrast)
                 inside = _within(cuts, free)
-                totals = [each.sum() for each in _sides(contrasts[-1][inside])]
-                significance = float(_significance(np.array(totals), _typical(contrasts[-1][_within(cuts, free, -1)])))
+                totals = _totals(contrasts[-1][inside])
+                significance = float(_significance(totals, _typical(contrasts[-1][_within(cuts, free, -1)])))
                 trials = comb(len(self.bins), len(cuts)) * WINDOWS ** len(cuts)
                 found.append((log_ndtr(-significance) + np.log(trials), significance, cuts, inside))
             log_chance, significance, cuts, inside = min(found, key=lambda each: each[0])
@@ -111,19 +111,19 @@ def _within(cuts: dict[str, _Cut], free: np.ndarray, count: int | None = None) -
     return np.logical_and.reduce([free, *(cut.passed for cut in list(cuts.values())[:count])])
 
 
-def _sides(contrast: np.ndarray) -> list[np.ndarray]:
-    """The weights on the data's side and on the simulation's, then their squares."""
-    sides = [np.maximum(contrast, 0), np.maximum(-contrast, 0)]
-    return [*sides, *(side**2 for side in sides)]
+def _totals(contrast: np.ndarray) -> np.ndarray:
+    """Of the weights on the data's side and on the simulation's, then of their squares."""
+    sides = np.maximum(contrast, 0), np.maximum(-contrast, 0)
+    return np.array([(side**power).sum() for power in (1, 2) for side in sides])
 
 
 def _typical(contrast: np.ndarray) -> np.ndarray:
-    totals = np.array([each.sum() for each in _sides(contrast)]) + 1e-100
+    totals = _totals(contrast) + 1e-100
     return totals[2:] / totals[:2]
 
 
 def _significance(totals: np.ndarray, typical: np.ndarray) -> np.ndarray:
-    """Li and Ma's (Astrophys. J. 272, 317), from the totals of the `_sides`, as effective counts.
+    """Li and Ma's (Astrophys. J. 272, 317), from the `_totals`, as effective counts.
 
     A box may be a gap between heavy simulated events, so each side's weight is drawn towards the `typical` one around
     the box by one such event.

@@ -78,10 +78,8 @@ def with_replicas(
     def finished(problem: Problem, recipe: Recipe, runs: list[_Run]) -> dict[str, np.ndarray]:
         if not runs:
             return {}
-        found, store = (
-            {},
-            store_for(wanted.checkpoints, key, problem, recipe.iterations, recipe.fits, recipe.optimises_prior),
-        )
+        store = store_for(wanted.checkpoints, key, problem, recipe.iterations, recipe.fits, recipe.optimises_prior)
+        found = {}
         for name, weights in _unfolded(problem, recipe, runs, store):
             found[name] = weights
             progress(1)
