@@ -20,6 +20,7 @@ from jaxtpc.parallel.devices import single_precision
 from jaxtpc.reconstruction.events import STATUSES, checked_events
 from jaxtpc.reconstruction.fields import named_fields
 from jaxtpc.reconstruction.job import Job
+from jaxtpc.reconstruction.screening.passes import screened_after, screened_before
 
 # Each is a module and its function from a `Job` to columns, imported on use: BOLFI's libraries load slowly.
 METHODS = {
@@ -33,6 +34,7 @@ METHODS = {
     "max-pmt": ("baselines", "max_pmt"),
 }
 SLOW = {"bolfi": 128, "abc": 32}  # events that take a core a few seconds
+FIND_SUSPECTS = ("likelihood", "npe", "tpf")  # on their way, so that only those events need screening
 READ_PULSES = ("npe",)
 POSTERIORS = ("likelihood", "bolfi", "abc", "npe")
 _SHARED = {
@@ -86,16 +88,18 @@ def reconstruct(
 
 def columns_of(job: Job, status: np.ndarray, answers: Fields) -> dict[str, Any]:
     """A row for every event, from a method's `answers` for the job's rows."""
+    status[job.rows] = answers.pop("status")
     finite = np.all([np.isfinite(answers[name]) for name in ("x", "y", "electrons")], axis=0)
-    status[job.rows[~finite]] = STATUSES.index("no finite answer")
+    _set_status(status, job.rows[~finite], "no finite answer")
     for flag, reason in FLAGS.items():
         flagged = answers.pop(flag, slice(0))
-        status[job.rows[flagged]], finite[flagged] = STATUSES.index(reason), False
+        _set_status(status, job.rows[flagged], reason)
+        finite[flagged] = False
     if "drift_time" in job.timing:
         answers.setdefault("z", job.drift_z)
 
     columns: dict[str, Any] = {name: answers[name] for name in sorted(answers, key=_column_order)}
-    if status.any():
+    if len(job.rows) < len(status) or not finite.all():
         for name, values in columns.items():
             columns[name] = np.full(len(status), np.nan, np.float32)
             columns[name][job.rows] = np.where(finite, values, np.nan)
@@ -117,7 +121,8 @@ def method_function(method: str, options: dict[str, str]) -> Callable[..., Any]:
         if value not in OPTIONS[method][option]:
             raise unknown(option, value, OPTIONS[method][option])
     module, name = METHODS[method]
-    return getattr(import_module(f"{__package__}.methods.{module}"), name)
+    function = getattr(import_module(f"{__package__}.methods.{module}"), name)
+    return partial(screened_after if method in FIND_SUSPECTS else screened_before, function)
 
 
 def job_for(
@@ -135,6 +140,11 @@ def job_for(
     charge = None if electrons is None else float(electrons)
     timing = {name: fields[name] for name in ("drift_time", "sum_waveform", "dt") if name in fields}
     return Job(loaded, events, np.flatnonzero(status == 0), charge, seed, progress, timing), status
+
+
+def _set_status(status: np.ndarray, rows: np.ndarray, reason: str) -> None:
+    """A misfit's status stays, since it is the cause."""
+    status[rows[status[rows] == 0]] = STATUSES.index(reason)
 
 
 def _split(name: str) -> tuple[str, int]:

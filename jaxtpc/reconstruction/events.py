@@ -14,6 +14,7 @@ from jaxtpc.errors import InputError
 from jaxtpc.io.columns import numbers
 from jaxtpc.io.identifiers import per_event
 from jaxtpc.reconstruction.fields import AREAS
+from jaxtpc.reconstruction.misfit import NO_MISFIT, Misfit
 
 STATUSES = (
     "ok",
@@ -26,22 +27,36 @@ STATUSES = (
     "out of the simulator's reach",
     "outside the training range",
     "not an S2",
+    "does not fit one S2",
+    "absurd tube",
+    "saturated",
 )
 S2 = 2  # strax's `type` of peak
 DRIFT_TOLERANCE = 0.05  # of the full drift: diffusion smears the times of events at either end
 
 
 class Event(NamedTuple):
-    """One event, or many along a first axis. A tube that is left out has a NaN area."""
+    """One event, or many along a first axis. A tube that is left out has a NaN area. The `misfit` is 0
+    until screening finds one."""
 
     area: Float[Array, " tubes"]
     depth: Float[Array, ""]
     row: Array
+    misfit: Misfit = NO_MISFIT
 
     def seen_by(self, detector: Detector) -> tuple[Array, Array]:
         """The areas in true pe, zero where a tube is dead or left out, and a mask that is one elsewhere."""
-        live = ~jnp.isnan(self.area) & (detector.tubes.alive > 0)
-        return jnp.where(live, self.area * (1 / detector.tubes.area_scale), 0), live.astype(self.area.dtype)
+        live = detector.tubes.responds(self.area)
+        return jnp.where(live, detector.tubes.true_area(self.area), 0), live.astype(self.area.dtype)
+
+    def own_detector(self, detector: Detector) -> Detector:
+        """With the errors that hold for this event alone: its misfit, and that of undoing its tubes' saturation."""
+        misfit, tubes = self.misfit, detector.tubes
+        if tubes.saturation_area is not None:
+            area, _ = self.seen_by(detector)
+            lost = 1 - (tubes.recorded(area) / tubes.recorded_per_pe).sum() / area.sum()
+            misfit = misfit._replace(saturation=jnp.hypot(misfit.saturation, tubes.saturation_error * lost))
+        return misfit.widened(detector)
 
     def seen_on_top(self, detector: Detector) -> tuple[Array, Array]:
         """`seen_by` for the top array."""
@@ -78,7 +93,7 @@ def checked_events(
         outside = abs(depth / length - 0.5) > 0.5 + DRIFT_TOLERANCE
         depth = np.clip(np.nan_to_num(depth), 0, length)
     rows = np.arange(first_row, first_row + len(area), dtype=np.int32)
-    events = Event._make([area, depth, rows])
+    events = Event._make([area, depth, rows, Misfit._make(np.zeros((len(NO_MISFIT), len(area)), np.float32))])
     status = _status(area, detector)
     status[outside & (status == 0)] = STATUSES.index("drift time out of range")
     if "type" in fields:

@@ -13,6 +13,7 @@ from jaxtpc.detector.api import Detector
 from jaxtpc.io.columns import Fields
 from jaxtpc.parallel import Progress, cluster
 from jaxtpc.parallel.events import Chunk, map_events
+from jaxtpc.reconstruction.events import Event
 from jaxtpc.store.results import remembered
 
 CHUNK = Chunk(128, 8)
@@ -44,9 +45,20 @@ class Job(NamedTuple):
         return np.where(self.has_s1, 0 - np.asarray(self.events.depth), np.nan)[self.rows]
 
     def run(self, function: Callable[..., Any], chunk: Chunk = CHUNK, model: Any = None, **options: Any) -> Any:
-        """`function(model, electrons, event)` for each of the rows. By default the model is the detector."""
-        shared = self.detector if model is None else model, self.electrons
-        return map_events(function, shared, self.events, self.rows, chunk, self.progress, **options)
+        """`function(model, electrons, event)` for each of the rows. By default the model is the detector; any
+        detector in it is the event's own. `events` may also be a tuple that starts with the `Event`."""
+        shared = Partial(function), self.detector if model is None else model, self.electrons
+        return map_events(_for_event, shared, self.events, self.rows, chunk, self.progress, **options)
+
+    def narrowed(self) -> "Job":
+        """With a copy of its `rows` as its only events."""
+        count = len(self.events.row)
+        timing = {
+            name: np.asarray(values)[self.rows] if np.shape(values)[:1] == (count,) else values
+            for name, values in self.timing.items()
+        }
+        events = jax.tree.map(lambda field: field[self.rows], self.events)
+        return self._replace(events=events, rows=np.arange(len(self.rows)), timing=timing)
 
     def trained(self, train: Callable[..., Any], *arguments: Any) -> Any:
         """`train(key, *arguments)` with the job's seed, computed only once for each seed and arguments."""
@@ -62,6 +74,13 @@ class Job(NamedTuple):
         if self.progress:
             self.progress(len(self.events.row) - len(own))
         return answers
+
+
+def _for_event(function: Callable[..., Any], model: Any, electrons: Array | None, given: Any) -> Any:
+    event = given if isinstance(given, Event) else given[0]
+    parts, tree = jax.tree.flatten(model, lambda part: isinstance(part, Detector))
+    own = [event.own_detector(part) if isinstance(part, Detector) else part for part in parts]
+    return function(tree.unflatten(own), electrons, given)
 
 
 def _with_key(function: Callable[..., Any], seed: int, *arguments: Any) -> Any:

@@ -17,6 +17,7 @@ from jaxtpc.reconstruction.methods.likelihood import likelihood_maps
 from jaxtpc.reconstruction.methods.likelihood_free import method as likelihood_free
 from jaxtpc.reconstruction.methods.npe import method as npe
 from jaxtpc.reconstruction.pattern.quadrature import PosteriorMap
+from jaxtpc.reconstruction.screening.passes import screened
 
 NODES = 64
 
@@ -47,7 +48,7 @@ def event_posteriors(
     wanted = np.arange(len(status)) if rows is None else np.asarray(rows, int)
     if missing := np.setdiff1d(wanted, job.rows).tolist():
         raise InputError(f"row {missing[0]} has no answer; choose rows whose status is ok")
-    job = job._replace(rows=wanted)
+    job, _ = screened(job._replace(rows=wanted))
     if method == "likelihood":
         return [_from_map(grid, float(job.detector.radius)) for grid in likelihood_maps(job)]
     if method == "npe":

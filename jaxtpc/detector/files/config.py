@@ -1,6 +1,7 @@
 """A detector from a built-in name or a TOML file: its keys, their defaults and their limits."""
 
 import tomllib
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from jaxtpc.detector.files.builtin import BUILT_IN
 from jaxtpc.detector.files.tube_table import tube_fields
 from jaxtpc.detector.physics.digitiser import DT, Digitiser
 from jaxtpc.detector.physics.distortion import DistortionFormula
+from jaxtpc.detector.physics.grid import Grid, fill_gaps, regular
 from jaxtpc.detector.physics.model import ForwardModel
 from jaxtpc.detector.physics.optics import Paraboloid, PatternFormula
 from jaxtpc.detector.physics.strays import with_pattern
@@ -20,6 +22,7 @@ from jaxtpc.detector.physics.timing import Gas, Timing
 from jaxtpc.detector.physics.tubes import MAX_THRESHOLD, Tubes
 from jaxtpc.errors import InputError, concerning, unknown
 from jaxtpc.io.files import read_text, reading
+from jaxtpc.io.maps import point_map, read_map
 from jaxtpc.io.tables import read_table
 
 
@@ -32,7 +35,7 @@ class Key(NamedTuple):
     per_tube: bool = False
 
 
-FILE_NAME, FORMAT_VERSION = "detector.toml", 1
+FILE_NAME, FORMAT_VERSION = "detector.toml", 2
 ANY, MOST_ERROR = -1e30, 0.3
 CONSTANTS = {
     "radius": Key(None),
@@ -44,6 +47,9 @@ CONSTANTS = {
     "electron_lifetime": Key(np.inf, 1e3, np.inf),
     "drift_velocity": Key(1.5e-4, most=1e-2),
     "drift_offset": Key(0, 0),
+    "lifetime_error": Key(0, 0, 100),
+    "position_error": Key(0, 0, 100),
+    "distortion_error": Key(0, 0, 100),
 }
 RESPONSE = {
     "double_pe": Key(0, 0, 1),
@@ -51,6 +57,9 @@ RESPONSE = {
     "tail_loss": Key(0, 0, 0.5),
     "tail_photons": Key(16),
     "model_error": Key(0, 0, MOST_ERROR),
+    "afterpulse_area": Key(3, 0.1, 100),
+    "saturation_sharpness": Key(1, 0.3, 30),
+    "saturation_error": Key(0, 0, 10),
 }
 TIMING = {
     "diffusion": Key(22.8, 0, 1e3),
@@ -95,13 +104,15 @@ FORMULAS = {
     },
     "gas_gap": {"centre": Key(0.266), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY))},
 }
-MAPS = ["pattern_map", "light_yield_map", "distortion_map"]
+MAPS = ["pattern_map", "light_yield_map", "distortion_map", "distortion_error_map"]
+YIELD_AT = ["interaction", "s2"]
 FILES = ["pmts", *MAPS]
 KEYS = [
     "format_version",
     "notes",
     "base",
     "dead",
+    "light_yield_at",
     *FILES,
     *CONSTANTS,
     *RESPONSE,
@@ -183,7 +194,10 @@ def _build[Model: ForwardModel](cls: type[Model], settings: dict[str, Any]) -> M
                 raise unknown("key", min(strange), FORMULAS[name])
             return _numbers(defaults | settings[name], FORMULAS[name], tubes.n_top)
 
+    if (yield_at := settings.get("light_yield_at", YIELD_AT[0])) not in YIELD_AT:
+        raise unknown("'light_yield_at'", str(yield_at), YIELD_AT)
     files = {key.removesuffix("_map"): settings.get(key) for key in MAPS}
+    distortion_error = files.pop("distortion_error")
     timing = Timing(_gas(settings, Paraboloid(**formula("gas_gap"))), **_numbers(settings, TIMING))
     unset: dict[str, Any] = {"pattern": None, "stray_shape": None}
     detector = cls(
@@ -193,13 +207,27 @@ def _build[Model: ForwardModel](cls: type[Model], settings: dict[str, Any]) -> M
         **unset,  # `with_pattern` sets them
         light_yield=Paraboloid(**formula("light_yield")),
         distortion=DistortionFormula(**formula("distortion")),
+        distortion_error_map=None,
+        yield_at_s2=yield_at == "s2",
         **constants,
     )
     if isinstance(detector.light_yield, Paraboloid) and detector.light_yield.bounds()[0] <= 0:
         raise InputError("[light_yield] must stay positive: 'centre' is too small for its slopes and curvature")
     if not files["pattern"]:
         detector = with_pattern(detector, PatternFormula(**formula("pattern", mirror_radius=radius)))
+    if distortion_error:
+        detector = replace(detector, distortion_error_map=_error_grid(distortion_error))
     return jax.device_put(maps.with_maps(detector, **files)).with_dead(settings.get("dead", []))
+
+
+def _error_grid(path: Path) -> Grid:
+    content = read_map(path)
+    with concerning(path):
+        _, points, values = point_map(content, ["map"])
+        if points.shape[1] != 2 or values.shape[1] != 1:
+            raise InputError("must hold one standard deviation, in cm, at each (r, z)")
+        nodes, low, high = regular(points, values)
+        return Grid._make(np.float32(each) for each in (fill_gaps(nodes), low, high))
 
 
 def _tubes(settings: dict[str, Any], radius: float) -> Tubes:
@@ -210,7 +238,8 @@ def _tubes(settings: dict[str, Any], radius: float) -> Tubes:
     threshold = _numbers(settings, THRESHOLD)
     with concerning(source if isinstance(source, Path) else "the base's tubes"):
         fields, n_top = tube_fields(table, radius, **threshold)
-    per_tube: dict[str, Any] = {name: values.astype(np.float32) for name, values in fields.items()}
+    per_tube: dict[str, Any] = dict.fromkeys(["afterpulses", "saturation_area"])
+    per_tube |= {name: values.astype(np.float32) for name, values in fields.items()}
     return Tubes(n_top=n_top, **per_tube, **_numbers(settings, RESPONSE))
 
 

@@ -30,6 +30,7 @@ def save(detector: ForwardModel, folder: Path, notes: dict[str, Any] | None = No
     make_folder(folder)
     tubes, timing = detector.tubes, detector.timing
     settings: dict[str, Any] = {"format_version": config.FORMAT_VERSION}
+    settings["light_yield_at"] = config.YIELD_AT[detector.yield_at_s2]
     for holder, keys in [
         (detector, config.CONSTANTS),
         (tubes, config.RESPONSE),
@@ -39,12 +40,12 @@ def save(detector: ForwardModel, folder: Path, notes: dict[str, Any] | None = No
     ]:
         settings |= {key: _plain(getattr(holder, key)) for key in keys}
     write_table(folder / settings.setdefault("pmts", _name("pmts", table := _tube_table(detector), "csv")), table, {})
-    for name in config.FORMULAS:
-        part = timing.gas.gap if name == "gas_gap" else getattr(detector, name)
+    parts = {name: timing.gas.gap if name == "gas_gap" else getattr(detector, name) for name in config.FORMULAS}
+    for name, part in (parts | {"distortion_error": detector.distortion_error_map}).items():
         if isinstance(part, Grid):
             fields = _map_fields(name, part)
             write_archive(folder / settings.setdefault(f"{name}_map", _name(name, fields, "npz")), fields, {})
-        else:
+        elif part is not None:
             settings[name] = {key: _plain(value) for key, value in part._asdict().items()}
 
     with writing(path) as temporary:
@@ -67,6 +68,7 @@ def replaced_files(folder: Path) -> list[str]:
 
 def _tube_table(detector: ForwardModel) -> dict[str, Any]:
     tubes, channel = detector.tubes, np.arange(len(detector.tubes))
+    flaws = {"afterpulses": tubes.afterpulses, "saturation_area": tubes.saturation_area}
     return {
         "channel": channel,
         "array": np.where(channel < tubes.n_top, "top", "bottom"),
@@ -77,11 +79,11 @@ def _tube_table(detector: ForwardModel) -> dict[str, Any]:
         "area_scale": tubes.area_scale,
         "threshold_pe": tubes.threshold,
         "alive": tubes.alive.astype(int),
-    }
+    } | {name: values for name, values in flaws.items() if values is not None}
 
 
 def _map_fields(name: str, grid: Grid) -> Fields:
-    axes = "xyz" if name != "distortion" or len(grid.low) == 3 else "rz"
+    axes = "xyz" if not name.startswith("distortion") or len(grid.low) == 3 else "rz"
     nodes = map(np.linspace, np.float64(grid.low), np.float64(grid.high), grid.values.shape)  # type: ignore[call-overload]
     return {"to_distorted_r" if name == "distortion" else "map": np.asarray(grid.values)} | dict(
         zip(axes, nodes, strict=False)

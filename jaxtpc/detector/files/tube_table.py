@@ -48,6 +48,11 @@ def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: floa
     alive = working & (_column(table, "alive", 1) != 0)
     fields = {"efficiency": np.maximum(qe, 1e-6 * qe.max()), "gain": np.where(working, gain / 1e6, 1)}
     fields["area_scale"] = np.where(working, scale, 1)
+    fields |= {name: _column(table, name, 0) for name in ("afterpulses", "saturation_area") if name in table}
+    if (fields.get("afterpulses", np.zeros(1)) > 1).any():
+        raise InputError("'afterpulses' is a share of the area, from 0 to 1; give it as a fraction, not in percent")
+    if (fields.get("saturation_area", np.ones(1)) < 1).any():
+        raise InputError("'saturation_area' must be 1 pe or more; give a tube that stays linear a large one")
     return fields | {"position": position, "alive": alive, "threshold": thresholds}, n_top
 
 

@@ -1,6 +1,6 @@
 """The forward model: from an interaction to the light that each tube expects."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import jax
@@ -26,7 +26,11 @@ BISECTIONS, SECANTS = 7, 3  # to invert the distortion: down to one cell of its 
 class ForwardModel:
     """The geometry, maps and constants of a dual-phase TPC, and the response that follows from them.
 
-    Lengths are in cm and times in ns; depth is measured down from the liquid's surface (z = -depth).
+    Lengths are in cm and times in ns; depth is measured down from the liquid's surface (z = -depth). The light
+    yield is a function of the interaction's position, as in pax, or with `yield_at_s2` of the S2's.
+
+    The fields that end in `_error` are standard deviations of what the model has wrong. Simulators draw them anew for
+    each event, and every interval includes them.
     """
 
     radius: Scalar
@@ -45,6 +49,11 @@ class ForwardModel:
     electron_lifetime: Scalar
     drift_velocity: Scalar
     drift_offset: Scalar
+    lifetime_error: Scalar  # as a share of the electron lifetime
+    position_error: Scalar  # of the light map, in x and in y
+    distortion_error: Scalar  # at the cathode's edge; it grows in proportion to the radius and the depth
+    distortion_error_map: Grid | None  # a further one, over (r, z)
+    yield_at_s2: bool = field(metadata={"static": True})
 
     def with_dead(self, channels: ArrayLike) -> Self:
         """This detector with these channels dead too.
@@ -59,6 +68,18 @@ class ForwardModel:
                 raise InputError(f"dead channel {channel!r} does not exist; channels are 0 to {len(alive) - 1}")
             alive[int(channel)] = 0
         return replace(self, tubes=replace(self.tubes, alive=jax.device_put(alive)))
+
+    @property
+    def pitch(self) -> Scalar:
+        """The typical distance (cm) between top tubes, if they cover the disc."""
+        return 2 * self.radius / self.tubes.n_top**0.5
+
+    def distance_to_tubes(self, x: Scalar, y: Scalar) -> PerTopTube:
+        """From an S2 to each top tube, on a scale that suits the light's fall: logarithmic, and 1 across the array."""
+        tube_x, tube_y = self.tubes.position[: self.tubes.n_top].T
+        across = self.radius + jnp.maximum(radius_of(tube_x, tube_y).max(), self.radius)
+        square = ((x - tube_x) ** 2 + (y - tube_y) ** 2) / self.pitch**2
+        return jnp.log(1 + square) / jnp.log1p((across / self.pitch) ** 2)
 
     def point_on_disc(self, area: Array, turn: Array) -> tuple[Array, Array]:
         """A position that is uniform on the disc, from two uniform draws."""
@@ -91,8 +112,10 @@ class ForwardModel:
         # Without the barrier XLA fuses the join into every consumer as a branch, which stops vectorisation.
         return jnp.concatenate(jax.lax.optimization_barrier([top * (self.top_fraction / top.sum()), bottom]))
 
-    def photons(self, x: Scalar, y: Scalar) -> Scalar:
+    def photons(self, x: Scalar, y: Scalar, depth: Scalar | float = 0.0) -> Scalar:
         """Photons detected, by all tubes alive, per extracted electron from an interaction here."""
+        if self.yield_at_s2:
+            x, y = self.to_s2(x, y, jnp.asarray(depth, jnp.float32))
         if isinstance(self.light_yield, Grid):
             return self.photons_per_electron * self.light_yield(x, y)[0]
         return self.photons_per_electron * self.light_yield(x / self.radius, y / self.radius)
@@ -104,7 +127,7 @@ class ForwardModel:
 
     def photons_from_depth(self, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:
         """Mean photons per electron made here, after the losses on the way up and with the stray electrons."""
-        return self.photons(x, y) * self.survival(depth) * (1 + self.stray_electrons)
+        return self.photons(x, y, depth) * self.survival(depth) * (1 + self.stray_electrons)
 
     def drift_time(self, depth: Scalar) -> Scalar:
         """Time (ns) from the interaction to the S2."""
@@ -118,6 +141,15 @@ class ForwardModel:
     def survival(self, depth: Scalar) -> Scalar:
         """The chance that an electron reaches the surface."""
         return jnp.exp(-self.drift_time(depth) / self.electron_lifetime)
+
+    def charge_error(self, depth: Scalar) -> tuple[Scalar, Scalar]:
+        """The two independent relative errors of the light from this depth: the yield's, and the lifetime's."""
+        return self.yield_error, self.lifetime_error * self.drift_time(depth) / self.electron_lifetime
+
+    def radial_error(self, r: Scalar, depth: Scalar) -> tuple[Scalar, Scalar]:
+        """The two independent errors (cm) of the distortion at this radius and depth: the formula's, and the map's."""
+        mapped = 0 * r if self.distortion_error_map is None else self.distortion_error_map(r, -depth)[0]
+        return self.distortion_error * r / self.radius * depth / self.drift_length, mapped
 
     def to_s2(self, x: Scalar, y: Scalar, depth: Scalar) -> tuple[Scalar, Scalar]:
         """Where the electrons from an interaction reach the surface and make light."""

@@ -16,6 +16,7 @@ type PerTube = Float[Array, " tubes"]
 
 MAX_THRESHOLD = 3.0  # pe
 ALWAYS_SEEN = 16  # this many pe pass MAX_THRESHOLD
+LEAST_RESPONSE = 0.5  # of a saturating tube to a relative change of its light, under which it is left out
 
 
 @jax.tree_util.register_dataclass
@@ -28,8 +29,11 @@ class Tubes:
     `threshold` (pe) records nothing. Hit integration misses the tails of pulses that stand alone: a share
     `tail_loss` exp(-photons / `tail_photons`) of the area.
 
-    Each tube's true light differs from the model's by a share `model_error`, anew in each event. Files hold a tube's
-    areas times its `area_scale`, which is 1 if its gain was known; the methods below leave that factor out.
+    Afterpulses of `afterpulse_area` pe each add a share `afterpulses` to a tube's area. Each tube's true light differs
+    from the model's by a share `model_error`, anew in each event.
+
+    Areas here are in true pe, and `recorded` gives what a file holds. The fields that may be None are None if no tube
+    has that flaw, which spares the work.
     """
 
     position: Float[Array, "tubes 2"]
@@ -38,6 +42,11 @@ class Tubes:
     alive: PerTube
     threshold: PerTube
     area_scale: PerTube
+    afterpulses: PerTube | None
+    saturation_area: PerTube | None
+    afterpulse_area: Scalar
+    saturation_sharpness: Scalar
+    saturation_error: Scalar
     double_pe: Scalar
     charge_spread: Scalar
     tail_loss: Scalar
@@ -61,21 +70,66 @@ class Tubes:
         mean, square, _, _ = self.photon_moments()
         return square / mean
 
+    @property
+    def afterpulse_dispersion(self) -> PerTube:
+        """What afterpulses add to each tube's `dispersion`."""
+        if self.afterpulses is None:
+            return jnp.zeros_like(self.alive)
+        return self.afterpulses * self.afterpulse_area / (1 + self.afterpulses) ** 2
+
+    @property
+    def recorded_per_pe(self) -> PerTube:
+        """What a file holds for each true pe while the tube is linear, through its `area_scale` and its afterpulses."""
+        return self.area_scale if self.afterpulses is None else self.area_scale * (1 + self.afterpulses)
+
+    def recorded(self, area: PerTube) -> PerTube:
+        """a / (1 + (a / `saturation_area`)^p)^(1/p), for a = `recorded_per_pe` x area and p = `saturation_sharpness`."""
+        linear = self.recorded_per_pe * area
+        if self.saturation_area is None:
+            return linear
+        return linear * jnp.exp(-jnp.log1p(self._saturation(linear)) / self.saturation_sharpness)
+
+    def true_area(self, recorded: PerTube) -> PerTube:
+        """The inverse of `recorded`, wherever the tube `responds`, and finite beyond."""
+        area = recorded * (1 / self.recorded_per_pe)
+        if self.saturation_area is None:
+            return area
+        lost = jnp.minimum(self._saturation(recorded), 1 - LEAST_RESPONSE / 4)
+        return area * jnp.exp(-jnp.log1p(-lost) / self.saturation_sharpness)
+
+    def responds(self, recorded: PerTube) -> Array:
+        """Whether each tube is alive, has a number, and is far enough below saturation to follow its light."""
+        usable = ~jnp.isnan(recorded) & (self.alive > 0)
+        return usable if self.saturation_area is None else usable & (self._saturation(recorded) < 1 - LEAST_RESPONSE)
+
+    def zero_chance(self, photons: PerTube) -> PerTube:
+        """The chance that a working tube records nothing, for `photons` expected in it."""
+        rate = jnp.minimum(photons, 4 * ALWAYS_SEEN)
+        return jnp.exp(-rate) * (1 + _series(self._loss_terms()[0], rate))
+
     def area_moments(self, photons: PerTube) -> tuple[PerTube, PerTube]:
         """Mean (pe) and variance of the areas that `draw_areas` gives for `photons` expected in each tube."""
         rate = jnp.minimum(photons, 4 * ALWAYS_SEEN)  # nothing is lost here, and beyond it the series overflows
-        lost, lost_square = (jnp.exp(-rate) * _series(terms, rate) for terms in self._loss_terms())
+        lost, lost_square = (jnp.exp(-rate) * _series(terms, rate) for terms in self._loss_terms()[1:])
         per_photon, square, _, _ = self.photon_moments()
         mean = photons * per_photon - lost
         variance = photons * square - lost_square + lost * (2 * mean + lost) + (self.model_error * mean) ** 2
         kept = self._integrated(photons)
-        return kept * mean, kept**2 * variance
+        return kept * mean, kept**2 * variance + self.afterpulse_dispersion * kept * mean
 
     def draw_areas(self, uniform: PerTube, normal: PerTube, photons: PerTube) -> PerTube:
-        """Recorded areas (pe), from one uniform and one standard normal draw per tube."""
+        """Areas (pe) before any afterpulse, from one uniform and one standard normal draw per tube."""
         pe = photoelectrons(uniform, photons, self.double_pe)
         area = self.charge(pe, normal * jnp.sqrt(1 + pe * (self.model_error / self.charge_spread) ** 2))
         return jnp.where(area > self.threshold * jnp.sqrt(pe), self._integrated(photons) * area, 0)
+
+    def with_afterpulses(self, key: Array, area: PerTube) -> PerTube:
+        """The areas with a Poisson number of afterpulses each, in true pe, so with the same mean."""
+        if self.afterpulses is None:
+            return area
+        uniform = jax.random.uniform(key, area.shape, jnp.float32)
+        count = photoelectrons(uniform, jnp.maximum(area, 0) * self.afterpulses / self.afterpulse_area, 0.0)
+        return (area + self.afterpulse_area * count) / (1 + self.afterpulses)
 
     def charge(self, pe: Array, normal: Array) -> Array:
         """The area of so many pe, from a standard normal draw."""
@@ -84,8 +138,13 @@ class Tubes:
     def _integrated(self, photons: PerTube) -> PerTube:
         return self.alive * (1 - self.tail_loss * jnp.exp(-photons / self.tail_photons))
 
-    def _loss_terms(self) -> tuple[Array, Array]:
-        """E[area] and E[area²] of what stays under each threshold, over n!, for n = 1, 2, ... photons."""
+    def _saturation(self, area: PerTube) -> PerTube:
+        assert self.saturation_area is not None
+        return jnp.exp(self.saturation_sharpness * jnp.log(jnp.maximum(area / self.saturation_area, 1e-20)))
+
+    def _loss_terms(self) -> list[Array]:
+        """The chance to stay under each threshold, and E[area] and E[area²] of what does, over n!, for n = 1, 2, ...
+        photons."""
         pe = np.arange(1, ALWAYS_SEEN + 1, dtype=np.float32)[:, None]
         spread, cut = self.charge_spread * pe**0.5, self.threshold[None] * pe**0.5
         below, at = norm.cdf((cut - pe) / spread), norm.pdf((cut - pe) / spread)
@@ -93,7 +152,7 @@ class Tubes:
         ways = (singles + doubles == pe) / (_factorial(singles) * _factorial(doubles))
         chance = ways * _power(self.double_pe, doubles) * _power(1 - self.double_pe, singles)
         first, second = pe * below - spread * at, (pe**2 + spread**2) * below - spread * (pe + cut) * at
-        return jnp.matmul(chance, first, precision="highest"), jnp.matmul(chance, second, precision="highest")
+        return [jnp.matmul(chance, moment, precision="highest") for moment in (below, first, second)]
 
 
 def _power(base: Scalar, exponents: np.ndarray) -> Array:

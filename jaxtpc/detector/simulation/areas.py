@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.counts import binomial, normal, photoelectrons
 from jaxtpc.detector.physics.grid import Grid
-from jaxtpc.detector.physics.optics import Scalar
+from jaxtpc.detector.physics.optics import Scalar, radius_of
 from jaxtpc.detector.simulation.interactions import Interaction, over_interactions, simulate_all
 from jaxtpc.parallel.events import Chunk
 from jaxtpc.parallel.keys import Key
@@ -25,7 +25,8 @@ UNITS = {
 }
 CHUNK = Chunk(128, 8)
 PLACED_STRAYS = 4
-EMISSION_DRAWS = 3 + 2 * PLACED_STRAYS
+ERROR_DRAWS = 5
+EMISSION_DRAWS = 3 + 2 * PLACED_STRAYS + ERROR_DRAWS
 
 
 class Emission(NamedTuple):
@@ -74,7 +75,8 @@ def simulate_one(
     uniform = jax.random.uniform(key, (2 * tubes + EMISSION_DRAWS,), jnp.float32)
     emission = emit(uniform[2 * tubes :], detector, x, y, electrons, depth)
     areas = detector.tubes_at(depth).draw_areas(uniform[:tubes], normal(uniform[tubes : 2 * tubes]), emission.photons)
-    areas = jnp.where(jnp.isnan(emission.photons), jnp.nan, detector.tubes.area_scale * areas)
+    areas = detector.tubes.recorded(detector.tubes.with_afterpulses(jax.random.fold_in(key, 1), areas))
+    areas = jnp.where(jnp.isnan(emission.photons), jnp.nan, areas)
     return emission.truth | {"area_per_channel": areas}
 
 
@@ -83,13 +85,21 @@ def emit(uniform: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Sc
     whole = jnp.maximum(jnp.round(electrons), 1)  # a fraction is shared among them
     extracted = binomial(uniform[1], whole, detector.survival(depth)) * (electrons / whole)
     strays = photoelectrons(uniform[0], detector.stray_electrons * extracted, 0.0)
+    z_lifetime, z_x, z_y, *z_radial = normal(uniform[-ERROR_DRAWS:])
     x_s2, y_s2 = detector.to_s2(x, y, depth)
+    outward = sum(z * sd for z, sd in zip(z_radial, detector.radial_error(radius_of(x, y), depth), strict=True))
+    stretch = 1 + outward / radius_of(x_s2, y_s2)
+    x_s2, y_s2 = stretch * x_s2, stretch * y_s2
     truth = {"x": x, "y": y, "z": 0 - depth, "x_s2": x_s2, "y_s2": y_s2, "electrons": electrons}
     truth["drift_time"] = detector.drift_time(depth)
 
-    stray_light = _stray_light(uniform[3:].reshape(2, -1), detector, strays)
-    light = jnp.maximum(extracted, 1e-9) * detector.light_collection(x_s2, y_s2) + stray_light
-    photons = detector.photons(x, y) * jnp.maximum(1 + detector.yield_error * normal(uniform[2]), 0)
+    stray_light = _stray_light(uniform[3:-ERROR_DRAWS].reshape(2, -1), detector, strays)
+    light = detector.light_collection(x_s2 + detector.position_error * z_x, y_s2 + detector.position_error * z_y)
+    light = jnp.maximum(extracted, 1e-9) * light + stray_light
+    of_yield, of_lifetime = detector.charge_error(depth)
+    photons = detector.photons(x, y, depth) * jnp.maximum(
+        1 + of_yield * normal(uniform[2]) + of_lifetime * z_lifetime, 0
+    )
     photons *= (extracted + strays) * detector.shares_of(detector.tubes.efficiency[: len(light)] * light)
     below = jnp.full(len(photons) - len(light), strays / jnp.maximum(extracted + strays, 1e-9))
     return Emission(extracted, strays, photons, jnp.concatenate([stray_light / light, below]), truth)
@@ -113,4 +123,4 @@ def expected_areas(detector: Detector, event: Interaction) -> Float[Array, " tub
     x, y, electrons, depth, _ = event
     photons = electrons * detector.photons_from_depth(x, y, depth)
     photons *= detector.shares(*detector.to_s2(x, y, depth))
-    return detector.tubes.area_scale * detector.tubes_at(depth).area_moments(photons)[0]
+    return detector.tubes.recorded(detector.tubes_at(depth).area_moments(photons)[0])

@@ -28,6 +28,7 @@ from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 from jaxtpc.reconstruction.pattern.goodness import p_value, stray_widening
 from jaxtpc.reconstruction.pattern.quadrature import GRID_SIGMAS, PosteriorMap, nodes_between, posterior_map, summarise
 from jaxtpc.reconstruction.pattern.whole_disc import scan_nodes, whole_disc_map
+from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
 BROAD_CHUNK = Chunk(16, 64)
 NODES = 12
@@ -42,9 +43,11 @@ class PatternFit(NamedTuple):
     photons: Scalar  # on live tubes
     relative_variance: Scalar
     normal: Gaussian2D
-    widening: Scalar  # by stray electrons, which the normal includes
+    widening: Scalar  # by stray electrons and the model's errors, which the normal includes
+    s2_shares: tuple[Scalar, Scalar]  # of the widths in x and y, that remain without the distortion's error
     p_value: Scalar
     broad: Array
+    suspect: Array
 
 
 def likelihood(job: Job) -> Fields:
@@ -76,15 +79,19 @@ def _fit(detector: Detector, event: Event) -> PatternFit:
     seen = live_share(detector, event, x_s2, y_s2)
     # Stray electrons emit light elsewhere, so they are seen in full even where dead tubes hide the S2.
     strays = detector.stray_electrons * detector.photons_per_electron / light.photons * (1 / seen**2 - 1)
+    measured = local.normal.widened(widening)
+    normal = measured.with_model_errors(detector, event.depth)
     return PatternFit(
         x_s2,
         y_s2,
         light.photons * seen,
         light.relative_variance + strays,
-        local.normal.widened(widening),
-        widening,
+        normal,
+        (normal.xx + normal.yy) / (local.normal.xx + local.normal.yy),
+        tuple(((own + detector.position_error**2) / whole) ** 0.5 for own, whole in zip(measured[2::2], normal[2::2], strict=True)),
         goodness,
         broad | multimodal,
+        is_suspect(detector, event, local.expected(pattern, x_s2, y_s2)),
     )
 
 
@@ -135,12 +142,18 @@ def _answer(
     return {
         **interval("x", x, x_sd, x_low, x_high),
         **interval("y", y, y_sd, y_low, y_high),
-        **interval("x_s2", x_s2.mean(), x_s2.std(), ends_x[0], ends_x[1]),
-        **interval("y_s2", y_s2.mean(), y_s2.std(), ends_y[2], ends_y[3]),
+        **_s2_interval("x_s2", x_s2, ends_x[:2], fit.s2_shares[0]),
+        **_s2_interval("y_s2", y_s2, ends_y[2:], fit.s2_shares[1]),
         **interval("electrons", *charge),
         "xy_correlation": position.correlation,
         "p_value": fit.p_value,
+        "suspect": fit.suspect,
     }
+
+
+def _s2_interval(name: str, points: Array, ends: Array, share: Scalar) -> Answer:
+    mean = points.mean()
+    return interval(name, mean, share * points.std(), *(mean + share * (ends - mean)))
 
 
 def _gamma(mean: Scalar, relative_variance: Scalar) -> tuple[Scalar, Scalar, Scalar, Scalar]:

@@ -13,6 +13,7 @@ from jaxtpc.reconstruction.pattern.charge import light_at
 from jaxtpc.reconstruction.pattern.fit import HitPattern, best_position, local_fit
 from jaxtpc.reconstruction.pattern.goodness import p_value, stray_widening
 from jaxtpc.reconstruction.pattern.quadrature import Z_95
+from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
 
 def tpf(job: Job) -> Fields:
@@ -35,7 +36,7 @@ def _tpf(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
     pattern = HitPattern.of(detector, area, light.response)
     local = local_fit(detector, pattern, x_s2, y_s2)
     region = local_fit(detector, HitPattern.of(detector, area, live), x_s2, y_s2).normal._replace(x=x_s2, y=y_s2)
-    region = region.widened(stray_widening(detector, pattern, local, light))
+    region = region.widened(stray_widening(detector, pattern, local, light)).with_model_errors(detector, event.depth)
     x_low, x_high, y_low, y_high = region.source_box(detector, event.depth, Z_95, count=24)
     return answer | {
         **interval("x", answer["x"], (x_high - x_low) / (2 * Z_95), x_low, x_high),
@@ -43,4 +44,5 @@ def _tpf(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
         "xy_correlation": region.correlation,
         "deviance": deviance,
         "p_value": p_value(detector, pattern, local, light),
+        "suspect": is_suspect(detector, event, local.expected(pattern, x_s2, y_s2)),
     }

@@ -13,7 +13,7 @@ from jaxtpc.reconstruction.events import Event
 class Light(NamedTuple):
     """The photons, over all tubes alive, that explain the total area, with their relative variance; and for
     each top tube the mean area per expected photon (0 if left out) and that area's variance over its mean,
-    model error apart."""
+    model error and afterpulses apart."""
 
     photons: Scalar
     relative_variance: Scalar
@@ -34,7 +34,7 @@ def light_at(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> Li
     total, growth = (live * mean).sum(), (live * growth).sum()
     photons = guess * jnp.exp(jnp.log(area.sum() / total) * total / growth)
     response, dispersion = live * mean / (guess * shares), variance / jnp.maximum(mean, 1e-20)
-    dispersion -= tubes.model_error**2 * mean
+    dispersion -= tubes.model_error**2 * mean + tubes.afterpulse_dispersion
     top = detector.tubes.n_top
     return Light(photons, (live * variance).sum() / growth**2 * guess / photons, response[:top], dispersion[:top])
 
@@ -49,6 +49,7 @@ def live_share(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> 
 
 
 def drift_variance(detector: Detector, electrons: Scalar, depth: Scalar) -> Scalar:
-    """The relative variance that losses on the way up, stray electrons and the yield's error add to the light."""
+    """The relative variance that losses on the way up, stray electrons and the model's errors add to the light."""
     survival, stray = detector.survival(depth), detector.stray_electrons
-    return (1 - survival + stray / (1 + stray) ** 2) / (survival * electrons) + detector.yield_error**2
+    errors = sum(error**2 for error in detector.charge_error(depth))
+    return (1 - survival + stray / (1 + stray) ** 2) / (survival * electrons) + errors

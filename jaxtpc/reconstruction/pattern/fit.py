@@ -26,8 +26,8 @@ STEP_TOLERANCE = 0.5
 class HitPattern(NamedTuple):
     """The top areas, and each tube's relative response (0 if left out), both times the `tube_weight`.
 
-    That quasi-likelihood weight, 1 / (1 + ε² area / φ), makes the variance φ times the mean again in the presence of
-    a model error ε, so that the likelihood keeps its multinomial form.
+    That quasi-likelihood weight, φ / (φ + φ' + ε² area), makes the variance φ times the mean again in the presence of
+    a model error ε and of the afterpulses' dispersion φ', so that the likelihood keeps its multinomial form.
     """
 
     area: PerTopTube
@@ -36,7 +36,9 @@ class HitPattern(NamedTuple):
 
     @staticmethod
     def of(detector: Detector, area: PerTopTube, response: PerTopTube) -> "HitPattern":
-        tube_weight = 1 / (1 + detector.tubes.model_error**2 / detector.tubes.dispersion * jnp.maximum(area, 0))
+        tubes = detector.tubes
+        excess = tubes.afterpulse_dispersion[: len(area)] + tubes.model_error**2 * jnp.maximum(area, 0)
+        tube_weight = 1 / (1 + excess * (1 / tubes.dispersion))
         return HitPattern(tube_weight * area, tube_weight * response, tube_weight)
 
 
@@ -47,6 +49,11 @@ class LocalFit(NamedTuple):
     slope_x: PerTopTube
     slope_y: PerTopTube
     normal: Gaussian2D
+
+    def expected(self, pattern: HitPattern, x: Scalar, y: Scalar) -> PerTopTube:
+        """Each tube's mean area at the normal's centre, to first order in the step there from (x, y)."""
+        moved = self.slope_x * (self.normal.x - x) + self.slope_y * (self.normal.y - y)
+        return pattern.area.sum() * self.share / pattern.tube_weight * jnp.maximum(1 + moved, 0.5)
 
 
 def log_likelihood(detector: Detector, pattern: HitPattern, x: Array, y: Array) -> Array:
@@ -68,11 +75,15 @@ def multinomial_log_likelihood(
 
 def local_fit(detector: Detector, pattern: HitPattern, x: Scalar, y: Scalar) -> LocalFit:
     """`fisher_scoring_step` from (x, y), on the detector's own light map."""
+    return fisher_scoring_step(detector, pattern, x, y, *light_and_slopes(detector, x, y, pattern.weight > 0))
+
+
+def light_and_slopes(detector: Detector, x: Scalar, y: Scalar, live: Array) -> tuple[PerTopTube, ...]:
+    """`top_light`, and the derivatives of its logarithm in x and y, which are 0 where a tube is not `live`."""
     light, change = jax.linearize(detector.top_light, x, y)
     one, zero = jnp.ones_like(x), jnp.zeros_like(x)
     # The `where` also keeps XLA from fusing the look-up into the sums that follow, which doubles its cost.
-    slopes = (jnp.where(pattern.weight > 0, change(*direction) / light, 0) for direction in ((one, zero), (zero, one)))
-    return fisher_scoring_step(detector, pattern, x, y, light, *slopes)
+    return light, *(jnp.where(live, change(*direction) / light, 0) for direction in ((one, zero), (zero, one)))
 
 
 def fisher_scoring_step(
@@ -107,7 +118,7 @@ def search(detector: Detector, pattern: HitPattern, step_tolerance: float) -> tu
     from distant places, so there the fit is started in several regions.
     """
     if detector.tubes.n_top > FEW_TUBES:
-        nodes_x, nodes_y = (detector.radius * unit for unit in sunflower(3 * (detector.tubes.n_top + 1) // 2))
+        nodes_x, nodes_y = coarse_nodes(detector)
         best = first_maximum(log_likelihood(detector, pattern, nodes_x, nodes_y))
         peak = _fisher_scoring(detector, pattern, nodes_x[best], nodes_y[best], step_tolerance)
         return peak.x, peak.y, jnp.array(False)
@@ -122,6 +133,20 @@ def search(detector: Detector, pattern: HitPattern, step_tolerance: float) -> tu
         log_ratio > log_ratio.max() - SECOND_MODE_WITHIN
     )
     return peak.x, peak.y, second_mode.any()
+
+
+def coarse_nodes(detector: Detector) -> tuple[Array, Array]:
+    """Evenly spread S2 positions, three for every two tubes."""
+    x, y = sunflower(3 * (max(detector.tubes.n_top, FEW_TUBES) + 1) // 2)
+    return detector.radius * x, detector.radius * y
+
+
+def step_towards(detector: Detector, normal: Gaussian2D, x: Scalar, y: Scalar, share: Array | float = 1.0) -> Gaussian2D:
+    """The normal, at up to this `share` of the way from (x, y) to its centre, and at most half a tube's pitch."""
+    step_x, step_y = normal.x - x, normal.y - y
+    max_step = detector.radius / max(detector.tubes.n_top, FEW_TUBES) ** 0.5
+    scale = jnp.minimum(max_step / radius_of(step_x, step_y), share)
+    return normal._replace(x=x + scale * step_x, y=y + scale * step_y)
 
 
 def _starts(detector: Detector, pattern: HitPattern) -> tuple[Array, Array]:
@@ -142,12 +167,9 @@ def _fisher_scoring(detector: Detector, pattern: HitPattern, x: Scalar, y: Scala
     def improve(state: tuple[Gaussian2D, Array, Array]) -> tuple[Gaussian2D, Array, Array]:
         (x, y, *_), steps, _ = state
         normal = local_fit(detector, pattern, x, y).normal.within(detector.radius, (x, y))
-        step_x, step_y = normal.x - x, normal.y - y
         # Steps shrink after the first few, which ends any oscillation across a kink in a tabulated map.
-        scale = jnp.minimum(max_step / radius_of(step_x, step_y), jnp.where(steps < 5, 1, 0.5))
-        return normal._replace(x=x + scale * step_x, y=y + scale * step_y), steps + 1, normal.chi2(x, y)
+        return step_towards(detector, normal, x, y, jnp.where(steps < 5, 1, 0.5)), steps + 1, normal.chi2(x, y)
 
-    max_step = detector.radius / max(detector.tubes.n_top, FEW_TUBES) ** 0.5  # half the distance between tubes
     start = Gaussian2D(x, y, *[jnp.zeros_like(x)] * 3), jnp.int32(0), jnp.full_like(x, jnp.inf)
     return jax.lax.while_loop(lambda state: (state[1] < MAX_STEPS) & (state[2] > step_tolerance**2), improve, start)[0]
 

@@ -51,6 +51,13 @@ class Gaussian2D(NamedTuple):
         """With its covariance times the factor."""
         return Gaussian2D(self.x, self.y, *(factor * each for each in self[2:]))
 
+    def with_model_errors(self, detector: Detector, depth: Scalar) -> "Gaussian2D":
+        """For the position at which the model puts an interaction's S2: with the light map's and the distortion's errors."""
+        r, even = radius_of(self.x, self.y), detector.position_error**2
+        radial = sum(error**2 for error in detector.radial_error(r, depth)) / r**2
+        xx, yy = self.xx + even + radial * self.x**2, self.yy + even + radial * self.y**2
+        return self._replace(xx=xx, xy=self.xy + radial * self.x * self.y, yy=yy)
+
     def times(self, u: Array, v: Array) -> tuple[Array, Array]:
         """The covariance applied to a vector."""
         return self.xx * u + self.xy * v, self.xy * u + self.yy * v

@@ -25,7 +25,7 @@ def p_value(detector: Detector, pattern: HitPattern, fit: LocalFit, light: Light
     first, second, third, fourth = detector.tubes.photon_moments()
     mean = pattern.area.sum() * fit.share
     variance = light.dispersion * mean
-    stray_area_squared, strays = stray_light(detector, light)
+    stray_area_squared, strays = stray_light(detector, light.photons)
     weight = 1 / (variance + SOFTENING + STRAY_SOFTENING * stray_area_squared)
     dof = residual_dof(detector, pattern, fit)
 
@@ -59,8 +59,8 @@ def p_value(detector: Detector, pattern: HitPattern, fit: LocalFit, light: Light
 def stray_widening(detector: Detector, pattern: HitPattern, fit: LocalFit, light: Light) -> Scalar:
     """The factor by which stray electrons widen the variance of the position: large if dead tubes hide the S2."""
     leverage = jnp.where(fit.share > 0, pattern.tube_weight**2 * fit.normal.variance_along(fit.slope_x, fit.slope_y), 0)
-    strays = stray_light(detector, light)[1]
-    return 1 + strays * (_stray_area(detector) / detector.tubes.dispersion) ** 2 * leverage.mean() / 2
+    strays = stray_light(detector, light.photons)[1]
+    return 1 + strays * (stray_area(detector) / detector.tubes.dispersion) ** 2 * leverage.mean() / 2
 
 
 def residual_dof(detector: Detector, pattern: HitPattern, fit: LocalFit) -> PerTopTube:
@@ -70,14 +70,15 @@ def residual_dof(detector: Detector, pattern: HitPattern, fit: LocalFit) -> PerT
     return jnp.where((leverage < 1) & (fit.share > 0), 1 - leverage, 0)
 
 
-def stray_light(detector: Detector, light: Light) -> tuple[Scalar, Scalar]:
+def stray_light(detector: Detector, photons: Scalar) -> tuple[Scalar, Scalar]:
     """The sum of the squared areas (pe²) that one stray electron leaves in the top array, and their mean number."""
     shares = detector.top_light(0 * detector.radius, 0 * detector.radius)
     stray_area_squared = jnp.where(
-        detector.stray_electrons > 0, _stray_area(detector) ** 2 * (shares**2).sum() / shares.sum() ** 2, 0
+        detector.stray_electrons > 0, stray_area(detector) ** 2 * (shares**2).sum() / shares.sum() ** 2, 0
     )
-    return stray_area_squared, detector.stray_electrons * light.photons / detector.photons_per_electron
+    return stray_area_squared, detector.stray_electrons * photons / detector.photons_per_electron
 
 
-def _stray_area(detector: Detector) -> Scalar:
+def stray_area(detector: Detector) -> Scalar:
+    """The pe that one stray electron leaves in the top array."""
     return detector.top_fraction * detector.area_per_electron

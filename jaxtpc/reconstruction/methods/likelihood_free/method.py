@@ -107,7 +107,7 @@ def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, 
 
     def simulator(key: Array, theta: Array) -> Array:
         drawn = simulate(key, detector, theta[0], theta[1], prior.electrons(theta), event.depth)
-        return live / detector.tubes.area_scale * drawn["area_per_channel"]
+        return live * detector.tubes.true_area(drawn["area_per_channel"])
 
     def fitted(area: Array) -> Array:
         """Nearly sufficient statistics: the best-fit position, and the variance-stabilising root of the total."""

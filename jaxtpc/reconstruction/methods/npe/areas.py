@@ -21,6 +21,7 @@ from jaxtpc.parallel.keys import philox_key
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.methods.npe.estimator import Estimator
 from jaxtpc.reconstruction.methods.npe.summary import PatternSummary, Table, summarise, table_of
+from jaxtpc.reconstruction.misfit import MOST_MISFIT, Misfit
 from jaxtpc.reconstruction.pattern.charge import drift_variance
 
 ESTIMATOR = Estimator((48, 48), 2, 3, (-np.inf, np.inf), Schedule(12, 12, 6e-3, one_cycle=True), batch=512)
@@ -28,6 +29,7 @@ EVENTS = 2**20
 ELECTRONS = 0.1, 3e5  # log-uniform between these
 ANSWERED = 0.25, 1e5  # nearer the ends, the prior would show
 MOST_DEAD = 0.4  # of the tubes at random; besides, half of the events lack a whole patch
+MISFITTING, SATURATING, MOST_SATURATION_ERROR = 0.4, 0.1, 0.15  # shares of the events; and of the light
 MAX_PULL = 30.0  # a summary that has failed altogether must not destabilise the training
 
 
@@ -48,7 +50,7 @@ class Frame(NamedTuple):
 
 
 def frame_and_features(detector: Detector, summary: PatternSummary, depth: Scalar) -> tuple[Frame, Array]:
-    normal, radius = summary.normal, detector.radius
+    normal, radius = summary.normal.with_model_errors(detector, depth), detector.radius
     r_s2 = radius_of(normal.x, normal.y)
     cos, sin = jnp.where(r_s2 > 1e-4, normal.x / r_s2, 1), normal.y / r_s2
     step_variance = (summary.last_step**2 / radius) ** 2  # a long step leaves an error of its own
@@ -81,6 +83,7 @@ def frame_and_features(detector: Detector, summary: PatternSummary, depth: Scala
         0.3 + abs(summary.reduced_chi2),
     ]
     positive += [0.5 + summary.last_step / along, 0.01 + depth / detector.drift_length, spread]
+    positive += [0.02 + detector.tubes.model_error]
     others = [jnp.tanh((edge - r_s2) / (4 * along)), r / radius, jnp.clip(tilt, -1, 1)]
     return frame, jnp.stack([*map(jnp.log, positive), *others])
 
@@ -101,14 +104,22 @@ def train_on(key: Array, detector: Detector, events: int) -> dict:
 
 def _example(key: Array, detector: Detector, table: Table, row: Array) -> tuple[Array, Array]:
     draw_key, signal_key, dead_key = jax.random.split(jax.random.fold_in(philox_key(key), row), 3)
-    area, turn, charge, down = jax.random.uniform(draw_key, (4,))
+    area, turn, charge, down, *misfit = jax.random.uniform(draw_key, (8,))
     x, y = detector.point_on_disc(area, turn)
     electrons = ELECTRONS[0] * jnp.exp(charge * np.log(ELECTRONS[1] / ELECTRONS[0]))
     depth = detector.drift_length * jnp.maximum(1.25 * down - 0.25, 0)  # a fifth are at the surface
+    detector = _random_misfit(detector, *misfit).widened(detector)
     drawn = simulate_one(signal_key, detector, x, y, electrons, depth)["area_per_channel"]
     event = Event(jnp.where(_random_dead(dead_key, detector), jnp.nan, drawn), depth, row)
     frame, features = frame_and_features(detector, summarise(detector, table, event), depth)
     return features, jnp.clip(frame.coordinates(x, y, electrons), -MAX_PULL, MAX_PULL)
+
+
+def _random_misfit(detector: Detector, size: Scalar, pattern: Scalar, position: Scalar, saturation: Scalar) -> Misfit:
+    """From four uniform draws."""
+    size = MOST_MISFIT * jnp.maximum(1 - size / MISFITTING, 0) ** 1.5
+    lost = MOST_SATURATION_ERROR * jnp.maximum(1 - saturation / SATURATING, 0)
+    return Misfit(size, size * jnp.minimum(1.3 * pattern, 1), size * position**3 * detector.pitch, lost)
 
 
 def _random_dead(key: Array, detector: Detector) -> Array:

@@ -113,7 +113,7 @@ def _depth(model: Model, summary: PatternSummary, event: Event, waveform: Array,
     assert model.pulses is not None
     x, y, *_ = summary.normal.within(model.detector.radius, summary.normal[:2])
     depth = pulse.depth_of(model.detector, model.pulses, pulse.features_of(model.detector, waveform, dt, x, y))
-    area = (event.seen_by(model.detector)[0] * model.detector.tubes.area_scale).sum()
+    area = model.detector.tubes.recorded(event.seen_by(model.detector)[0]).sum()
     return depth._replace(
         untrained=depth.untrained | pulse.misses_area(model.detector, waveform, area, summary.live_share)
     )
@@ -131,7 +131,7 @@ def _thoroughly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
 def _answer(model: Model, electrons: Scalar | None, summary: PatternSummary, depth: Scalar) -> Answer:
     found, untrained = _at_depth(model, summary, depth)
     answer = answer_of(model.detector, electrons, found, found.ends)
-    return answer | s2_columns(model.detector, answer, depth) | {"untrained": untrained}
+    return answer | s2_columns(model.detector, answer, depth) | {"untrained": untrained, "suspect": summary.suspect}
 
 
 def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tuple[Array, Array]]) -> Answer:
@@ -155,6 +155,7 @@ def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tupl
         **s2_columns(detector, answer_of(detector, None, best, best.ends), depth.assumed),
         **interval("z", -depth.mean, depth.sd, -depth.high, 0 - depth.low),
         "untrained": depth.untrained | untrained[0],
+        "suspect": summary.suspect,
     }
 
 

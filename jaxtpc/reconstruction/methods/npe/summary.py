@@ -24,6 +24,7 @@ from jaxtpc.reconstruction.pattern.fit import (
     multinomial_log_likelihood,
 )
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
+from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
 NODES_PER_TUBE, FEWEST_NODES = 5.5, 48  # along a diameter
 QUICK_STEPS, THOROUGH_STEPS = 2, 3
@@ -41,6 +42,7 @@ class PatternSummary(NamedTuple):
     area: Scalar
     live_share: Scalar
     reduced_chi2: Scalar
+    suspect: Array
 
 
 def table_of(detector: Detector) -> Table:
@@ -118,7 +120,9 @@ def _summary(detector: Detector, table: Table, event: Event, x: Scalar, y: Scala
     above = (live[:top] * share * (1 + slopes[0] * (x - node_x) + slopes[1] * (y - node_y))).sum()
     below = live[top:].sum() / max(len(live) - top, 1)
     live_share = detector.top_fraction * jnp.maximum(above, 1e-3) + (1 - detector.top_fraction) * below
-    return PatternSummary(normal, radius_of(x - node_x, y - node_y), every.sum(), live_share, chi2 / live[:top].sum())
+    suspect = is_suspect(detector, event, fit.expected(pattern, node_x, node_y))
+    last_step = radius_of(x - node_x, y - node_y)
+    return PatternSummary(normal, last_step, every.sum(), live_share, chi2 / live[:top].sum(), suspect)
 
 
 def _side(table: Table) -> int:

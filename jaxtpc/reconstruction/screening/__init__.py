@@ -1,0 +1,1 @@
+"""What an event shows to be wrong with the model, or with its tubes, before any method answers for it."""
