@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 
 from experiments import waveforms as against_pax
 from jaxtpc import expected_signal, expected_waveform, simulate_waveforms
-from jaxtpc.detector.physics.digitiser import _widened
+from jaxtpc.detector.physics.digitiser import Digitiser, _widened
 from jaxtpc.detector.simulation.sources import uniform_source
+from jaxtpc.detector.simulation.waveforms import _charge
 from tests.checks import assert_close
 
 
@@ -13,11 +16,27 @@ def source(detector, count, electrons, depth=0.0):
     return uniform_source(0, detector, count, (electrons, electrons), (depth, depth), simulator="waveforms")
 
 
-@pytest.mark.parametrize("electrons", [10, 25])
-def test_a_classifier_cannot_tell_the_events_from_paxs(data, electrons):
-    ours, paxs = against_pax.both(data, electrons, count=2000)
+@pytest.mark.parametrize("name", ["e25", "e25_dead"])
+def test_a_classifier_cannot_tell_the_events_from_those_of_paxs_that_were_not_fitted(data, name):
+    ours, paxs = against_pax.both(data, name, count=1500)
     assert against_pax.auc(ours, paxs) <= 0.60
+    ours, paxs = ours["summary"], paxs["summary"]
     assert against_pax.auc(ours.assign(area=1.1 * ours.area), paxs) > 0.65
+
+
+@pytest.mark.unoptimised
+def test_a_late_electron_is_split_from_a_small_peak_or_after_a_gap_but_the_s2_stays_whole(xenon1t):
+    in_peak = jax.jit(Digitiser.in_peak)
+
+    def kept(s2, start, earliest_end=550, digitiser=xenon1t.digitiser):
+        waveform = np.zeros(1032, np.float32)
+        waveform[500:550], waveform[start : start + 25] = s2 / 50, 1
+        return round(float(waveform[np.asarray(in_peak(digitiser, waveform, earliest_end))].sum() - s2))
+
+    assert (kept(2500, 780), kept(250, 780), kept(250, 640)) == (25, 0, 25)
+    assert kept(2500, 820) == 0
+    assert kept(250, 900, earliest_end=920) == 25
+    assert kept(250, 900, digitiser=replace(xenon1t.digitiser, peak_gap=jax.numpy.float32(np.inf))) == 25
 
 
 @pytest.mark.parametrize(("electrons", "count", "depth"), [(25, 600, 0), (200, 300, 96.9), (20_000, 32, 0)])
@@ -61,6 +80,14 @@ def test_a_detector_from_scratch_loses_nothing(lab):
     areas = source(lab, 1000, 10)["area_per_channel"].sum(axis=1)
     assert areas.mean() == pytest.approx(300, rel=0.01)
     assert areas.var() == pytest.approx(300 * (1 + 0.35**2), rel=0.15)
+
+
+def test_a_bunch_of_photons_has_the_mean_and_variance_of_their_sum(xenon1t):
+    photons = np.array([1, 3, 40], np.float32)
+    draws = np.random.default_rng(0).random((2, 50_000, 3), np.float32)
+    areas = np.asarray(jax.jit(_charge)(xenon1t.tubes, np.broadcast_to(photons, draws[0].shape), *draws), float)
+    assert_close(areas.mean(axis=0), 1.15 * photons, rtol=0.01)
+    assert_close(areas.var(axis=0), (0.15 * 0.85 + 1.15 * 0.35**2) * photons, rtol=0.03)
 
 
 def test_a_hit_reaches_as_far_as_asked():

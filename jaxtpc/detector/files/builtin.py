@@ -1,4 +1,7 @@
-"""Built-in detectors, as the settings that a TOML file would give, from published numbers and smooth fits."""
+"""Built-in detectors, as the settings that a TOML file would give, from published numbers and smooth fits.
+
+docs/detector.md gives the source of each. A key that is left out has its default, which is pax's value.
+"""
 
 from typing import Any
 
@@ -37,8 +40,10 @@ def xenon1t() -> dict[str, Any]:
         "adc_range": 16000.0,
         "noise": 2.3,
         "hit_threshold": 15.0,
-        "pulse_width": 18.0,
+        "pulse_width": 15.2,
         "pulse_tail": 0.33,
+        "peak_gap": 2500.0,
+        "stray_excess": 1.2,  # fitted by experiments/waveforms.py
         "gas_gap": {"centre": 0.197, "slope_x": -0.012, "slope_y": -0.036, "curvature": 0.138},
         "pattern": {
             "width": 10.36,
@@ -56,14 +61,14 @@ def xenon1t() -> dict[str, Any]:
 
 
 def xenonnt() -> dict[str, Any]:
-    """XENONnT in its first science run. The light pattern is an approximation, with the shape of XENON1T's stand-in,
-    and the electronics are XENON1T's."""
+    """XENONnT in its first science run, with the gas gap and timing of fuse's public configuration. The light pattern
+    is an approximation, with the shape of XENON1T's stand-in; the thresholds, noise and strays are XENON1T's."""
     top, bottom = (_hexagonal_disc(radius, pitch=8.011, degrees=150) for radius in (65.6, 64.1))
     position, older = np.concatenate([top, bottom]), xenon1t()
     return older | {
-        **{flat: {} for flat in ("gas_gap", "light_yield", "distortion")},
+        **{flat: {} for flat in ("light_yield", "distortion")},
         "radius": 66.4,
-        "drift_length": 148.65,
+        "drift_length": 148.6515,
         "pmts": {
             "array": np.repeat(["top", "bottom"], [len(top), len(bottom)]),
             "x_cm": position[:, 0],
@@ -74,7 +79,15 @@ def xenonnt() -> dict[str, Any]:
         "top_fraction": 0.75,
         "electron_lifetime": 15e6,
         "drift_velocity": 6.77e-5,
-        "diffusion": 45.6,
+        "diffusion": 44.5,
+        "gas_gap": {"centre": 0.2988},
+        "gate_to_anode": 0.8104,
+        "wire_zone": 0.089,
+        "wire_radius": 0.0108,
+        "singlet_fraction": 0.35,
+        "triplet_lifetime": 100.1,
+        "transit_spread": 3.82,  # 9 ns wide at half height
+        "pulse_width": 12.4,
         "pattern": older["pattern"] | {"direct": 1.0, "diffuse": 0.003, "diffuse_width": 117.0, "mirror_radius": 67.4},
     }
 

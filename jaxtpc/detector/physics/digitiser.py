@@ -1,11 +1,11 @@
-"""From the charge in each tube to sampled traces, and from those to hits."""
+"""From the charge in each tube to sampled traces, from those to hits, and from hits to a peak."""
 
 from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.detector.physics.tubes import PerTube, Tubes
@@ -21,13 +21,17 @@ KEPT = 50  # samples stored on either side of one over its tube's threshold
 BEFORE_HIT, AFTER_HIT = 3, 20
 HIT_SIGMAS = 6.0
 NOISE_SAMPLES = 8192
+BASELINE_SAMPLES = 47
+SPLIT_LOG_AREA = np.array([0, 1.478, 2, 2.6, 3.3, 4.3], np.float32)  # log10 of a peak's pe
+SPLIT_GOODNESS = np.array([1, 0.95, 0.85, 0.62, 0.5, 0.44], np.float32)  # above which pax splits such a peak
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Digitiser:
     """A window of `samples`. `noise`, `hit_threshold` and `adc_range` are in counts, of which a pe is
-    `adc_per_pe` high at a gain of 10⁶. A pulse is `pulse_width` (ns) wide, with a share `pulse_tail` in its tail."""
+    `adc_per_pe` high at a gain of 10⁶. A pulse is `pulse_width` (ns) wide, with a share `pulse_tail` in its tail.
+    A peak ends at a gap of `peak_gap` (ns) between hits; if that is infinite, it is never split."""
 
     adc_per_pe: Scalar
     adc_range: Scalar
@@ -35,6 +39,7 @@ class Digitiser:
     hit_threshold: Scalar
     pulse_width: Scalar
     pulse_tail: Scalar
+    peak_gap: Scalar
     samples: int = field(metadata={"static": True})
 
     def pulses(self) -> Float[Array, "phases samples"]:
@@ -57,8 +62,9 @@ class Digitiser:
         starts = (jax.random.uniform(key, (_in_words(tubes.gain).size,)) * NOISE_SAMPLES).astype(int)
         return jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(record, start, self.samples))(starts)
 
-    def hits(self, tubes: Tubes, traces: Traces) -> Traces:
-        """The digitised samples around one that is stored and stands out from the noise; zero elsewhere."""
+    def hits(self, key: Array, tubes: Tubes, traces: Traces) -> Traces:
+        """The digitised samples around one that is stored and stands out from the noise; zero elsewhere.
+        Each trace is off by the error of a baseline that is the mean of `BASELINE_SAMPLES`."""
         storing = tubes.threshold * self.adc_per_pe * tubes.gain
         hitting = jnp.maximum(jnp.minimum(storing, self.hit_threshold), HIT_SIGMAS * self.noise)
         grouped = traces.reshape(*_in_words(storing).shape[:2], -1)
@@ -68,10 +74,41 @@ class Digitiser:
             least = jnp.floor(_in_words(threshold) + 1e-3) + 1
             return jnp.where(grouped >= least, bits, np.uint32(0)).sum(axis=0, dtype=np.uint32)
 
-        stored, high = above(storing), above(hitting)
+        # pax adds a count to the threshold for storing, and then asks for more than that.
+        stored, high = above(storing + 1), above(hitting)
         stored = _widened(stored, KEPT, KEPT)
         integrated = stored & _widened(stored & high, BEFORE_HIT, AFTER_HIT)
-        return jnp.where(integrated[None] & bits > 0, jnp.floor(grouped), 0).reshape(traces.shape)
+        baseline = self.noise / BASELINE_SAMPLES**0.5 * jax.random.normal(key, _in_words(storing).shape, jnp.float32)
+        baseline = jax.lax.optimization_barrier(baseline)  # or XLA draws it again for every sample
+        return jnp.where(integrated[None] & bits > 0, jnp.floor(grouped) - baseline, 0).reshape(traces.shape)
+
+    def in_peak(self, sum_waveform: Float[Array, " samples"], earliest_end: Scalar) -> Bool[Array, " samples"]:
+        """The samples that pax leaves in the S2's peak. It ends at the first long gap between hits, or before that at
+        the best natural break, if that is good enough. It reaches at least to the sample `earliest_end`."""
+        sample = np.arange(self.samples, dtype=np.float32)
+        may_end = (sum_waveform == 0) & (sample > earliest_end)
+        gap = DT * (sample - jax.lax.cummax(jnp.where(may_end, 0, sample)))
+        end = jnp.where(gap > self.peak_gap, sample, self.samples).min()
+        area = jnp.where(sample < end, jnp.maximum(sum_waveform, 0), 0)
+        goodness = jnp.where(may_end, _goodness_of_split(area), 0)
+        needed = jnp.interp(jnp.log10(jnp.maximum(area.sum(), 1)), SPLIT_LOG_AREA, SPLIT_GOODNESS)
+        splits = (goodness.max() > needed) & jnp.isfinite(self.peak_gap)
+        return sample < jnp.where(splits, goodness.argmax().astype(end.dtype), end)
+
+
+def _goodness_of_split(area: Float[Array, " samples"]) -> Float[Array, " samples"]:
+    """For a split before each sample: 1 - (left + right) / whole, of the summed absolute deviations in time."""
+    sample = np.arange(len(area), dtype=np.float32)
+    mass, moment = (jnp.cumsum(jnp.pad(values, (1, 0))) for values in (area, area * sample))
+
+    def deviation(start: slice, stop: slice) -> Array:  # twice that of the samples before the mean
+        mean = (moment[stop] - moment[start]) / jnp.maximum(mass[stop] - mass[start], 1e-6)
+        middle = jnp.clip(jnp.ceil(mean).astype(int), 0, len(area))
+        return 2 * jnp.maximum(mean * (mass[middle] - mass[start]) - (moment[middle] - moment[start]), 0)
+
+    first, each, last = np.s_[:1], np.s_[:-1], np.s_[-1:]
+    parts = deviation(first, each) + jnp.where(mass[last] - mass[each] > 1e-3, deviation(each, last), 0)
+    return 1 - parts / jnp.maximum(deviation(first, last), 1e-6)
 
 
 def _in_words(values: PerTube) -> Float[Array, "bits words 1"]:

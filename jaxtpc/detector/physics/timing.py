@@ -19,8 +19,9 @@ type Delay = Callable[[Array], Array]
 LIQUID_PERMITTIVITY = 1.874
 MOBILITY = 7.455e-7  # cm/ns for each kV/cm, at 1 bar per kelvin: 0.54 mm/µs per townsend
 LUMINESCENCE_THRESHOLD = 0.8  # kV/cm per bar
-SINGLET_SHARE, SINGLET_LIFETIME, TRIPLET_LIFETIME = 0.035, 5.88, 112.6
+SINGLET_LIFETIME = 5.88  # ns
 WIRE_STEPS = 4
+MEAN_DRAWS = 32
 
 
 class Gas(NamedTuple):
@@ -53,13 +54,17 @@ class Gas(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """`diffusion` is the constant along the drift, in cm²/s; the other numbers are in ns."""
+    """`diffusion` is the constant along the drift, in cm²/s. `stray_excess` is the number of stray electrons freed
+    for each that merges with a typical S2, and `singlet_fraction` a share of the excimers. The others are in ns."""
 
     gas: Gas
     diffusion: Scalar
     trapping: Scalar
     stray_delay: Scalar
     stray_spread: Scalar
+    stray_excess: Scalar
+    singlet_fraction: Scalar
+    triplet_lifetime: Scalar
     transit_time: Scalar
     transit_spread: Scalar
 
@@ -72,20 +77,24 @@ class Timing(NamedTuple):
         spread = self.diffusion_time(drift_time, drift_velocity)
         return [lambda draw: spread * normal(draw), lambda draw: self.trapping * _exponential(draw)]
 
-    def stray(self, draw: Array) -> Array:
-        """How much later than the S2's electrons a stray one comes."""
-        return self.stray_delay + self.stray_spread * normal(draw)
+    def stray(self, u: Scalar, v: Scalar) -> Delay:
+        """How much later than the S2's electrons a stray one comes: `stray_delay` counts from the S2's light."""
+        draws = (np.arange(MEAN_DRAWS, dtype=np.float32) + 0.5) / MEAN_DRAWS
+        mean = self.stray_delay + sum(delay(jnp.asarray(draws)).mean() for delay in self.photon_delays(u, v))
+        return lambda draw: mean + self.stray_spread * normal(draw)
 
     def photon_delays(self, u: Scalar, v: Scalar) -> list[Delay]:
         """The crossing of the gas, the excimer's decay, and the transit through the tube."""
-        return [self.gas.crossing(u, v), _decay, lambda draw: self.transit_time + self.transit_spread * normal(draw)]
+        return [self.gas.crossing(u, v), self._decay, self._transit]
+
+    def _decay(self, draw: Array) -> Array:
+        share, singlet = self.singlet_fraction, draw < self.singlet_fraction
+        within = jnp.where(singlet, draw / share, (draw - share) / (1 - share))
+        return jnp.where(singlet, SINGLET_LIFETIME, self.triplet_lifetime) * _exponential(within)
+
+    def _transit(self, draw: Array) -> Array:
+        return self.transit_time + self.transit_spread * normal(draw)
 
 
 def _exponential(draw: Array) -> Array:
     return -jnp.log(jnp.maximum(1 - draw, 1e-7))
-
-
-def _decay(draw: Array) -> Array:
-    singlet = draw < SINGLET_SHARE
-    within = jnp.where(singlet, draw / SINGLET_SHARE, (draw - SINGLET_SHARE) / (1 - SINGLET_SHARE))
-    return jnp.where(singlet, SINGLET_LIFETIME, TRIPLET_LIFETIME) * _exponential(within)

@@ -1,5 +1,6 @@
 """From an interaction to each tube's waveform: its mean, and random events processed as pax would."""
 
+from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from jax.scipy.special import ndtr
 from jaxtyping import Array, Float
 
 from jaxtpc.detector.api import Detector
-from jaxtpc.detector.physics.counts import binomial, normal, photoelectrons
+from jaxtpc.detector.physics.counts import normal, photoelectrons
 from jaxtpc.detector.physics.digitiser import DT, PHASES, Traces
 from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.detector.physics.timing import Delay
+from jaxtpc.detector.physics.tubes import Tubes
 from jaxtpc.detector.simulation.areas import EMISSION_DRAWS, Emission, emit, expected_areas
 from jaxtpc.detector.simulation.interactions import Interaction, over_interactions, simulate_all
 from jaxtpc.parallel.devices import in_turn_on_cpu
@@ -49,8 +51,8 @@ def simulate_waveforms(
     *,
     per_tube: bool = True,
 ) -> dict[str, Array]:
-    """Like `simulate`, with `area_per_channel` integrated from hits, their `sum_waveform` (..., samples) in pe a
-    sample, its `dt` (ns) and, if `per_tube`, the digitised `waveforms` (..., tubes, samples) with their noise.
+    """Like `simulate`, with `area_per_channel` integrated from the peak's hits, their `sum_waveform` (..., samples) in
+    pe a sample, its `dt` (ns) and, if `per_tube`, the digitised `waveforms` (..., tubes, samples) with their noise.
 
     >>> event = simulate_waveforms(jax.random.key(0), Detector.load("xenon1t"), 0.0, 0.0, 25, depth=90.0)
     >>> event["waveforms"].shape, bool(np.isclose(event["sum_waveform"].sum(), event["area_per_channel"].sum()))
@@ -72,22 +74,25 @@ def _with_traces(key: Array, detector: Detector, *interaction: Scalar) -> dict[s
 def _event(
     per_tube: bool, key: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar
 ) -> dict[str, Array]:
-    count_key, trace_key = jax.random.split(philox_key(key))
+    count_key, trace_key, baseline_key = jax.random.split(philox_key(key), 3)
     tubes, digitiser = detector.tubes, detector.digitiser
     uniform = jax.random.uniform(count_key, (3 * len(tubes) + EMISSION_DRAWS,), jnp.float32)
-    emission = emit(uniform[-EMISSION_DRAWS:], detector, x, y, electrons, depth)
+    unsplit = replace(detector, stray_electrons=detector.stray_electrons * detector.timing.stray_excess)
+    emission = emit(uniform[-EMISSION_DRAWS:], unsplit, x, y, electrons, depth)
     uniform = uniform[:-EMISSION_DRAWS].reshape(3, -1)
     expected = emission.photons * jnp.maximum(1 + tubes.model_error * normal(uniform[2]), 0)
     shares = jnp.stack([1 - emission.stray_share, emission.stray_share])
     photons = photoelectrons(uniform[:2], expected[None] * shares, 0.0)
-    traces = _traces(trace_key, detector, emission, photons)
+    traces, last_photon = _traces(trace_key, detector, emission, photons)
 
     # pax repairs a saturated pulse from the other tubes. The repair is taken as exact: hits see the whole pulse.
-    hits = digitiser.hits(tubes, traces)[: len(tubes)]
+    hits = digitiser.hits(baseline_key, tubes, traces)[: len(tubes)]
     to_pe = tubes.alive * tubes.area_scale / digitiser.counts_per_pe(tubes) + 0 * expected
+    sum_waveform = jnp.matmul(to_pe, hits, precision="highest")
+    in_peak = digitiser.in_peak(sum_waveform, last_photon.astype(hits.dtype)).astype(hits.dtype)
     event = emission.truth | {
-        "area_per_channel": hits.sum(axis=1) * to_pe,
-        "sum_waveform": jnp.matmul(to_pe, hits, precision="highest"),
+        "area_per_channel": (hits * in_peak[None]).sum(axis=1) * to_pe,
+        "sum_waveform": sum_waveform * in_peak,
         "dt": jnp.float32(DT),
     }
     if per_tube:
@@ -95,11 +100,14 @@ def _event(
     return event
 
 
-def _traces(key: Array, detector: Detector, emission: Emission, photons: Float[Array, "2 tubes"]) -> Traces:
-    """Noise plus a pulse for each photon, in counts. The work grows with the photons, and no shape does."""
+def _traces(
+    key: Array, detector: Detector, emission: Emission, photons: Float[Array, "2 tubes"]
+) -> tuple[Traces, Array]:
+    """Noise plus a pulse for each photon, in counts, and the sample of the last photon that is not a stray's.
+    The work grows with the photons, and no shape does."""
     noise_key, electron_key, photon_key = jax.random.split(key, 3)
     tubes, digitiser, truth = detector.tubes, detector.digitiser, emission.truth
-    of_electron, of_photon = _delays(detector, truth["x_s2"], truth["y_s2"], -truth["z"])
+    of_electron, of_photon, of_stray = _delays(detector, truth["x_s2"], truth["y_s2"], -truth["z"])
     photons = jnp.nan_to_num(photons).ravel()
     bunch = jnp.maximum(jnp.ceil(photons.sum() / MOST_PULSES), 1)
     pulses = jnp.ceil(photons / bunch).astype(jnp.int32)
@@ -114,31 +122,45 @@ def _traces(key: Array, detector: Detector, emission: Emission, photons: Float[A
         electron = (which * jnp.ceil(jnp.where(stray == 1, emission.strays, emission.extracted))).astype(jnp.int32)
         late, *arrival = jax.random.uniform(jax.random.fold_in(electron_key, 2 * electron + stray), (3,), jnp.float32)
         time = sum(delay(draw) for delay, draw in zip(of_electron + of_photon, arrival + timing, strict=True))
-        time += jnp.where(stray == 1, detector.timing.stray(late), 0)
+        time += jnp.where(stray == 1, of_stray(late), 0)
         place = _place(detector, time)
         sample, phase = jnp.floor(place), jnp.floor(PHASES * (place - jnp.floor(place)))
         size = jnp.minimum(bunch, photons[source] - bunch * (ends[source] - 1 - index).astype(bunch.dtype))
-        area = tubes.charge(size + binomial(double, size, tubes.double_pe), normal(charge))
+        area = _charge(tubes, size, double, charge)
         return jnp.stack([tube, sample.astype(jnp.int32)]), jnp.where(
             (index < ends[-1]) & (phase == np.arange(PHASES, dtype=phase.dtype)), area * scale[tube], 0
         )
 
-    def add_block(block: Array, traces: Traces) -> Traces:
+    def add_block(block: Array, so_far: tuple[Traces, Array]) -> tuple[Traces, Array]:
+        traces, last = so_far
+        index = block * BLOCK + jnp.arange(BLOCK, dtype=jnp.int32)
         draws = jax.random.uniform(jax.random.fold_in(photon_key, block), (6, BLOCK), jnp.float32)
-        where, by_phase = jax.vmap(pulse, (0, 1), (0, 1))(block * BLOCK + jnp.arange(BLOCK, dtype=jnp.int32), draws)
+        # Without the barriers XLA repeats the draws and the delays in each of their consumers.
+        draws = jax.lax.optimization_barrier(draws)
+        where, by_phase = jax.vmap(pulse, (0, 1), (0, 1))(index, draws)
+        where, by_phase = jax.lax.optimization_barrier((where, by_phase))
         layout = jax.lax.ScatterDimensionNumbers((1,), (0,), (0, 1))
-        return jax.lax.scatter_add(
-            traces, where, jnp.matmul(by_phase.T, shapes, precision="highest"), layout, mode="drop"
-        )
+        added = jnp.matmul(by_phase.T, shapes, precision="highest")
+        last = jnp.maximum(last, jnp.where(index < ends[len(tubes) - 1], where[:, 1], 0).max())
+        return jax.lax.scatter_add(traces, where, added, layout, mode="drop"), last
 
-    return jax.lax.fori_loop(0, -(-ends[-1] // BLOCK), add_block, digitiser.baselines(noise_key, tubes))
+    return jax.lax.fori_loop(0, -(-ends[-1] // BLOCK), add_block, (digitiser.baselines(noise_key, tubes), jnp.int32(0)))
 
 
-def _delays(detector: Detector, x_s2: Scalar, y_s2: Scalar, depth: Scalar) -> tuple[list[Delay], list[Delay]]:
-    return (
-        detector.timing.electron_delays(detector.drift_time(depth), detector.drift_velocity),
-        detector.timing.photon_delays(x_s2 / detector.radius, y_s2 / detector.radius),
-    )
+def _charge(tubes: Tubes, photons: Array, double: Array, charge: Array) -> Array:
+    """The area (pe) of a bunch, from two uniform draws: exact for one photon, and in mean and variance for more.
+    The number of double pe is rounded at random, which is far cheaper than a binomial; the spread makes up the rest."""
+    mean = photons * tubes.double_pe
+    pe, part = photons + jnp.floor(mean + double), mean - jnp.floor(mean)
+    missing = jnp.maximum(mean * (1 - tubes.double_pe) - part * (1 - part), 0)
+    return tubes.charge(pe, normal(charge) * jnp.sqrt(1 + missing / (jnp.maximum(pe, 1) * tubes.charge_spread**2)))
+
+
+def _delays(detector: Detector, x_s2: Scalar, y_s2: Scalar, depth: Scalar) -> tuple[list[Delay], list[Delay], Delay]:
+    """Those of every electron and of every photon, and the further one of a stray electron."""
+    timing, u, v = detector.timing, x_s2 / detector.radius, y_s2 / detector.radius
+    of_electron = timing.electron_delays(detector.drift_time(depth), detector.drift_velocity)
+    return of_electron, timing.photon_delays(u, v), timing.stray(u, v)
 
 
 def _place(detector: Detector, time: Any) -> Array:
@@ -158,10 +180,10 @@ def _expected_waveform(detector: Detector, event: Interaction) -> Float[Array, "
         histogram = jnp.zeros(size).at[first % size].add(chances * (1 - part))
         return jnp.fft.rfft(histogram.at[(first + 1) % size].add(chances * part))
 
-    of_electron, of_photon = _delays(detector, *detector.to_s2(event.x, event.y, event.depth), event.depth)
+    of_electron, of_photon, of_stray = _delays(detector, *detector.to_s2(event.x, event.y, event.depth), event.depth)
     pulse = jnp.fft.rfft(detector.digitiser.pulses().mean(axis=0), size)
     start = spectrum(lambda draws: DT * (_place(detector, 0 * draws) - 0.5))  # the mean pulse starts mid-sample
-    light = 1 + detector.stray_electrons * spectrum(detector.timing.stray)
+    light = 1 + detector.stray_electrons * spectrum(of_stray)
     light = reduce(jnp.multiply, map(spectrum, of_electron + of_photon), light * start * pulse)
     shape = jnp.maximum(jnp.fft.irfft(light)[: size // 2], 0) / (1 + detector.stray_electrons)
     return jnp.outer(expected_areas(detector, event), shape)
