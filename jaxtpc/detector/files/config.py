@@ -57,6 +57,9 @@ TIMING = {
     "trapping": Key(140, 0, 1e4),
     "stray_delay": Key(2170, 0, 1e5),
     "stray_spread": Key(810, 0, 1e5),
+    "stray_excess": Key(1, 1, 10),
+    "singlet_fraction": Key(0.035, 1e-3, 0.99),
+    "triplet_lifetime": Key(112.6, 1, 1e3),
     "transit_time": Key(46, 0, 500),
     "transit_spread": Key(12, 0, 500),
 }
@@ -74,6 +77,7 @@ DIGITISER = {
     "hit_threshold": Key(np.inf, 0, np.inf),
     "pulse_width": Key(20, 1, 100),
     "pulse_tail": Key(0, 0, 0.9),
+    "peak_gap": Key(np.inf, DT, np.inf),
 }
 FINE_DIGITISER = 1e4  # counts per pe, where none are given: so many that rounding loses nothing
 THRESHOLD = {"threshold": Key(0, 0, MAX_THRESHOLD), "adc_per_pe": Key(0, 0)}
