@@ -66,7 +66,7 @@ def fit_event(detector: Detector, tabulated: Detector, event: Event) -> FittedEv
     peak = local.normal.within(detector.radius, (x, y))
     moved = local.slope_x * (peak.x - x) + local.slope_y * (peak.y - y)
     top_mean = pattern.area.sum() * local.share / pattern.tube_weight * jnp.exp(jnp.clip(moved, -0.2, 0.2))
-    stray_area_squared, strays = stray_light(detector, light)
+    stray_area_squared, strays = stray_light(detector, light.photons)
     whole, every = event.seen_by(detector)
     tubes, photons = detector.tubes_at(event.depth), light.photons * detector.shares(x, y)
     mean, by_threshold = jax.jvp(

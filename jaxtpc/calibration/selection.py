@@ -13,6 +13,7 @@ from jaxtpc.errors import InputError, concerning
 from jaxtpc.reconstruction.api import job_for
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.fields import named_fields
+from jaxtpc.reconstruction.misfit import Misfit
 
 DIMMEST = 50.0  # pe in the top array; a dimmer event has no single peak to sum over
 FEWEST_EVENTS, MOST_EVENTS = 100, 20_000
@@ -54,7 +55,9 @@ def selected(
     if (~dead[: start.tubes.n_top]).sum() < 3:
         raise InputError("fewer than three top tubes see light; check the events, and the order of the channels")
     log = np.log(np.where(dead, 1, np.maximum(ratios(area), DEAD_BELOW)))
-    events = Event._make([area, depth, np.arange(len(area), dtype=np.int32)])
+    events = Event._make(
+        [area, depth, np.arange(len(area), dtype=np.int32), Misfit._make(np.zeros((4, len(area)), "f"))]
+    )
     return Selection(events, source, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), notes)
 
 

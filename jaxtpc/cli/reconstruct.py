@@ -38,6 +38,7 @@ def reconstruct(
     from jaxtpc.parallel.cluster import leads
     from jaxtpc.reconstruction.api import method_function, units_of
     from jaxtpc.reconstruction.scores import headline
+    from jaxtpc.reconstruction.screening.advice import advice
     from jaxtpc.reconstruction.stream import reconstruct_file
     from jaxtpc.store.entries import checkpoints_for, finished
 
@@ -59,6 +60,8 @@ def reconstruct(
 
     statuses = ", ".join(f"{count:,} {status}" for status, count in table.status.value_counts().items())
     print(f"Wrote {len(table):,} events to {output}: {statuses or 'the file has none'}")
+    if text := advice(table):
+        print(text)
     if truth is not None:
         print_reconstruction({method: headline(table, truth, float(tpc.radius))})
     if report:

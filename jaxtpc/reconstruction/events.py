@@ -56,7 +56,7 @@ class Event(NamedTuple):
             area, _ = self.seen_by(detector)
             lost = 1 - (tubes.recorded(area) / tubes.recorded_per_pe).sum() / area.sum()
             misfit = misfit._replace(saturation=jnp.hypot(misfit.saturation, tubes.saturation_error * lost))
-        return misfit.widened(detector)
+        return misfit.widened(detector, self.depth)
 
     def seen_on_top(self, detector: Detector) -> tuple[Array, Array]:
         """`seen_by` for the top array."""

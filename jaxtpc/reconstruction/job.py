@@ -80,7 +80,7 @@ def _for_event(function: Callable[..., Any], model: Any, electrons: Array | None
     event = given if isinstance(given, Event) else given[0]
     parts, tree = jax.tree.flatten(model, lambda part: isinstance(part, Detector))
     own = [event.own_detector(part) if isinstance(part, Detector) else part for part in parts]
-    return function(tree.unflatten(own), electrons, given)
+    return function(jax.tree.unflatten(tree, own), electrons, given)
 
 
 def _with_key(function: Callable[..., Any], seed: int, *arguments: Any) -> Any:

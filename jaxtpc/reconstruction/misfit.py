@@ -14,9 +14,9 @@ from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import Scalar
 
 MOST_MISFIT = 0.6  # of a pattern that still counts as one S2's
-# For a misfit of 1: the error of the total light, as a share; and that of the distortion at the cathode's edge, as a
-# share of the radius.
-YIELD, DISTORTION = 0.5, 0.15
+# For a misfit of 1: the error of the total light, as a share; the further one from the cathode, through the lifetime;
+# and that of the distortion at the cathode's edge, as a share of the radius.
+YIELD, LIFETIME, DISTORTION = 0.5, 1.0, 0.15
 # And the shift of the fit, in distances between tubes, by errors that many tubes share. At the wall, those of the
 # diffuse light no longer cancel.
 SHIFT, SHIFT_AT_WALL = 0.12, 0.8
@@ -31,13 +31,14 @@ class Misfit(NamedTuple):
     position: Scalar
     saturation: Scalar
 
-    def widened(self, detector: Detector) -> Detector:
-        """The detector with these errors added to its own, in quadrature."""
+    def widened(self, detector: Detector, depth: Scalar) -> Detector:
+        """The detector with these errors added to its own, in quadrature, for an event at this depth."""
+        of_lifetime = LIFETIME * self.size * depth / detector.drift_length
         return replace(
             detector,
             tubes=replace(detector.tubes, model_error=_sum(detector.tubes.model_error, self.pattern)),
             position_error=_sum(detector.position_error, self.position),
-            yield_error=_sum(detector.yield_error, YIELD * self.size, self.saturation),
+            yield_error=_sum(detector.yield_error, YIELD * self.size, of_lifetime, self.saturation),
             distortion_error=_sum(detector.distortion_error, DISTORTION * self.size * detector.radius),
         )
 

@@ -57,7 +57,7 @@ RESPONSE = {
     "tail_loss": Key(0, 0, 0.5),
     "tail_photons": Key(16),
     "model_error": Key(0, 0, MOST_ERROR),
-    "afterpulse_area": Key(3, 0.1, 100),
+    "afterpulse_area": Key(6, 0.1, 100),
     "saturation_sharpness": Key(1, 0.3, 30),
     "saturation_error": Key(0, 0, 10),
 }

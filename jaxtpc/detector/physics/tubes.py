@@ -83,7 +83,7 @@ class Tubes:
         return self.area_scale if self.afterpulses is None else self.area_scale * (1 + self.afterpulses)
 
     def recorded(self, area: PerTube) -> PerTube:
-        """a / (1 + (a / `saturation_area`)^p)^(1/p), for a = `recorded_per_pe` x area and p = `saturation_sharpness`."""
+        """a / (1 + (a / `saturation_area`)^p)^(1/p), for a = `recorded_per_pe` x area, p = `saturation_sharpness`."""
         linear = self.recorded_per_pe * area
         if self.saturation_area is None:
             return linear

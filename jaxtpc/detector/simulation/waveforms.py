@@ -16,7 +16,7 @@ from jaxtpc.detector.physics.counts import normal, photoelectrons
 from jaxtpc.detector.physics.digitiser import DT, PHASES, Traces
 from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.detector.physics.timing import Delay
-from jaxtpc.detector.physics.tubes import Tubes
+from jaxtpc.detector.physics.tubes import PerTube, Tubes
 from jaxtpc.detector.simulation.areas import EMISSION_DRAWS, Emission, emit, expected_areas
 from jaxtpc.detector.simulation.interactions import Interaction, over_interactions, simulate_all
 from jaxtpc.parallel.devices import in_turn_on_cpu
@@ -87,7 +87,8 @@ def _event(
 
     # pax repairs a saturated pulse from the other tubes. The repair is taken as exact: hits see the whole pulse.
     hits = digitiser.hits(baseline_key, tubes, traces)[: len(tubes)]
-    to_pe = tubes.alive * tubes.area_scale / digitiser.counts_per_pe(tubes) + 0 * expected
+    to_pe = tubes.alive / digitiser.counts_per_pe(tubes) + 0 * expected
+    to_pe *= _recorded_share(jax.random.fold_in(count_key, 1), tubes, hits, to_pe)
     sum_waveform = jnp.matmul(to_pe, hits, precision="highest")
     in_peak = digitiser.in_peak(sum_waveform, last_photon.astype(hits.dtype)).astype(hits.dtype)
     event = emission.truth | {
@@ -98,6 +99,14 @@ def _event(
     if per_tube:
         event["waveforms"] = jnp.minimum(jnp.floor(traces[: len(tubes)]), digitiser.adc_range) * to_pe[:, None]
     return event
+
+
+def _recorded_share(key: Array, tubes: Tubes, hits: Traces, to_pe: PerTube) -> PerTube:
+    """What each tube records for a true pe. Afterpulses and saturation scale its whole trace."""
+    if tubes.afterpulses is None and tubes.saturation_area is None:
+        return tubes.area_scale
+    area = jnp.maximum(hits.sum(axis=1) * to_pe, 1e-3)
+    return tubes.recorded(tubes.with_afterpulses(key, area)) / area
 
 
 def _traces(

@@ -44,7 +44,7 @@ class PatternFit(NamedTuple):
     relative_variance: Scalar
     normal: Gaussian2D
     widening: Scalar  # by stray electrons and the model's errors, which the normal includes
-    s2_shares: tuple[Scalar, Scalar]  # of the widths in x and y, that remain without the distortion's error
+    s2_shares: tuple[Scalar, ...]  # of the widths in x and y, that remain without the distortion's error
     p_value: Scalar
     broad: Array
     suspect: Array
@@ -88,7 +88,10 @@ def _fit(detector: Detector, event: Event) -> PatternFit:
         light.relative_variance + strays,
         normal,
         (normal.xx + normal.yy) / (local.normal.xx + local.normal.yy),
-        tuple(((own + detector.position_error**2) / whole) ** 0.5 for own, whole in zip(measured[2::2], normal[2::2], strict=True)),
+        tuple(
+            ((own + detector.position_error**2) / whole) ** 0.5
+            for own, whole in zip(measured[2::2], normal[2::2], strict=True)
+        ),
         goodness,
         broad | multimodal,
         is_suspect(detector, event, local.expected(pattern, x_s2, y_s2)),

@@ -141,7 +141,9 @@ def coarse_nodes(detector: Detector) -> tuple[Array, Array]:
     return detector.radius * x, detector.radius * y
 
 
-def step_towards(detector: Detector, normal: Gaussian2D, x: Scalar, y: Scalar, share: Array | float = 1.0) -> Gaussian2D:
+def step_towards(
+    detector: Detector, normal: Gaussian2D, x: Scalar, y: Scalar, share: Array | float = 1.0
+) -> Gaussian2D:
     """The normal, at up to this `share` of the way from (x, y) to its centre, and at most half a tube's pitch."""
     step_x, step_y = normal.x - x, normal.y - y
     max_step = detector.radius / max(detector.tubes.n_top, FEW_TUBES) ** 0.5

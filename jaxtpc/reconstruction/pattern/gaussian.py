@@ -52,7 +52,7 @@ class Gaussian2D(NamedTuple):
         return Gaussian2D(self.x, self.y, *(factor * each for each in self[2:]))
 
     def with_model_errors(self, detector: Detector, depth: Scalar) -> "Gaussian2D":
-        """For the position at which the model puts an interaction's S2: with the light map's and the distortion's errors."""
+        """With the errors of the light map's position and of the distortion from this depth."""
         r, even = radius_of(self.x, self.y), detector.position_error**2
         radial = sum(error**2 for error in detector.radial_error(r, depth)) / r**2
         xx, yy = self.xx + even + radial * self.x**2, self.yy + even + radial * self.y**2

@@ -44,7 +44,7 @@ def misfit_posterior(detector: Detector, counts: Counts, dof: PerTopTube, has_de
         octave = jnp.log2(jnp.maximum(jnp.hypot(*best) ** 2 - own**2, LEAST_MISFIT**2) / LEAST_MISFIT**2) / 2
         return LEAST_MISFIT * 2 ** (octave % 1 + np.arange(OCTAVES, dtype=np.float32))
 
-    sizes = jnp.append(0, jax.vmap(nodes)(DIFFUSE_SHARES))
+    sizes = jnp.append(0, jax.vmap(nodes)(jnp.asarray(DIFFUSE_SHARES)))
     diffuse = np.append(DIFFUSE_SHARES[0], DIFFUSE_SHARES.repeat(OCTAVES))
     errors = ModelError(sizes * (1 - diffuse) ** 0.5, sizes * diffuse**0.5)
     right = jnp.where(has_dead, RIGHT_DESPITE_DEAD, RIGHT_MODEL)

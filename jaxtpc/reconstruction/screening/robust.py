@@ -48,7 +48,9 @@ class Expectation(NamedTuple):
         tubes, (x, y, *_) = detector.tubes, self.normal
         counts = Counts.of(detector, area, self.mean, jnp.ones_like(area))
         dispersion = 1 + tubes.afterpulse_dispersion[: len(area)] / tubes.dispersion
-        weight = jnp.maximum(used, 1e-20) / (dispersion * (counts.overdispersion(error) + error.even**2 * counts.expected))
+        weight = jnp.maximum(used, 1e-20) / (
+            dispersion * (counts.overdispersion(error) + error.even**2 * counts.expected)
+        )
         pattern = HitPattern(weight * area, weight, weight)
         local = fisher_scoring_step(detector, pattern, x, y, self.mean, self.slope_x, self.slope_y)
         normal = step_towards(detector, local.normal.within(detector.radius, (x, y)), x, y)
@@ -97,7 +99,10 @@ def robust_fit(detector: Detector, event: Event) -> RobustFit:
         return RobustFit(after, total, ModelError(size, size), good, dead, dead_share)
 
     one = jnp.ones_like(x)
-    start, error = Expectation(Gaussian2D(x, y, one, one, one), *[live] * 4), ModelError(*[FIRST_ERROR * one] * 2)
+    start, error = (
+        Expectation(Gaussian2D(x, y, one, one, one), live, live, live, live),
+        ModelError(*[FIRST_ERROR * one] * 2),
+    )
     first = RobustFit(start, light.photons * detector.top_fraction, error, live, live, DEAD_SHARE * one)
     return jax.lax.fori_loop(0, ROUNDS, improve, first)
 

@@ -21,14 +21,18 @@ LOW_SIGMAS = 1.5
 STEPS = 2
 
 
-def without_brightest(detector: Detector, area: PerTopTube, used: PerTopTube, start: Expectation) -> tuple[Expectation, PerTopTube]:
+def without_brightest(
+    detector: Detector, area: PerTopTube, used: PerTopTube, start: Expectation
+) -> tuple[Expectation, PerTopTube]:
     """The fit to those of the tubes that expect less than the mean, and which those are."""
     dim = jnp.where(start.mean > start.mean.mean(), 0, used)
     error = ModelError(detector.tubes.model_error, 0 * detector.tubes.model_error)
     return jax.lax.fori_loop(0, STEPS, lambda _, fit: fit.refitted(detector, area, dim, error), start), dim
 
 
-def saturated_tubes(detector: Detector, bright: Counts, outliers: Array, of_all: MisfitPosterior, of_dim: MisfitPosterior) -> Array:
+def saturated_tubes(
+    detector: Detector, bright: Counts, outliers: Array, of_all: MisfitPosterior, of_dim: MisfitPosterior
+) -> Array:
     """`bright` are the counts of the other tubes against that fit, and `outliers` those of them that the fit of all
     tubes gave up. A saturated tube's area is taken as uniform below its expectation."""
     variance = bright.variance(ModelError(jnp.hypot(detector.tubes.model_error, of_dim.size), 0 * of_dim.size))

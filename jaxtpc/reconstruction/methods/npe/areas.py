@@ -108,7 +108,7 @@ def _example(key: Array, detector: Detector, table: Table, row: Array) -> tuple[
     x, y = detector.point_on_disc(area, turn)
     electrons = ELECTRONS[0] * jnp.exp(charge * np.log(ELECTRONS[1] / ELECTRONS[0]))
     depth = detector.drift_length * jnp.maximum(1.25 * down - 0.25, 0)  # a fifth are at the surface
-    detector = _random_misfit(detector, *misfit).widened(detector)
+    detector = _random_misfit(detector, *misfit).widened(detector, depth)
     drawn = simulate_one(signal_key, detector, x, y, electrons, depth)["area_per_channel"]
     event = Event(jnp.where(_random_dead(dead_key, detector), jnp.nan, drawn), depth, row)
     frame, features = frame_and_features(detector, summarise(detector, table, event), depth)
