@@ -6,6 +6,7 @@ that is taken in its saddlepoint form (Nelder and Pregibon, Biometrika 74, 221),
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -67,7 +68,8 @@ class Counts(NamedTuple):
     def log_likelihood(self, error: ModelError, dof: PerTopTube) -> Array:
         """Up to a constant, restricted to each tube's residual degrees of freedom."""
         spread = jnp.log(self.overdispersion(error) + error.even**2 * jnp.maximum(self.seen + self.softening, 0))
-        return -(self.used * (self.deviance(error, self.softening) + dof * spread)).sum() / 2
+        each = self.used * (self.deviance(error, self.softening) + dof * spread)
+        return -jax.lax.optimization_barrier(each).sum() / 2  # fused with the sum, the logarithms are slow
 
     def refitted(self, error: ModelError, weight: PerTopTube, dof: PerTopTube) -> ModelError:
         """The error, scaled by one step of Fisher scoring. Each tube counts by its `weight`."""

@@ -1,5 +1,6 @@
 """The posterior of the model error that an event shows beyond the detector's own, from the tubes that work."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jaxtpc.detector.physics.optics import PerTopTube, Scalar
 from jaxtpc.reconstruction.misfit import MOST_MISFIT
 from jaxtpc.reconstruction.screening.counts import Counts, ModelError
 
-OCTAVES, LEAST_MISFIT, STEPS = 8, 0.005, 3
+NODES, LEAST_MISFIT, NODE_RATIO, STEPS = 5, 0.007, 2.8, 3
 DIFFUSE_SHARES = np.array([0.2, 0.7], np.float32)  # of the error's square, each as likely as the others
 RIGHT_MODEL = 0.7  # the prior chance of no misfit; the rest is even in its logarithm
 # A detector whose dead tubes nobody has declared has hardly been calibrated. The chance of no misfit is then lower, and
@@ -35,17 +36,18 @@ class MisfitPosterior(NamedTuple):
 
 
 def misfit_posterior(detector: Detector, counts: Counts, dof: PerTopTube, has_dead: Array) -> MisfitPosterior:
-    """The nodes lie an octave apart, with one at the best fit, since a bright event's posterior is narrow."""
+    """The nodes are even in the logarithm, with one at the best fit, since a bright event's posterior is narrow."""
     own, (contrast, variance) = detector.tubes.model_error, counts.contrast(detector.tubes.model_error)
+    step = math.log(NODE_RATIO)
 
     def nodes(diffuse: Scalar) -> Array:
         start = ModelError(TYPICAL_MISFIT * (1 - diffuse) ** 0.5, TYPICAL_MISFIT * diffuse**0.5)
         best = jax.lax.fori_loop(0, STEPS, lambda _, error: counts.refitted(error, counts.used, dof), start)
-        octave = jnp.log2(jnp.maximum(jnp.hypot(*best) ** 2 - own**2, LEAST_MISFIT**2) / LEAST_MISFIT**2) / 2
-        return LEAST_MISFIT * 2 ** (octave % 1 + np.arange(OCTAVES, dtype=np.float32))
+        index = jnp.log(jnp.maximum(jnp.hypot(*best) ** 2 - own**2, LEAST_MISFIT**2) / LEAST_MISFIT**2) / (2 * step)
+        return LEAST_MISFIT * jnp.exp(step * (index % 1 + np.arange(NODES, dtype=np.float32)))
 
     sizes = jnp.append(0, jax.vmap(nodes)(jnp.asarray(DIFFUSE_SHARES)))
-    diffuse = np.append(DIFFUSE_SHARES[0], DIFFUSE_SHARES.repeat(OCTAVES))
+    diffuse = np.append(DIFFUSE_SHARES[0], DIFFUSE_SHARES.repeat(NODES))
     errors = ModelError(sizes * (1 - diffuse) ** 0.5, sizes * diffuse**0.5)
     right = jnp.where(has_dead, RIGHT_DESPITE_DEAD, RIGHT_MODEL)
     slab = jnp.where(has_dead, jnp.minimum(sizes[1:], TYPICAL_MISFIT), 1)

@@ -25,11 +25,12 @@ from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 from jaxtpc.reconstruction.pattern.goodness import residual_dof
 from jaxtpc.reconstruction.screening.counts import Counts, ModelError
 
-ROUNDS = 6
+ROUNDS = 5
 FIRST_ERROR, FASTEST_FALL = 0.3, 3.0
 OUTLIER_DEVIANCE = 18.0  # at which a tube is as likely to be an outlier as to be good
 DEAD_SHARE, DEAD_SHARE_WEIGHT = 0.01, 3.0  # the prior's mean, and how many tubes it is worth
 TUBES_PER_HOT_ONE, MOST_HOT = 16, 3  # that the start allows for
+TELLING_PHOTONS = 8.0  # a tube that expects more and sees none is dead in any case
 LEAST_CEILING, MOST_AREA = 5.0, 1e12  # pe
 
 
@@ -78,13 +79,14 @@ def robust_fit(detector: Detector, event: Event) -> RobustFit:
     x, y = best_position(detector, capped, live)
     on_top = tubes.recorded(jnp.pad(jnp.where(live > 0, capped, jnp.nan), (0, below), constant_values=jnp.nan))
     light = light_at(detector, event._replace(area=on_top), x, y)
+    typical = jnp.clip(light.photons * detector.shares(x, y), 0.1, TELLING_PHOTONS)
+    detected = (-jnp.log(tubes.zero_chance(typical)) / typical)[: len(area)]  # the share that thresholds let count
 
     def improve(_: Array, fit: RobustFit) -> RobustFit:
         share, *slopes = light_and_slopes(detector, *fit.expected.normal[:2], live > 0)
         photons, error = fit.photons * share / share.sum(), fit.error
         before = Expectation(fit.expected.normal, light.response * photons, *slopes, live)
-        zero = tubes.zero_chance(jnp.pad(photons, (0, below)))[: len(area)]
-        zero = jnp.maximum(zero, jnp.exp(-jnp.log1p(error.even**2 * photons) / error.even**2))
+        zero = jnp.exp(-jnp.log1p(error.even**2 * detected * photons) / error.even**2)  # a good tube's chance of none
         dead = jnp.where(area <= 0, live * fit.dead_share / (fit.dead_share + (1 - fit.dead_share) * zero), 0)
         counts = Counts.of(detector, area, before.mean, live)
         deviance = counts.deviance(error, counts.softening + counts.stray)
