@@ -1,42 +1,45 @@
-"""`calibrate`: check the events, find the dead tubes, run the fit, and report what it could not determine."""
+"""`calibrate`: select the events; fit the light, then the field, then the charge; and say what stayed undetermined."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 
-from jaxtpc.calibration import scoring
-from jaxtpc.calibration.correction import tabulated
-from jaxtpc.calibration.marginal import FittedEvent
-from jaxtpc.calibration.result import Calibration, event_table, tube_table
+from jaxtpc.calibration import findings
+from jaxtpc.calibration.assessment import assess
+from jaxtpc.calibration.charge import fitted_charge
+from jaxtpc.calibration.field import Field, Radii, fitted_field
+from jaxtpc.calibration.light.fit import Sample
+from jaxtpc.calibration.light.model import EventFit
+from jaxtpc.calibration.light.noise import expected_square, model_error
+from jaxtpc.calibration.light.rounds import fitted_light
+from jaxtpc.calibration.light.state import State
+from jaxtpc.calibration.maps import Stretch, with_distortion, with_table
+from jaxtpc.calibration.result import Calibration, tube_table
 from jaxtpc.calibration.selection import selected
-from jaxtpc.calibration.yield_map import light_yield_at, line_of, with_yield_map
 from jaxtpc.detector.api import Detector
+from jaxtpc.detector.files.config import MOST_ERROR
 from jaxtpc.errors import InputError
 from jaxtpc.parallel import Progress
 from jaxtpc.parallel.devices import single_precision
-from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.pattern.fit import FEW_TUBES
+from jaxtpc.reconstruction.misfit import SHIFT
 
-FEWEST_ROUNDS, MOST_ROUNDS, CONVERGED = 8, 60, 0.5
-OUTLIER_CHI2_RATIO = 8.0  # times the usual squared residual
-# The fit absorbs part of a map's error: from none to 10%, in maps that are smooth over 1 to 20 cm.
-MODEL_ERROR_INFLATION = 1.03
-MAX_FACTOR_ERROR = 0.05
-MAX_NONUNIFORMITY = 5.0  # standard deviations
+MAX_NONUNIFORMITY = 6.0  # standard deviations
+# How far short of the wall the light map alone may put the source's edge: in distances between tubes, and in radii.
+SHORT_BY_PITCH, SHORT_BY_RADIUS = 0.25, 0.08
+
+type Electrons = float | Sequence[float] | None
 
 
-def calibrate(
-    events: Any, detector: Detector | str | Path = "xenon1t", *, electrons: float | None = None, seed: int = 0
-) -> Calibration:
-    """Fit the detector to the events of a uniform source, whose positions are unknown.
+def calibrate(events: Any, detector: Detector | str | Path = "xenon1t", *, electrons: Electrons = None, seed: int = 0) -> Calibration:
+    """Fit the detector to the events of uniform sources, whose positions are unknown.
 
-    `events` are as for `reconstruct`, or a list of such samples. `electrons`, the mean number that a source of
-    fixed energy makes, sets the absolute light yield. Of more than 20,000 events, `seed` chooses that many.
+    `events` are as for `reconstruct`, or a list of such samples. `electrons`, the mean number that a source of fixed
+    energy makes, sets the absolute light yield: give one for each sample, or one for all. Of more than 20,000 events,
+    `seed` chooses that many.
     """
     several = isinstance(events, list | tuple) and len(events) > 0 and np.ndim(events[0]) != 1
     samples = {f"sample {i}": [sample] for i, sample in enumerate(events)} if several else {"events": [events]}
@@ -47,112 +50,69 @@ def calibrate(
 def calibrate_samples(
     samples: Mapping[str, Iterable[Any]],
     detector: Detector | str | Path,
-    electrons: float | None,
+    electrons: Electrons,
     seed: int,
     field: str | None = None,
     progress: Progress | None = None,
 ) -> Calibration:
     """`calibrate` for samples with names, which its errors give. Each comes in pieces."""
-    start = Detector.load(detector)
-    selection = selected(samples, start, electrons, seed, field)
-    events, source, state = selection.events, selection.source, scoring.init(selection.detector, selection.log_factors)
-    before = scoring.assess(
-        scoring.init(start, np.zeros(len(start.tubes))).detector(float(start.tubes.model_error) ** 2), events
-    )
-    state = _converged(state, events, progress)
-    while outliers := _outlier_tubes(state, events):
-        state = _converged(state._replace(start=state.start.with_dead(outliers)), events, progress)
+    start, means = Detector.load(detector), _for_each(samples, electrons)
+    selection = selected(samples, start, seed, field)
+    events, source = selection.events, selection.source
+    state = State.of(selection.detector, selection.log_factors, selection.reach)
+    unchanged = state._replace(start=jax.device_get(start), parameters=0 * state.parameters, bottom=0 * state.bottom, log_gains=0 * state.log_gains)
+    before = assess(with_table(unchanged.light_map()), events)
+    state, fits, good = fitted_light(state, Sample(events, before.x_s2, before.y_s2), progress or (lambda count: None))
 
-    fitted = state.detector(MODEL_ERROR_INFLATION**2 * state.noise.expected_excess + state.model_error_variance)
-    after = scoring.assess(fitted, events)
-    table = event_table(after, source)
-    line = table[scoring.well_fitted(after)].groupby("source").electrons.transform(line_of).astype(bool)
-    calibrated = _with_yield(tabulated(fitted), table.loc[line.index[line]], electrons)
-    x, y = table.x.to_numpy(), table.y.to_numpy()
-    table["electrons"] *= light_yield_at(fitted, x, y) / light_yield_at(calibrated, x, y)
-    tubes = tube_table(state, before, after)
-    notes = [*selection.notes, *_undetermined(state, tubes, after, events, line.any(), electrons)]
-    start = start.with_dead(np.flatnonzero(selection.masked))
-    return Calibration(jax.device_put(calibrated), start, tubes, event_table(before, source), table, notes)
+    drift = _field(start, fits, events.depth[good])
+    stretch = drift and Stretch(start, drift, float(np.quantile(events.depth[good], 0.01)))
+    error = model_error(fits, state.error, 0.0, start.tubes.n_top)
+    fitted = _with_errors(with_table(state.light_map(), stretch), state, expected_square(*error) ** 0.5)
+    after = assess(fitted, events)
+    fitted = with_distortion(fitted, drift, stretch) if drift and stretch else fitted
+    of_events = after.table(fitted, events, source).assign(depth=events.depth, photons=after.photons)
+    charge = fitted_charge(fitted, of_events.assign(good=of_events.index.isin(good)), means)
 
-
-def _converged(state: scoring.State, events: Event, progress: Progress | None) -> scoring.State:
-    for count in range(1, MOST_ROUNDS + 1):
-        state = scoring.step(state, events)
-        if progress:
-            progress(1)
-        if count >= FEWEST_ROUNDS and state.distance < CONVERGED:
-            break
-    return state
+    calibrated, tubes = jax.device_put(state.without_absent_flaws(charge.detector)), tube_table(state, before, after, good)
+    notes = [
+        *selection.notes,
+        *findings.about_light(state, tubes, len(good) / len(source), error),
+        *findings.about_field(drift),
+        *findings.about_charge(charge, means is not None, bool(events.depth.any())),
+    ]
+    tables = before.table(start, events, source), after.table(calibrated, events, source)
+    shadows = state.shadows.plane.grid(np.exp(state.shadows.values))
+    return Calibration(calibrated, start.with_dead(np.flatnonzero(selection.masked)), tubes, *tables, notes, shadows, state.reach)
 
 
-def _outlier_tubes(state: scoring.State, events: Event) -> list[int]:
-    """The top tube, if any, whose area does not follow the light: a noisy one, or a wrong cable."""
-    fitted, top = scoring.assess(state.detector(state.noise.excess), events), state.start.tubes.n_top
-    variance = fitted.variance + max(state.noise.excess, 0) * fitted.top_mean**2 + 1
-    reduced_chi2 = np.nanmean(np.minimum((fitted.area[:, :top] - fitted.top_mean) ** 2 / variance, 100), axis=0)
-    live = np.asarray(state.start.tubes.alive[:top]) > 0
-    return (
-        [int(reduced_chi2.argmax())]
-        if live.sum() > 4 and reduced_chi2.max() > OUTLIER_CHI2_RATIO * np.median(reduced_chi2[live])
-        else []
-    )
-
-
-def _with_yield(detector: Detector, line: pd.DataFrame, electrons: float | None) -> Detector:
-    if line.empty:
-        if electrons is not None:
-            raise InputError("the number of electrons is given, but the events form no line; leave it out")
-        return detector
-    means = line.groupby("source").electrons.transform("mean")
-    if electrons is not None:
-        if means.max() > 1.05 * means.min():
-            raise InputError("the number of electrons is given, but the samples' lines differ; give one source")
-        scale = np.float32(line.electrons.mean() / electrons)
-        detector = replace(detector, photons_per_electron=detector.photons_per_electron * scale)
-    return with_yield_map(
-        detector, *(column.to_numpy(float) for column in (line.x, line.y, line.electrons / means - 1))
-    )
-
-
-def _undetermined(
-    state: scoring.State,
-    tubes: pd.DataFrame,
-    after: FittedEvent,
-    events: Event,
-    has_line: bool,
-    electrons: float | None,
-) -> Iterator[str]:
-    if state.distance >= CONVERGED:
-        yield f"Anything for certain: the fit still moved by {state.distance:.1f} standard errors in its last round."
-    if (left_out := 1 - scoring.well_fitted(after).mean()) > 0.05:
-        yield f"Why {left_out:.0%} of the events fit no single S2. They were left out."
-    if _nonuniformity(after, float(state.start.radius)) > MAX_NONUNIFORMITY:
-        yield "The map near the wall, for certain: it rests on a uniform source, and the positions found are uneven."
-    elif state.start.tubes.n_top <= FEW_TUBES:
-        yield "Whether the source reaches the wall. With few tubes the map's scale rests on that, so cut no events."
-    if imprecise := tubes.index[tubes.factor_sd > MAX_FACTOR_ERROR * tubes.factor].tolist():
-        listed = ", ".join(map(str, imprecise[:20])) + (", ..." if len(imprecise) > 20 else ".")
-        yield f"The factors of {len(imprecise)} tubes to better than {MAX_FACTOR_ERROR:.0%}: {listed}"
-    if state.noise.excess < 2 * state.noise.excess_sd:
-        limit = (max(state.noise.excess, 0) + 2 * state.noise.excess_sd) ** 0.5
-        yield f"The map's own error, except that it is under {limit:.1%}. Brighter events would show it."
-    if not has_line:
-        yield "The light yield map, which needs a source of fixed energy. It is unchanged."
+def _for_each(samples: Mapping[str, Any], electrons: Electrons) -> dict[str, float] | None:
     if electrons is None:
-        yield "The absolute charge, which needs the source's number of electrons. A typical tube is taken as right."
-    elif not events.depth.any() and state.start.survival(state.start.drift_length) < 0.99:
-        yield "The absolute charge, unless the source is at the surface: with no drift time, losses dim its light."
-    yield "The distortion and the electron lifetime, which are unchanged." + (
-        "" if events.depth.any() else " All events were taken to be at the surface: no drift time says otherwise."
-    )
+        return None
+    numbers = np.ravel(electrons)
+    if numbers.dtype.kind not in "fiu" or not np.all((numbers > 0) & np.isfinite(numbers)):
+        raise InputError(f"electrons must be positive numbers, or be left out; got {electrons}")
+    if len(numbers) not in (1, len(samples)):
+        raise InputError(f"there are {len(numbers)} numbers of electrons and {len(samples)} samples; give one for each")
+    return dict(zip(samples, np.resize(numbers, len(samples)).tolist(), strict=True))
 
 
-def _nonuniformity(fitted: FittedEvent, radius: float) -> float:
-    """Pearson's χ² for equal counts in three rings of four sectors, with a 2% systematic error, in standard deviations
-    from its mean of 11.
-    """
-    x, y = (fitted.answer[name][scoring.well_fitted(fitted)] for name in "xy")
-    ring = np.minimum(3 * (x**2 + y**2) / radius**2, 2).astype(int)
-    counts = np.bincount(4 * ring + 2 * (x > 0) + (y > 0), minlength=12)
-    return (((counts - counts.mean()) ** 2 / (counts.mean() + (0.02 * counts.mean()) ** 2)).sum() - 11) / 22**0.5
+def _field(start: Detector, fits: EventFit, depth: np.ndarray) -> Field | None:
+    """None if the source is not uniform."""
+    radius, (x, y, *_) = float(start.radius), fits.normal
+    r = np.hypot(x, y, dtype=float) + 1e-9
+    sd = np.sqrt(fits.normal.variance_along(x / r, y / r))
+    found = fitted_field(start, Radii(r / radius, sd / radius, np.arctan2(y, x, dtype=float), depth / float(start.drift_length)))
+    if -found.edge > min(SHORT_BY_PITCH * found.pitch, SHORT_BY_RADIUS):
+        raise InputError(
+            f"the source stops {-found.edge * radius:.2g} cm short of the wall, which would stretch the map. Give events "
+            "that fill the liquid, with no fiducial cut; if these do, check 'radius' and the distortion at the surface"
+        )
+    print("field", found.edge * radius, found.blur * radius, found.nonuniformity, found.harmonics) if __import__("os").environ.get("V") else None
+    return found if found.nonuniformity < MAX_NONUNIFORMITY else None
+
+
+def _with_errors(detector: Detector, state: State, error: float) -> Detector:
+    """The errors that many tubes share are the fit's own uncertainty, and a part of the model error as for a misfit."""
+    position = np.hypot(state.position_variance**0.5, SHIFT * error * float(detector.pitch))
+    numbers: dict[str, Any] = {"model_error": np.float32(min(error, MOST_ERROR)), "saturation_error": np.float32(state.saturation_error)}
+    return replace(detector, tubes=replace(detector.tubes, **numbers), position_error=np.float32(position))  # type: ignore[arg-type]

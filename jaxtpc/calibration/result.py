@@ -5,17 +5,20 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxtpc.calibration.marginal import FittedEvent
-from jaxtpc.calibration.scoring import State, well_fitted
+from jaxtpc.calibration.assessment import Assessment
+from jaxtpc.calibration.light.state import State
 from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.grid import Grid
 
 
 class Calibration(NamedTuple):
     """The fitted `detector`, the one that it started from, and what the events could not determine.
 
-    `tubes` has a row for each channel: its `factor` against the start's mean area, with `factor_sd`; whether it is
-    `alive`; and its summed area over the expected one, less 1, as `residual_before` and `residual_after`.
-    `before` and `after` hold each event's `source`, `x`, `y`, `electrons` and `p_value`.
+    `tubes` has a row for each channel: its `factor` against the start's mean area and its share of `afterpulses`, each
+    with `_sd`; whether it is `alive`; and its summed area over the expected one, less 1, as `residual_before` and
+    `residual_after`. `before` and `after` hold each event's `source`, `x`, `y`, `z`, `x_s2`, `y_s2`, `electrons` and
+    `p_value`. `shadows` is the transparency that was fitted for wires, and `reach` the largest area (pe) that the
+    events tested in a tube.
     """
 
     detector: Detector
@@ -24,6 +27,8 @@ class Calibration(NamedTuple):
     before: pd.DataFrame
     after: pd.DataFrame
     undetermined: list[str]
+    shadows: Grid
+    reach: float
 
     @property
     def found_dead(self) -> list[int]:
@@ -43,19 +48,13 @@ class Calibration(NamedTuple):
         }
 
 
-def event_table(fitted: FittedEvent, source: np.ndarray) -> pd.DataFrame:
-    columns = {name: fitted.answer[name] for name in ("x", "y", "electrons")}
-    return pd.DataFrame({"source": source, **columns, "p_value": fitted.p_value})
-
-
-def tube_table(state: State, before: FittedEvent, after: FittedEvent) -> pd.DataFrame:
-    top, alive, good = state.start.tubes.n_top, np.asarray(state.start.tubes.alive) > 0, well_fitted(after)
-    # Only differences between the tubes of an array are measured.
-    centring = np.eye(top) - alive[:top] / alive[:top].sum()
-    above = np.diag(centring @ state.covariance[:top, :top] @ centring.T)
+def tube_table(state: State, before: Assessment, after: Assessment, good: np.ndarray) -> pd.DataFrame:
+    top, alive = state.start.tubes.n_top, np.asarray(state.start.tubes.alive) > 0
     below = float(state.start.tubes.dispersion) / np.maximum(after.area[good, top:].sum(axis=0), 1)
     factor = np.where(alive, np.exp(state.log_factors), np.nan)
-    columns = {"alive": alive, "factor": factor, "factor_sd": factor * np.sqrt(np.concatenate([above, below]))}
+    columns = {"alive": alive, "factor": factor, "factor_sd": factor * np.sqrt(np.append(state.factor_variances, below))}
+    share, sd = state.afterpulses[:2] if state.afterpulses else (np.nan, np.nan)
+    columns |= {"afterpulses": np.where(alive, share, np.nan), "afterpulses_sd": np.where(alive, sd, np.nan)}
     for name, fitted in [("before", before), ("after", after)]:
         area, mean = (np.nansum(field[good], axis=0, dtype=float) for field in (fitted.area, fitted.mean))
         columns[f"residual_{name}"] = area / np.where(mean > 0, mean, np.nan) - 1

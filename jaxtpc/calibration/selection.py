@@ -13,7 +13,7 @@ from jaxtpc.errors import InputError, concerning
 from jaxtpc.reconstruction.api import job_for
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.fields import named_fields
-from jaxtpc.reconstruction.misfit import Misfit
+from jaxtpc.reconstruction.misfit import NO_MISFIT, Misfit
 
 DIMMEST = 50.0  # pe in the top array; a dimmer event has no single peak to sum over
 FEWEST_EVENTS, MOST_EVENTS = 100, 20_000
@@ -22,20 +22,22 @@ DEAD_BELOW = 0.03  # of the area expected
 
 class Selection(NamedTuple):
     """The `detector` lacks the tubes that are dead throughout, of which the input itself had `masked` some. A tube
-    that only some events lack is NaN in those. `log_factors` start the fit of the tubes that are far off."""
+    that only some events lack is NaN in those. `log_factors` start the fit of the tubes that are far off, and
+    `reach` is the area (pe) that the brightest tube of one event in a hundred exceeds."""
 
     events: Event
     source: np.ndarray
     detector: Detector
     masked: np.ndarray
     log_factors: np.ndarray
+    reach: float
     notes: list[str]
 
 
 def selected(
-    samples: Mapping[str, Iterable[Any]], start: Detector, electrons: float | None, seed: int, field: str | None
+    samples: Mapping[str, Iterable[Any]], start: Detector, seed: int, field: str | None
 ) -> Selection:
-    area, depth, source = _bright_events(samples, start, electrons, seed, field)
+    area, depth, source = _bright_events(samples, start, seed, field)
     masked, notes = np.isnan(area).all(axis=0), []
     x, y = (float(start.radius) * unit for unit in sunflower(2048))
     expected = np.asarray(expected_signal(start, x, y, 1e4)).mean(axis=0)  # from a uniform source
@@ -55,14 +57,15 @@ def selected(
     if (~dead[: start.tubes.n_top]).sum() < 3:
         raise InputError("fewer than three top tubes see light; check the events, and the order of the channels")
     log = np.log(np.where(dead, 1, np.maximum(ratios(area), DEAD_BELOW)))
+    reach = float(np.quantile(np.fmax.reduce(area[:, : start.tubes.n_top], axis=1), 0.99))
     events = Event._make(
-        [area, depth, np.arange(len(area), dtype=np.int32), Misfit._make(np.zeros((4, len(area)), "f"))]
+        [area, depth, np.arange(len(area), dtype=np.int32), Misfit._make(np.zeros((len(NO_MISFIT), len(area)), 'f'))]
     )
-    return Selection(events, source, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), notes)
+    return Selection(events, source, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), reach, notes)
 
 
 def _bright_events(
-    samples: Mapping[str, Iterable[Any]], start: Detector, electrons: float | None, seed: int, field: str | None
+    samples: Mapping[str, Iterable[Any]], start: Detector, seed: int, field: str | None
 ) -> list[np.ndarray]:
     """Their areas, depths and samples. Reservoir sampling keeps the events with the lowest random keys."""
     random = np.random.default_rng(seed)
@@ -70,7 +73,7 @@ def _bright_events(
     read = dict.fromkeys(samples, 0)
     for name, piece in ((name, piece) for name, pieces in samples.items() for piece in pieces):
         with concerning(name):
-            job, status = job_for(named_fields(piece, field), start, electrons, seed, None, read[name])
+            job, status = job_for(named_fields(piece, field), start, None, seed, None, read[name])
         read[name] += len(status)
         tubes, rows = job.detector.tubes, job.rows
         area = np.where(np.asarray(tubes.alive) > 0, job.events.area[rows], np.nan)

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
+from jaxtpc.calibration.positions import light_yield_at
 from jaxtpc.calibration.result import Calibration
-from jaxtpc.calibration.yield_map import light_yield_at
 from jaxtpc.detector.api import Detector
 from jaxtpc.parallel.programs import run
 from jaxtpc.plots.events import draw_tubes, draw_wall

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -75,7 +76,7 @@ class Tubes:
         """What afterpulses add to each tube's `dispersion`."""
         if self.afterpulses is None:
             return jnp.zeros_like(self.alive)
-        return self.afterpulses * self.afterpulse_area / (1 + self.afterpulses) ** 2
+        return afterpulse_cumulants(self.photon_moments(), self.afterpulses, self.afterpulse_area)[0] - self.dispersion
 
     @property
     def recorded_per_pe(self) -> PerTube:
@@ -153,6 +154,21 @@ class Tubes:
         chance = ways * _power(self.double_pe, doubles) * _power(1 - self.double_pe, singles)
         first, second = pe * below - spread * at, (pe**2 + spread**2) * below - spread * (pe + cut) * at
         return [jnp.matmul(chance, moment, precision="highest") for moment in (below, first, second)]
+
+
+def afterpulse_cumulants(moments: Any, share: Any, area: Any) -> tuple[Any, Any, Any]:
+    """The second to fourth cumulant of a tube's area over its mean, in true pe, from `Tubes.photon_moments`.
+
+    Afterpulses put t + share (exp(area t) - 1) / area in place of the cumulant generating function's argument t.
+    """
+    second, third, fourth = moments[1:] / moments[0]
+    size = area / (1 + share)
+    added = size * share / (1 + share)
+    return (
+        second + added,
+        third + added * (3 * second + size),
+        fourth + added * (6 * third + second * (3 * added + 4 * size) + size**2),
+    )
 
 
 def _power(base: Scalar, exponents: np.ndarray) -> Array:

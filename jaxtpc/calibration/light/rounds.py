@@ -1,0 +1,68 @@
+"""The order in which the light is fitted: roughly on some of the events, and then in full on all."""
+
+
+import jax
+import numpy as np
+
+from jaxtpc.calibration.assessment import assess
+from jaxtpc.calibration.light.fit import Sample, fitted, step, with_noise
+from jaxtpc.calibration.light.model import EventFit
+from jaxtpc.calibration.light.state import State
+from jaxtpc.calibration.maps import with_table
+from jaxtpc.parallel import Progress
+
+ROUGH_EVENTS, FEWEST_ROUGH_ROUNDS, MOST_ROUGH_ROUNDS = 2048, 8, 30
+FEWEST_ROUNDS, MOST_ROUNDS = 7, 16
+RENEWED = 0, 2, 5, 9, 13  # the rounds that compute the information
+SATURATION_ROUND, SHADOW_ROUNDS = 4, (1, 2, 3, 5)
+CONVERGED = 0.05  # the gain in log posterior that a step promises, for each top tube
+OUTLIER_RATIO = 8.0  # times the usual tube's squared pull
+
+
+def fitted_light(state: State, sample: Sample, advance: Progress) -> tuple[State, EventFit, np.ndarray]:
+    """The last state, and its fits of the good events, with their rows."""
+    state, converged = _rough(state, sample, advance), CONVERGED * state.start.tubes.n_top
+    found = assess(with_table(state.light_map()), sample.events)  # the better map may favour another peak
+    sample = sample._replace(x=found.x_s2, y=found.y_s2)
+    for count in range(MOST_ROUNDS):
+        fits, good, sample = _refitted(state, sample)
+        state = _without_outliers(state, fits)
+        if count in SHADOW_ROUNDS and (count == SHADOW_ROUNDS[0] or count == SHADOW_ROUNDS[2] or state.shadows.height):
+            state = state._replace(shadows=state.shadows.refitted(state.start, fits))
+            fits, good, sample = _refitted(state, sample) if state.shadows.height else (fits, good, sample)
+        state = with_noise(step(state, fits, rough=False, renew=count in RENEWED), fits)
+        state = state.without_doubtful_saturation() if count >= SATURATION_ROUND else state
+        advance(1)
+        print(count, f"{state.improvement:.1f} err {state.error:.4f} good {good.mean():.3f} sh {state.shadows.height:.3f} {state.shadows.modes.sum()} sat {state.parameters[-2]:.3f} {state.variances[-2]**.5:.4f} p {state.sharpness:.2f} pos {state.position_variance**.5:.3f}", state.afterpulses and (state.afterpulses.share.mean().round(4), round(state.afterpulses.area, 1)), state.prior.widths.round(3), __import__("time").process_time()) if __import__("os").environ.get("V") else None
+        if count + 1 >= FEWEST_ROUNDS and state.improvement < converged:
+            break
+    fits, good, _ = _refitted(state, sample)
+    return state, fits, np.flatnonzero(good)
+
+
+def _rough(state: State, sample: Sample, advance: Progress) -> State:
+    rows = np.unique(np.linspace(0, len(sample.x) - 1, ROUGH_EVENTS).astype(int))
+    sample = jax.tree.map(lambda field: field[rows], sample)
+    for count in range(MOST_ROUGH_ROUNDS):
+        fits, _, sample = _refitted(state, sample, rough=True)
+        state = step(state, fits, rough=True, renew=True)
+        state = _without_outliers(state, fits) if count >= FEWEST_ROUGH_ROUNDS // 2 else state
+        advance(1)
+        print("rough", count, f"{state.improvement:.1f} err {state.error:.4f}", state.prior.widths[7:].round(3), __import__("time").process_time()) if __import__("os").environ.get("V") else None
+        if count + 1 >= FEWEST_ROUGH_ROUNDS and state.improvement < CONVERGED * state.start.tubes.n_top:
+            break
+    return state
+
+
+def _refitted(state: State, sample: Sample, rough: bool = False) -> tuple[EventFit, np.ndarray, Sample]:
+    """The fits of the good events, which those are, and the sample at its new positions."""
+    fits, good = fitted(state, sample, rough)
+    x, y = (np.where(np.isfinite(new), new, old) for new, old in zip(fits.normal[:2], sample[1:], strict=True))
+    return jax.tree.map(lambda field: field[good], fits), good, sample._replace(x=x, y=y)
+
+
+def _without_outliers(state: State, fits: EventFit) -> State:
+    """A top tube whose area does not follow the light, such as a noisy one or a wrong cable, counts as dead."""
+    square, live = np.minimum(fits.square_pull, 100).mean(axis=0), fits.information.any(axis=0)
+    outliers = (square > OUTLIER_RATIO * np.median(square[live])) & (square > square.max() / 2) & (live.sum() > 4)
+    return state._replace(start=state.start.with_dead(np.flatnonzero(outliers))) if outliers.any() else state
