@@ -76,7 +76,7 @@ def calibrate_samples(
     calibrated, tubes = jax.device_put(state.without_absent_flaws(charge.detector)), tube_table(state, before, after, good)
     notes = [
         *selection.notes,
-        *findings.about_light(state, tubes, len(good) / len(source), error),
+        *findings.about_light(state, tubes, len(good), len(source), error),
         *findings.about_field(drift),
         *findings.about_charge(charge, means is not None, bool(events.depth.any())),
     ]

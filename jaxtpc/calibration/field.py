@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize_scalar
 from scipy.special import ndtr
 from scipy.stats import chi2
 
@@ -26,8 +27,10 @@ STRETCH_LENGTHS = 0.3, 0.7, 1.5  # in distances between tubes
 ROUND_PRIOR, ANGLE_PRIOR = (0.02, 0.0007, 0.5), (0.003, 1e-5, 0.1)  # as shares of the radius
 LEAST_DEPTH_SPREAD = 0.1  # the standard deviation of u that can show the field
 MISPLACED = 2e-3  # the share of events whose position is wrong altogether
-BLURS = 0.5 ** np.arange(1, 7)  # in distances between tubes: the wall is found from afar, and then sharpened
-STEPS, SIGNIFICANT = 5, 1e-4
+BLURS = 0.5 ** np.arange(2, 5)  # in distances between tubes: the wall is found from afar, and then sharpened
+BLUR_RANGE = 0.004, 0.3  # the same
+SLICES, SLICE_EVENTS = 16, 200
+STEPS, SIGNIFICANT = 4, 1e-4
 
 TERMS = pd.DataFrame(
     [(0, 0, power, depth, 0) for depth in DEPTH_POWERS for power in RADIAL_POWERS]
@@ -97,14 +100,15 @@ def fitted_field(start: Detector, radii: Radii) -> Field:
     is_round = (TERMS.harmonic == 0).to_numpy()
     allowed, groups = IS_STRETCH | field.shows_depth, [GROUP == each for each in range(GROUP.max() + 1)]
     prior = Prior.of(*((np.ones(group.sum()), *(ROUND_PRIOR if is_round[group][0] else ANGLE_PRIOR)) for group in groups))
-    for count, blur in enumerate(field.pitch * BLURS):
-        field, prior = problem.improved(field, prior, allowed & (is_round | (count > 0)), blur)
+    field, random = problem.from_quantiles(field, prior, allowed & is_round), np.random.default_rng(0)
+    for blur in field.pitch * BLURS:
+        field, prior = problem.blurred(random, blur).improved(field, prior, allowed)
+    field, prior = problem.improved(problem.with_blur(field), prior, allowed)
     shown = np.any([group for group in groups if is_round[group][0] or field.is_significant(group)], axis=0)
-    field, _ = problem.improved(field._replace(coefficients=field.coefficients * shown), prior, allowed & shown, blur)
-
-    nodes = problem.nodes(field.coefficients)
-    blur = max(field.pitch * np.geomspace(0.003, 0.3, 14), key=lambda blur: problem.log_likelihood(nodes, blur)[0])
-    return field._replace(blur=blur, nonuniformity=_nonuniformity(radii, nodes))
+    field = field._replace(coefficients=field.coefficients * shown)
+    for _ in range(2):
+        field, prior = problem.improved(problem.with_blur(field), prior, allowed & shown)
+    return field._replace(nonuniformity=_nonuniformity(radii, problem.nodes(field.coefficients)))
 
 
 class _Problem(NamedTuple):
@@ -117,6 +121,27 @@ class _Problem(NamedTuple):
         """f at each node, for each event's angle and depth."""
         return self.unshifted + self.by_event @ (self.by_radius * coefficients).T
 
+    def from_quantiles(self, field: Field, prior: Prior, free: np.ndarray) -> Field:
+        """A start that no false peak can mislead: in each slice of the depth, f is the ρ² quantile of the radii."""
+        rows, shifts = [], []
+        for some in np.array_split(np.argsort(self.radii.depth), np.clip(len(self.unshifted) // SLICE_EVENTS, 1, SLICES)):
+            shifts.append(np.quantile(self.radii.fitted[some], NODES[1:-1] ** 2) - self.unshifted[some, 1:-1].mean(axis=0))
+            rows.append(self.by_radius[1:-1] * self.by_event[some].mean(axis=0) * free)
+        design, weight = np.concatenate(rows), len(self.unshifted) / len(rows)
+        covariance = covariance_of(weight * design.T @ design, prior.precision)
+        return field._replace(coefficients=covariance @ design.T @ np.concatenate(shifts) * weight)
+
+    def blurred(self, random: np.random.Generator, blur: float) -> "_Problem":
+        """As if the resolution were this much worse, which makes the likelihood smooth."""
+        fitted = abs(self.radii.fitted + blur * random.normal(size=(len(self.unshifted), 2)) @ [1, 1j])
+        return self._replace(radii=self.radii._replace(fitted=fitted, sd=np.hypot(self.radii.sd, blur)))
+
+    def with_blur(self, field: Field) -> Field:
+        """The likeliest one."""
+        nodes = self.nodes(field.coefficients)
+        best = minimize_scalar(lambda log: -self.log_likelihood(nodes, field.pitch * np.exp(log))[0], bounds=np.log(BLUR_RANGE), options={"xatol": 0.1})
+        return field._replace(blur=field.pitch * np.exp(best.x))
+
     def log_likelihood(self, nodes: np.ndarray, blur: float) -> tuple[float, np.ndarray]:
         """With each event's gradient in its `nodes`."""
         sd = np.hypot(self.radii.sd, blur)[:, None]
@@ -124,22 +149,22 @@ class _Problem(NamedTuple):
         pull[:, 0] = np.inf
         spacing = np.maximum(np.diff(nodes**2), 1e-5)
         density = np.diff(NODES**2) / spacing
-        parts = -np.diff(ndtr(pull)) * density
+        parts = np.maximum(-np.diff(ndtr(pull)), 0) * density
         likelihood = parts.sum(axis=1) + MISPLACED
         jumps = np.diff(np.stack([density, parts / spacing]), prepend=0, append=0)
         gradient = 2 * nodes * jumps[1] - jumps[0] * np.exp(-(pull**2) / 2) / (np.sqrt(2 * np.pi) * sd)
         return np.log(likelihood).sum(), gradient / likelihood[:, None]
 
-    def improved(self, field: Field, prior: Prior, free: np.ndarray, blur: float) -> tuple[Field, Prior]:
+    def improved(self, field: Field, prior: Prior, free: np.ndarray) -> tuple[Field, Prior]:
         """Newton steps, with the scores' outer product for the information (Berndt, Hall, Hall and Hausman, 1974)."""
-        coefficients, now = field.coefficients, self.log_likelihood(self.nodes(field.coefficients), blur)
+        coefficients, now = field.coefficients, self.log_likelihood(self.nodes(field.coefficients), field.blur)
         for _ in range(STEPS):
             scores, precision = now[1] @ self.by_radius * (self.by_event * free), prior.precision
             covariance = covariance_of(scores.T @ scores, precision)
             change = covariance @ (scores.sum(axis=0) - precision * coefficients)
             for size in 0.4 ** np.arange(5):
                 tried = coefficients + size * change
-                then = self.log_likelihood(self.nodes(tried), blur)
+                then = self.log_likelihood(self.nodes(tried), field.blur)
                 if then[0] - precision @ tried**2 / 2 > now[0] - precision @ coefficients**2 / 2 - 0.01:
                     coefficients, now = tried, then
                     break

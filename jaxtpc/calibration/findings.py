@@ -9,15 +9,15 @@ from jaxtpc.calibration.field import Field
 from jaxtpc.calibration.light.state import State
 
 MAX_FACTOR_ERROR, MAX_LEFT_OUT = 0.05, 0.05
-UNCONVERGED = 1.0  # the gain in log posterior that the last step promised, for each top tube
+UNCONVERGED = 0.3  # the gain in log posterior that the last step promised, for each event
 
 
-def about_light(state: State, tubes: pd.DataFrame, good_share: float, error: tuple[float, float]) -> Iterator[str]:
+def about_light(state: State, tubes: pd.DataFrame, good: int, count: int, error: tuple[float, float]) -> Iterator[str]:
     """`error` is the square of the model error, and its uncertainty."""
-    if state.improvement > UNCONVERGED * state.start.tubes.n_top:
+    if state.improvement > UNCONVERGED * good:
         yield f"Anything for certain: the fit still moved by {(2 * state.improvement) ** 0.5:.0f} standard errors."
-    if 1 - good_share > MAX_LEFT_OUT:
-        yield f"Why {1 - good_share:.0%} of the events fit no single S2. They were left out."
+    if 1 - good / count > MAX_LEFT_OUT:
+        yield f"Why {1 - good / count:.0%} of the events fit no single S2. They were left out."
     if imprecise := tubes.index[tubes.factor_sd > MAX_FACTOR_ERROR * tubes.factor].tolist():
         listed = ", ".join(map(str, imprecise[:20])) + (", ..." if len(imprecise) > 20 else ".")
         yield f"The factors of {len(imprecise)} tubes to better than {MAX_FACTOR_ERROR:.0%}: {listed}"

@@ -4,6 +4,8 @@ The parameters are, for each of `TUBE_KINDS`, one for every top tube; then the c
 last the two of the common saturation.
 """
 
+from collections.abc import Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 import jax
@@ -18,52 +20,57 @@ from jaxtpc.parallel.devices import in_threads, lapack_on_one_thread
 from jaxtpc.parallel.programs import run
 
 TUBE_KINDS = "factor", "threshold", "saturation", *OWN
-CHUNK, BLOCK = 128, 1024  # events in a call, and in one product of matrices
+ROUNDING = 1e-5  # times the diagonal, for more than float32 leaves wrong in the information
+CHUNK, BLOCK = 64, 1024  # events in a call, and in one product of matrices
 
 
-class Equations(NamedTuple):
-    """`diagonal` is that of the information if positions were known. `sideways` are, for some of the events, the
-    derivatives of the position across the radius."""
+class Information(NamedTuple):
+    """The `matrix` for the parameters that are `free`, from events whose tubes had this `total` information; and, for
+    some of those events, the derivatives of the position across the radius."""
 
-    score: np.ndarray
-    diagonal: np.ndarray
-    information: np.ndarray | None
+    free: np.ndarray
+    matrix: np.ndarray
+    total: float
     sideways: np.ndarray
 
 
 class _Sums(NamedTuple):
-    score: Float[Array, " parameters"]
-    own: Float[Array, "kinds kinds top"]
-    cross: Float[Array, "kinds top shared"]
+    own: Float[Array, "top kinds kinds"]
+    cross: Float[Array, "top kinds shared"]
     shared: Float[Array, "shared shared"]
 
 
-def equations(light_map: LightMap, reach: float, fits: EventFit, free: np.ndarray | None) -> Equations:
-    """The information is that of the `free` parameters, and is left out if they are
-    None, since it is most of the work. `reach` is the area (pe) at which the saturation is measured."""
+def score(light_map: LightMap, reach: float, fits: EventFit) -> np.ndarray:
+    """`reach` is the area (pe) at which the saturation is measured."""
 
-    def of_block(rows: np.ndarray) -> tuple[_Sums, np.ndarray | float, np.ndarray]:
-        parts = []
-        for some in np.split(np.resize(rows, len(rows) + -len(rows) % CHUNK), range(CHUNK, len(rows), CHUNK)):
-            counted = (np.arange(CHUNK) < len(rows) - CHUNK * len(parts)).astype("f")
-            chunk = jax.tree.map(lambda field, some=some: field[some], fits)
-            parts.append(jax.device_get(run(_of_chunk, light_map, np.float32(reach), chunk, counted)))
-        sums, absorbed, sideways = zip(*parts, strict=True)
-        if free is None:
-            return _total(sums), 0.0, sideways[0]
-        stacked = np.concatenate([each[:, free] for each in absorbed])
-        return _total(sums), (stacked.T @ stacked).astype(float), sideways[0]
+    def of_block(rows: np.ndarray) -> np.ndarray:
+        return sum(np.float64(run(_score, light_map, np.float32(reach), chunk)) for chunk in _chunks(fits, rows))  # type: ignore[return-value]
 
-    rows = np.arange(len(fits.area))
-    total, absorbed, sideways = None, 0.0, []
+    return sum(in_threads(of_block, _blocks(fits)))  # type: ignore[return-value]
+
+
+def information(light_map: LightMap, reach: float, fits: EventFit, free: np.ndarray) -> Information:
+    """That for known positions, less what the nuisance parameters take: a Schur complement."""
+
+    def of_block(rows: np.ndarray) -> tuple[_Sums, np.ndarray, np.ndarray]:
+        parts = (run(_design, light_map, np.float32(reach), chunk) for chunk in _chunks(fits, rows))
+        sums, lost = _Sums(0.0, 0.0, 0.0), []  # type: ignore[arg-type]
+        for own, shared, weights in map(jax.device_get, parts):
+            by_parameter = np.concatenate([(weights[:, :, None] * own[:, None]).reshape(*weights.shape[:2], -1), weights @ shared.mT], axis=-1)
+            lost.append(by_parameter if len(free) == by_parameter.shape[-1] else by_parameter[..., free])
+            sums = _added(sums, _known_positions(own, shared))
+        stacked = np.concatenate([each[:, 1:] for each in lost]).reshape(-1, len(free))
+        return sums, stacked.T @ stacked, lost[0][:, 0].copy()
+
+    total, absorbed, sideways = _Sums(0.0, 0.0, 0.0), np.zeros((len(free),) * 2), []  # type: ignore[arg-type]
     with lapack_on_one_thread():
-        for sums, lost, some in in_threads(of_block, np.split(rows, range(BLOCK, len(rows), BLOCK))):
-            total, absorbed = _total([sums] if total is None else [total, sums]), absorbed + lost
+        for sums, lost, some in in_threads(of_block, _blocks(fits)):
+            total = _added(total, sums)
+            absorbed += lost
             sideways.append(some)
-    assert total is not None
-    diagonal = np.concatenate([np.einsum("jjt->jt", total.own).ravel(), np.diag(total.shared)])
-    information = None if free is None else _known_positions(total)[np.ix_(free, free)] - absorbed
-    return Equations(total.score, diagonal, information, np.concatenate(sideways))
+    known = _assembled(total)[np.ix_(free, free)]
+    matrix = known - absorbed + np.diag(ROUNDING * np.diag(known))
+    return Information(free, matrix, fits.information.sum(dtype=float), np.concatenate(sideways))
 
 
 def nuisance_basis(fit: EventFit) -> Float[Array, "3 top"]:
@@ -76,60 +83,71 @@ def nuisance_basis(fit: EventFit) -> Float[Array, "3 top"]:
     return jnp.stack(done)
 
 
-def _total(parts: "list[_Sums] | tuple[_Sums, ...]") -> _Sums:
-    return jax.tree.map(lambda *fields: np.sum(fields, axis=0, dtype=float), *parts)
+def _blocks(fits: EventFit) -> list[np.ndarray]:
+    return np.split(np.arange(len(fits.area)), range(BLOCK, len(fits.area), BLOCK))
 
 
-def _known_positions(sums: _Sums) -> np.ndarray:
-    kinds, top, _ = sums.cross.shape
+def _chunks(fits: EventFit, rows: np.ndarray) -> Iterator[EventFit]:
+    """Of one size. The last is filled up with events that have no information."""
+    for start in range(0, len(rows), CHUNK):
+        if len(some := rows[start : start + CHUNK]) == CHUNK:
+            yield jax.tree.map(itemgetter(slice(some[0], some[-1] + 1)), fits)
+        else:
+            chunk = jax.tree.map(itemgetter(np.resize(some, CHUNK)), fits)
+            yield chunk._replace(information=chunk.information * (np.arange(CHUNK) < len(some))[:, None])
+
+
+def _added(sums: _Sums, more: _Sums) -> _Sums:
+    return _Sums(*(np.add(old, new, dtype=float) for old, new in zip(sums, more, strict=True)))
+
+
+def _known_positions(own: np.ndarray, shared: np.ndarray) -> _Sums:
+    by_tube, of_shared = (np.ascontiguousarray(each.transpose(2, 1, 0)) for each in (own, shared))
+    return _Sums(by_tube @ by_tube.mT, by_tube @ of_shared.mT, (shared @ shared.mT).sum(axis=0))
+
+
+def _assembled(sums: _Sums) -> np.ndarray:
+    top, kinds, _ = sums.cross.shape
     own, tube = np.zeros((kinds, top, kinds, top)), np.arange(top)
-    own[:, tube, :, tube] = np.moveaxis(sums.own, -1, 0)
-    cross = sums.cross.reshape(kinds * top, -1)
+    own[:, tube, :, tube] = sums.own
+    cross = np.swapaxes(sums.cross, 0, 1).reshape(kinds * top, -1)
     return np.block([[own.reshape(kinds * top, -1), cross], [cross.T, sums.shared]])
 
 
-def _of_chunk(light_map: LightMap, reach: Scalar, fits: EventFit, counted: Array) -> tuple[_Sums, Array, Array]:
-    """The sums; the rows whose Gram matrix is the information that the nuisance parameters take (a Schur complement);
-    and the `sideways` rows."""
-    fits = fits._replace(information=counted[:, None] * fits.information)
-    own, shared, rows = jax.vmap(_design, (None, None, 0))(light_map, reach, fits)
-    by_parameter = jnp.concatenate(
-        [
-            (rows[:, :, None] * own[:, None]).reshape(*rows.shape[:2], -1),
-            jnp.einsum("ert,ekt->erk", rows, shared, precision="highest"),
-        ],
-        axis=-1,
-    )
-    weighted = fits.information[:, None] * own
-    by_tube = jnp.transpose(shared, (2, 0, 1))
-    scaled = (by_tube * jnp.sqrt(fits.information.T)[..., None]).reshape(-1, shared.shape[1])
-    sums = _Sums(
-        by_parameter[:, 0].sum(axis=0),
-        (weighted[:, :, None] * own[:, None]).sum(axis=0),
-        jnp.einsum("ejt,tek->jtk", weighted, by_tube, precision="highest"),
-        jnp.matmul(scaled.T, scaled, precision="highest"),
-    )
-    return sums, jax.lax.collapse(by_parameter[:, 2:], 0, 2), by_parameter[:, 1]
+def _score(light_map: LightMap, reach: Scalar, fits: EventFit) -> Array:
+    def of_event(fit: EventFit) -> tuple[Array, Array]:
+        (own, shared), basis, top = _slopes(light_map, reach, fit), nuisance_basis(fit), len(fit.information)
+        pull = jnp.sqrt(fit.information) * (fit.area[:top] / jnp.maximum(fit.mean[:top], 1e-9) - 1)
+        pull -= (basis * (basis * pull[None]).sum(axis=1, keepdims=True)).sum(axis=0)
+        return (own * pull[None]).ravel(), jnp.matmul(shared, pull, precision="highest")
+
+    return jnp.concatenate([each.sum(axis=0) for each in jax.vmap(of_event)(fits)])
 
 
-def _design(light_map: LightMap, reach: Scalar, fit: EventFit) -> tuple[Array, Array, Array]:
-    """The derivatives of each tube's log mean in its own parameters and in the shared ones; and five rows to contract
-    those with: for the score, for the position across the radius, and for the three nuisance parameters."""
+def _design(light_map: LightMap, reach: Scalar, fits: EventFit) -> tuple[Array, Array, Array]:
+    """The `_slopes`, and four rows to contract them with: for the position across the radius, and for the three
+    nuisance parameters."""
+
+    def of_event(fit: EventFit) -> tuple[Array, Array, Array]:
+        x, y, *_ = fit.normal
+        across = fit.normal.times(-y / radius_of(x, y), x / radius_of(x, y))
+        sideways = jnp.sqrt(fit.information) * (across[0] * fit.slope_x + across[1] * fit.slope_y)
+        return *_slopes(light_map, reach, fit), jnp.vstack([sideways, nuisance_basis(fit)])
+
+    return jax.vmap(of_event)(fits)
+
+
+def _slopes(light_map: LightMap, reach: Scalar, fit: EventFit) -> tuple[Array, Array]:
+    """The derivatives of each tube's pull in its own parameters, and in the shared ones."""
     detector, (x, y, *_) = light_map.detector, fit.normal
-    tubes, top = detector.tubes, detector.tubes.n_top
+    tubes, top, root = detector.tubes, detector.tubes.n_top, jnp.sqrt(fit.information)
     assert tubes.saturation_area is not None
-    mean, sharpness = jnp.maximum(fit.mean[:top], 1e-9), tubes.saturation_sharpness
-    log_level = jnp.log(tubes.recorded_per_pe[:top] * mean / reach)
+    sharpness = tubes.saturation_sharpness
+    log_level = jnp.log(tubes.recorded_per_pe[:top] * jnp.maximum(fit.mean[:top], 1e-9) / reach)
     level = jnp.exp(sharpness * log_level) / sharpness
     loss = level * jnp.exp(sharpness * jnp.log(reach / tubes.saturation_area[:top]))
     by_sharpness = (1 / sharpness + loss) * jnp.log1p(sharpness * loss) - sharpness * loss * log_level
-    own = jnp.stack([jnp.ones(top), fit.slope_threshold, -loss, *own_terms(detector, x, y)])
+    own = [1, fit.slope_threshold, -loss, *own_terms(detector, x, y)]
     under = shared_terms(detector, *tubes.position[:top].T)
     shared = [term - at_tube for term, at_tube in zip(shared_terms(detector, x, y), under, strict=True)]
-
-    root, basis = jnp.sqrt(fit.information), nuisance_basis(fit)
-    pull = root * (fit.area[:top] / mean - 1)
-    pull -= (basis * (basis * pull[None]).sum(axis=1, keepdims=True)).sum(axis=0)
-    across = fit.normal.times(-y / radius_of(x, y), x / radius_of(x, y))
-    sideways = root * (across[0] * fit.slope_x + across[1] * fit.slope_y)
-    return own, jnp.stack([*shared, -level, by_sharpness]), root[None] * jnp.vstack([pull, sideways, basis])
+    return jnp.stack([root * each for each in own]), jnp.stack([root * each for each in (*shared, -level, by_sharpness)])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import chi2
 
 from jaxtpc.calibration.light import noise
-from jaxtpc.calibration.light.equations import equations
+from jaxtpc.calibration.light.equations import information, score
 from jaxtpc.calibration.light.model import EventFit, fit_event
 from jaxtpc.calibration.light.state import State
 from jaxtpc.calibration.priors import covariance_of
@@ -17,7 +17,6 @@ from jaxtpc.reconstruction.events import Event
 CHUNK = Chunk(32, 16)
 MIN_P_VALUE, LEAST_BAD_RATIO, MAX_REJECTED_SHARE = 1e-4, 2.0, 0.25
 MAX_STEP = 0.7  # in the logarithm of the light
-DAMPING = 2e-5  # times the information's diagonal: more than float32 leaves wrong in it
 LEAST_ERROR = 0.002
 ROUGH_DIFFUSE = 1.7  # the diffuse error over the even one, while the map is far off
 
@@ -46,18 +45,16 @@ def fitted(state: State, sample: Sample, rough: bool = False, steps: int = 2) ->
 def step(state: State, fits: EventFit, rough: bool, renew: bool) -> State:
     """θ += (I + Λ)⁻¹ (s - Λ θ), for the score s, the Fisher information I and the prior's precision Λ. A `rough` step
     moves only the factors and the shared terms. Unless told to `renew` it, I is the last one, rescaled."""
-    free = state.rough_parameters if rough else np.arange(len(state.parameters))
-    found = equations(jax.device_put(state.light_map()), state.reach, fits, free if renew else None)
-    diagonal = found.diagonal[free] + 1e-9
-    correlation = state.correlation if found.information is None else found.information / np.sqrt(np.outer(diagonal, diagonal))
-    information = (correlation + DAMPING * np.eye(len(free))) * np.sqrt(np.outer(diagonal, diagonal))
-    precision = state.prior.precision
-    covariance = covariance_of(information, precision[free])
+    light_map, known, precision = jax.device_put(state.light_map()), state.information, state.prior.precision
+    if renew or known is None:
+        known = information(light_map, state.reach, fits, state.rough_parameters if rough else np.arange(len(precision)))
+    free, gradient = known.free, score(light_map, state.reach, fits) - precision * state.parameters
+    covariance = covariance_of(known.matrix * (fits.information.sum(dtype=float) / known.total), precision[free])
     change, variances = np.zeros_like(precision), 1 / precision
-    change[free], variances[free] = covariance @ (found.score - precision * state.parameters)[free], np.diag(covariance)
+    change[free], variances[free] = covariance @ gradient[free], np.diag(covariance)
     parameters = state.parameters + change * min(1, MAX_STEP / abs(change[:-2]).max())
 
-    top, sideways = state.start.tubes.n_top, found.sideways[:, free]
+    top, sideways = state.start.tubes.n_top, known.sideways[:512]
     mean = state.start.tubes.alive[:top] / np.sum(state.start.tubes.alive[:top])  # only differences are measured
     mean = np.asarray(mean)
     square, _ = noise.model_error(fits, state.error, rough * ROUGH_DIFFUSE * state.error, top)
@@ -65,12 +62,12 @@ def step(state: State, fits: EventFit, rough: bool, renew: bool) -> State:
         parameters=parameters,
         prior=state.prior.updated(parameters, variances),
         variances=variances,
-        correlation=correlation,
+        information=known,
         error=max(max(square, 0) ** 0.5, state.error / 2, LEAST_ERROR),
         position_variance=float(np.median(np.sum(sideways @ covariance * sideways, axis=1))),
         mean_light=fits.collection.mean(axis=0),
         factor_variances=np.diag(covariance)[:top] - 2 * covariance[:top, :top] @ mean + mean @ covariance[:top, :top] @ mean,
-        improvement=float(change[free] @ (found.score - precision * state.parameters)[free] / 2),
+        improvement=float(change @ gradient / 2),
         **_bottom_array(state, fits),
     ).within_bounds()
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from numpy.polynomial import hermite_e, polynomial
+from numpy.polynomial import polynomial
 from scipy.stats import truncnorm
 
 from jaxtpc.calibration.light.model import EventFit
@@ -16,7 +16,7 @@ from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.tubes import Tubes, afterpulse_cumulants
 
 BRIGHT_ENOUGH = 4.0  # pe, plus as many times the threshold's square: thresholds shape the scatter of dimmer tubes
-DIM_ENOUGH = 0.2  # the model error's variance over the rest, under which a tube shows its own noise
+DIM_ENOUGH = 0.05  # the model error's variance over the rest, under which a tube shows its own noise
 MOST_PULL = 7.0
 AFTERPULSE_AREAS = np.geomspace(1, 30, 24)  # pe
 SIGNIFICANT = 5.0  # standard deviations
@@ -24,10 +24,12 @@ GAIN_PRIOR_SD, SHARE_PRIOR_SD = 0.3, 0.5
 
 
 class Scatter(NamedTuple):
-    """Each tube's second to fourth cumulant over its mean, as (3, tubes), and their variances."""
+    """Each tube's second to fourth cumulant over its mean, as (3, tubes); their variances; and the correlation of
+    the three."""
 
     ratios: np.ndarray
     variances: np.ndarray
+    correlation: np.ndarray
 
 
 class Afterpulses(NamedTuple):
@@ -61,19 +63,25 @@ def scatter_of(detector: Detector, fits: EventFit, error: float) -> Scatter:
     bottom_mean, bottom_dof = _bottom_expectation(fits, top, float(detector.radius))
     mean, dof = np.hstack([fits.mean[:, :top], bottom_mean]), np.hstack([fits.dof, bottom_dof])
     variance = fits.variance * mean / np.maximum(fits.mean, 1e-9)
-    total = dof * (variance + (error * mean) ** 2) + 1e-9
+    total = dof * (variance + (error * mean) ** 2 * (np.arange(len(tubes)) < top)) + 1e-9
     pull = (fits.area - mean) / np.sqrt(total)
     used = (mean > BRIGHT_ENOUGH * (1 + tubes.threshold**2)) & ((error * mean) ** 2 < DIM_ENOUGH * variance)
     used &= (dof > 0.4) & (abs(pull) < MOST_PULL)
 
     second = np.asarray(tubes.dispersion + tubes.afterpulse_dispersion)
-    ratios, variances, unit = [], [], np.where(used, dof * mean / total, 0)  # the standardised cumulant for a ratio of 1
-    for order, factorial in [(2, 2), (3, 6), (4, 24)]:
-        norm, hermite = np.sum(unit**2, axis=0, dtype=float) + 1e-12, hermite_e.hermeval(pull, np.eye(5, dtype="f")[order])
-        ratios.append(np.sum(unit * hermite, axis=0, dtype=float) / norm + (order == 2) * second)
-        variances.append(np.maximum(np.sum((unit * hermite) ** 2, axis=0, dtype=float) / norm, factorial) / norm)
-        unit = unit * dof / np.sqrt(total)
-    return Scatter(np.array(ratios), np.array(variances))
+    unit, pull = np.where(used, dof * mean / total, 0), np.where(used, pull, 0)  # the standardised cumulant for a ratio of 1
+    step, square = dof / np.sqrt(total), pull**2
+    units = np.stack([unit, unit * step, unit * step**2])
+    scores = units * np.stack([square - 1, pull * (square - 3), square * (square - 6) + 3])
+    norm = np.sum(units**2, axis=1, dtype=float) + 1e-12
+    ratios = scores.sum(axis=1, dtype=float) / norm + np.pad(second[None], [(0, 2), (0, 0)])
+    # One covariance for all tubes, since a tube's own would rise and fall with its estimates.
+    flat = scores.reshape(3, -1) / np.sqrt(norm.sum(axis=1, keepdims=True)).astype("f")
+    covariance = np.float64(flat @ flat.T)
+    spread = np.maximum(np.diag(covariance), [2, 6, 24])
+    correlation = covariance / np.sqrt(np.outer(spread, spread))
+    np.fill_diagonal(correlation, 1)
+    return Scatter(ratios, spread[:, None] / norm, correlation)
 
 
 def afterpulses_of(detector: Detector, scatter: Scatter) -> Afterpulses | None:
@@ -120,20 +128,23 @@ def _shrunk(values: np.ndarray, variances: np.ndarray, design: np.ndarray, prior
 
 
 def _fitted_shares(tubes: Tubes, scatter: Scatter, area: float) -> tuple[np.ndarray, ...]:
-    """Each tube's share of afterpulses of this area, its variance, and the χ², with the tube's gain free."""
-    moments, sd = np.asarray(tubes.photon_moments(), float), scatter.variances.T**0.5
-    powers = np.arange(1, 4)[:, None]
+    """Each tube's share of afterpulses of this area, its variance, and the χ², with the tube's gain free. The fit is
+    linear about the tubes' common share, so that no tube's weight depends on its own estimate."""
+    moments, powers = np.asarray(tubes.photon_moments(), float), np.arange(1, 4)
+    whitening = np.linalg.inv(np.linalg.cholesky(scatter.correlation)) / scatter.variances.T[:, None] ** 0.5
 
-    def predicted(log_gain: np.ndarray, share: np.ndarray) -> np.ndarray:
-        return (np.exp(powers * log_gain) * np.array(afterpulse_cumulants(moments, share, area))).T / sd
+    def predicted(log_gain: float, share: float) -> np.ndarray:
+        return np.exp(powers * log_gain) * np.array(afterpulse_cumulants(moments, share, area))
 
-    found, step = np.zeros((2, len(tubes))), 1e-5
-    for _ in range(4):
-        residual = scatter.ratios.T / sd - (now := predicted(*found))
-        slopes = np.stack([predicted(*(found + step * along[:, None])) - now for along in np.eye(2)], axis=1) / step
-        covariance = np.linalg.inv(slopes @ slopes.mT + np.eye(2))
-        found = (found + (covariance @ slopes @ residual[..., None])[..., 0].T).clip([[-1], [-0.2]], 1)
-    return found[1], covariance[:, 1, 1], np.sum((scatter.ratios.T / sd - predicted(*found)) ** 2, axis=1)
+    common, step = np.zeros(2), 1e-5
+    for _ in range(3):
+        slopes = whitening @ np.transpose([predicted(*common + step * along) - predicted(*common) for along in np.eye(2)]) / step
+        residual = whitening @ (scatter.ratios.T - predicted(*common))[..., None]
+        covariance = np.linalg.inv(slopes.mT @ slopes + 1e-3 * np.eye(2))
+        change = covariance @ slopes.mT @ residual
+        found = common + change[..., 0]
+        common = np.average(found, axis=0, weights=1 / covariance[:, 1, 1]).clip([-1, 0], 1)
+    return found[:, 1], covariance[:, 1, 1], np.sum((residual - slopes @ change) ** 2, axis=(1, 2))
 
 
 def _bottom_expectation(fits: EventFit, top: int, radius: float) -> tuple[np.ndarray, np.ndarray]:

@@ -11,30 +11,31 @@ from jaxtpc.calibration.light.state import State
 from jaxtpc.calibration.maps import with_table
 from jaxtpc.parallel import Progress
 
-ROUGH_EVENTS, FEWEST_ROUGH_ROUNDS, MOST_ROUGH_ROUNDS = 2048, 8, 30
-FEWEST_ROUNDS, MOST_ROUNDS = 7, 16
-RENEWED = 0, 2, 5, 9, 13  # the rounds that compute the information
-SATURATION_ROUND, SHADOW_ROUNDS = 4, (1, 2, 3, 5)
-CONVERGED = 0.05  # the gain in log posterior that a step promises, for each top tube
+ROUGH_EVENTS, FEWEST_ROUGH_ROUNDS, MOST_ROUGH_ROUNDS = 2048, 6, 30
+FEWEST_ROUNDS, MOST_ROUNDS = 5, 12
+RENEWED = 0, 2, 6  # the rounds that compute the information
+SHADOW_ROUNDS, SATURATION_ROUND = (0, 1, 3), 2
+CONVERGED = 0.02  # the gain in log posterior that a step promises, for each event
 OUTLIER_RATIO = 8.0  # times the usual tube's squared pull
 
 
 def fitted_light(state: State, sample: Sample, advance: Progress) -> tuple[State, EventFit, np.ndarray]:
     """The last state, and its fits of the good events, with their rows."""
-    state, converged = _rough(state, sample, advance), CONVERGED * state.start.tubes.n_top
+    state = _rough(state, sample, advance)
     found = assess(with_table(state.light_map()), sample.events)  # the better map may favour another peak
     sample = sample._replace(x=found.x_s2, y=found.y_s2)
     for count in range(MOST_ROUNDS):
         fits, good, sample = _refitted(state, sample)
         state = _without_outliers(state, fits)
-        if count in SHADOW_ROUNDS and (count == SHADOW_ROUNDS[0] or count == SHADOW_ROUNDS[2] or state.shadows.height):
+        if count in SHADOW_ROUNDS and (count < SATURATION_ROUND or state.shadows.height):
             state = state._replace(shadows=state.shadows.refitted(state.start, fits))
             fits, good, sample = _refitted(state, sample) if state.shadows.height else (fits, good, sample)
-        state = with_noise(step(state, fits, rough=False, renew=count in RENEWED), fits)
+        state = step(state, fits, rough=False, renew=count in RENEWED)
+        state = state if count % 2 else with_noise(state, fits)
         state = state.without_doubtful_saturation() if count >= SATURATION_ROUND else state
         advance(1)
         print(count, f"{state.improvement:.1f} err {state.error:.4f} good {good.mean():.3f} sh {state.shadows.height:.3f} {state.shadows.modes.sum()} sat {state.parameters[-2]:.3f} {state.variances[-2]**.5:.4f} p {state.sharpness:.2f} pos {state.position_variance**.5:.3f}", state.afterpulses and (state.afterpulses.share.mean().round(4), round(state.afterpulses.area, 1)), state.prior.widths.round(3), __import__("time").process_time()) if __import__("os").environ.get("V") else None
-        if count + 1 >= FEWEST_ROUNDS and state.improvement < converged:
+        if count + 1 >= FEWEST_ROUNDS and state.improvement < CONVERGED * len(good):
             break
     fits, good, _ = _refitted(state, sample)
     return state, fits, np.flatnonzero(good)
@@ -49,7 +50,7 @@ def _rough(state: State, sample: Sample, advance: Progress) -> State:
         state = _without_outliers(state, fits) if count >= FEWEST_ROUGH_ROUNDS // 2 else state
         advance(1)
         print("rough", count, f"{state.improvement:.1f} err {state.error:.4f}", state.prior.widths[7:].round(3), __import__("time").process_time()) if __import__("os").environ.get("V") else None
-        if count + 1 >= FEWEST_ROUGH_ROUNDS and state.improvement < CONVERGED * state.start.tubes.n_top:
+        if count + 1 >= FEWEST_ROUGH_ROUNDS and state.improvement < CONVERGED * len(rows) / 4:
             break
     return state
 

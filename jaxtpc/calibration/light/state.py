@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtpc.calibration.light.equations import TUBE_KINDS
+from jaxtpc.calibration.light.equations import TUBE_KINDS, Information
 from jaxtpc.calibration.light.model import LightMap
 from jaxtpc.calibration.light.noise import Afterpulses
 from jaxtpc.calibration.light.shadows import Shadows
@@ -26,10 +26,10 @@ SHARPNESS, SHARPNESS_RANGE = 1.5, (0.7, 8.0)  # the prior's centre, and the limi
 # wall would stand in for them.
 TUBE_PRIORS = {
     "factor": (0.3, 0.003, 3),
-    "threshold": (0.02, 0.003, 1),
+    "threshold": (0.05, 0.003, 0.5),
     "saturation": (0.1, 0.01, 0.5),
-    "shift": (0.01, 0.0005, 0.5),
-    "width": (0.01, 0.0005, 0.5),
+    "shift": (0.01, 0.0005, 0.15),
+    "width": (0.01, 0.0005, 0.15),
     "tail": (0.02, 0.001, 1),
 }
 SHARED_PRIORS = {kind: (1.0 if kind == Kind.DISTANCE else 0.01, 0.002, 3) for kind in Kind}
@@ -55,7 +55,7 @@ class State(NamedTuple):
     is_linear: bool = False  # as far as the events can tell, against the start
     error: float = FIRST_ERROR  # the model error
     variances: np.ndarray = np.zeros(0)  # of the parameters
-    correlation: np.ndarray = np.zeros(0)  # the information, scaled by its diagonal for known positions
+    information: Information | None = None
     position_variance: float = 0.0  # cm², through the parameters' uncertainty
     factor_variances: np.ndarray = np.zeros(0)
     improvement: float = np.inf  # in log posterior, that the last step promised
@@ -79,8 +79,8 @@ class State(NamedTuple):
 
     @property
     def rough_parameters(self) -> np.ndarray:
-        """The indices of the factors and of the shared terms."""
-        return np.r_[: self.start.tubes.n_top, self.of_tubes.size : len(self.parameters) - 2]
+        """The indices of the factors, of the shared terms and of the common saturation."""
+        return np.r_[: self.start.tubes.n_top, self.of_tubes.size : len(self.parameters)]
 
     @property
     def log_factors(self) -> np.ndarray:
