@@ -17,12 +17,13 @@ def convert(
 ) -> None:
     """Write the leading jet and the Z of each event, at both levels, as `unfold` reads them."""
     from jaxtpc.io.tables import write_table
-    from jaxtpc.jets.delphes import read_delphes
+    from jaxtpc.jets.delphes import COLLECTIONS, read_delphes
 
     if output.suffix.lower() != ".npz":
         raise InputError(f"{output}: only an .npz file can hold the particles; choose that extension")
     check_outputs([source], output)
     fields = read_delphes(source, cross_section)
+    print(f"Read {', '.join(COLLECTIONS)} of the tree Delphes in {source}. Left unread: its other branches.")
     units = {"momenta": "GeV", "angles": "radians", "cross_section": "pb"}
     write_table(output, fields, {"settings": {"source": str(source)}, "units": units})
     gen, sim = fields["passes_gen"], fields["passes_sim"]

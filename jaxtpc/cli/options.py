@@ -1,12 +1,16 @@
 """Options that several commands take, and the parsing of their values."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from jaxtpc.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxtpc.io.pieces import Naming
 
 Output = Annotated[
     Path, Option("-o", "--output", metavar="FILE", help="The table to write: .parquet, .h5, .npz, .csv or .tsv.")
@@ -15,21 +19,40 @@ DetectorName = Annotated[str, Option("--detector", metavar="D", help="A built-in
 Dead = Annotated[str, Option(metavar="1,2,12", help="Channels to leave out.")]
 Field = Annotated[str | None, Option(metavar="NAME", help="The field with the areas, such as alt_s2_area_per_channel.")]
 Keep = Annotated[list[str] | None, Option(metavar="FIELD,...", help="Fields to copy to the output.")]
+Rename = Annotated[
+    list[str] | None, Option(metavar="COLUMN=NAME", help="Read a column as that field. May be repeated.")
+]
+Ignore = Annotated[list[str] | None, Option(metavar="COLUMN,...", help="Columns to leave out; * stands for anything.")]
 Report = Annotated[Path | None, Option(metavar="FILE.pdf", help="Also draw a report.")]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, metavar="N", help="The source of all randomness.")]
 
 
-def check_outputs(inputs: list[Path], table: Path, report: Path | None = None) -> None:
-    """Refuse outputs that could not be written, before any long work."""
+def check_outputs(inputs: list[Path], table: Path, report: Path | None = None, tables: Sequence[Path] = ()) -> None:
+    """Refuse outputs that could not be written, or would harm the `inputs` or `tables`, before any long work."""
     from jaxtpc.io.files import check_writable
-    from jaxtpc.io.tables import writer_for
+    from jaxtpc.io.tables import source_files, writer_for
 
     writer_for(table)
+    inputs = [*inputs, *(file for path in tables for file in source_files(path))]
+    if folders := [path for path in tables if path.is_dir() and table.resolve().is_relative_to(path.resolve())]:
+        raise InputError(f"{table}: would become a part of the table {folders[0]}; choose another folder")
     check_writable(table, inputs)
     if report:
         check_writable(report, inputs)
         if report.suffix.lower() != ".pdf":
             raise InputError(f"{report}: a report's name must end in .pdf")
+
+
+def naming_of(rename: list[str] | None, ignore: list[str] | None) -> "Naming":
+    """
+    >>> naming_of(["T Drift=drift_time_us"], ["dead, weight_*"])
+    Naming(renamed={'t_drift': 'drift_time_us'}, ignored=['dead', 'weight_*'])
+    """
+    from jaxtpc.io.columns import canonical
+    from jaxtpc.io.pieces import Naming
+
+    renamed = {canonical(theirs): canonical(ours) for theirs, ours in named("--rename", rename or []).items()}
+    return Naming(renamed, list(map(canonical, items(*ignore or []))))
 
 
 def number_range(option: str, text: str) -> tuple[float, float]:

@@ -1,10 +1,12 @@
 """`jaxtpc simulate`."""
 
+from collections import deque
 from typing import Annotated
 
 from typer import Option
 
 from jaxtpc.cli.options import DetectorName, Output, Seed, check_outputs, number_range
+from jaxtpc.cli.reading import print_input
 from jaxtpc.cli.terminal import progress_bars
 
 
@@ -21,18 +23,22 @@ def simulate(
     from jaxtpc.detector.api import Detector
     from jaxtpc.detector.files.config import files_of
     from jaxtpc.detector.simulation.areas import UNITS
-    from jaxtpc.detector.simulation.sources import uniform_source
-    from jaxtpc.io.tables import write_table
+    from jaxtpc.detector.simulation.sources import uniform_pieces, values_per_event
+    from jaxtpc.io.files import check_room
+    from jaxtpc.io.tables import least_size, write_pieces
     from jaxtpc.parallel.cluster import leads
 
     ranges = number_range("--electrons", electrons), number_range("--depth", depth)
     check_outputs(files_of(detector), output)
-    tpc = Detector.load(detector)
+    with print_input():
+        tpc = Detector.load(detector)
     simulator = "waveforms" if waveforms else "areas"
-    with progress_bars() as bar:
-        events = uniform_source(seed, tpc, count, *ranges, bar("simulate", count), simulator)
-    if not leads():
-        return
     settings = {"electrons": electrons, "depth": depth, "detector": detector, "simulator": simulator, "seed": seed}
-    write_table(output, events, {"settings": settings, "units": UNITS})
+    with progress_bars() as bar:
+        pieces = uniform_pieces(seed, tpc, count, *ranges, bar("simulate", count), simulator)
+        check_room(output, least_size(output, count * values_per_event(tpc, simulator)))
+        if not leads():
+            deque(pieces, maxlen=0)  # makes this process's share of each
+            return
+        write_pieces(output, pieces, count, {"settings": settings, "units": UNITS})
     print(f"Wrote {count:,} events to {output}")

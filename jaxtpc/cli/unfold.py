@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from jaxtpc.cli.options import Keep, Output, Report, Seed, check_outputs, items, named
+from jaxtpc.cli.options import Ignore, Keep, Output, Rename, Report, Seed, check_outputs, items, named, naming_of
+from jaxtpc.cli.reading import print_input
 from jaxtpc.cli.terminal import print_rates, print_regions, print_unfolding, progress_bars
 from jaxtpc.errors import concerning
 
@@ -37,6 +38,8 @@ def unfold(
     luminosity: Annotated[float | None, Option(min=0, metavar="1/PB", help="For a background's cross_section.")] = None,
     preset: Annotated[str, Option(metavar="P", help="default, or paper for the published algorithm.")] = "default",
     keep: Keep = None,
+    rename: Rename = None,
+    ignore: Ignore = None,
     report: Report = None,
     seed: Seed = 0,
 ) -> None:
@@ -55,10 +58,12 @@ def unfold(
 
     network_for(model, preset)
     sources = Sources(data, mc, signal or [], background or [], named("--variation", variation or []), luminosity)
-    check_outputs(sources.paths, output, report)
-    study, copies = read_study(
-        sources, items(features), model == "pfn", items(optional), items(angles), items(*keep or [])
-    )
+    check_outputs([], output, report, sources.paths)
+    naming = naming_of(rename, ignore)
+    with print_input():
+        study, copies = read_study(
+            sources, items(features), model == "pfn", items(optional), items(angles), items(*keep or []), naming
+        )
     replicas = Replicas(bootstrap, bootstrap_mc, ensemble, checkpoints_for(output))
     with concerning(" against ".join(", ".join(map(str, files)) for files in (data, mc))), progress_bars() as bars:
         result = unfold(
@@ -68,7 +73,9 @@ def unfold(
     if not leads():
         return
     names = {"sim": study.mc.sim.names, "gen": study.mc.gen.names, "optional": items(optional), "angles": study.angles}
-    settings = sources.described() | result.settings | {"model": model, "seed": seed, "features": names}
+    settings = (
+        sources.described() | result.settings | {"model": model, "seed": seed, "features": names, **naming._asdict()}
+    )
     rates, regions = result.rates.to_dict("index"), result.unsupported.to_dict("records")
     p_value = result.agreement.p_value.iloc[-1]
     findings = {"rates": rates, "unsupported": regions, "p_value": p_value, "status": result.status}

@@ -1,51 +1,79 @@
-"""Parquet files, and Arrow's nested columns as arrays."""
+"""Parquet files and folders of them, and Arrow's nested columns as arrays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from jaxtpc.errors import extra
-from jaxtpc.io.columns import Fields, canonical, fields_of, to_frame
-from jaxtpc.io.files import writing
+from jaxtpc.errors import InputError, extra
+from jaxtpc.io.cells import verbatim
+from jaxtpc.io.columns import Fields, Table, canonical, fields_of, natural_order, to_frame
+from jaxtpc.io.files import reading, writing
 from jaxtpc.io.pieces import Piece, Request
 from jaxtpc.io.stamp import METADATA_KEY, stamped, unstamped
 
 ROW_GROUP = 2**17
 BATCH = 4096  # rows that are decoded at a time, which stay in the cache
+NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def source_files(path: Path) -> list[Path]:
+    """The files of a dataset, as Dask and Spark write it: part 10 follows part 9, and their bookkeeping is no part."""
+    if not path.is_dir():
+        return [path]
+    if (path / "_delta_log").exists():
+        raise InputError("is a Delta table, whose folder also holds deleted rows; export it as plain Parquet")
+    parts = [
+        part
+        for part in path.rglob("*")
+        if part.is_file() and not any(name.startswith((".", "_")) for name in part.relative_to(path).parts)
+        if part.suffix.lower() in (".parquet", ".pq", ".parq") or part.name.startswith("part")
+    ]
+    if not parts:
+        raise InputError("is a folder with no Parquet files; give such a folder, or a file")
+    return sorted(parts, key=natural_order)
 
 
 def parquet_pieces(path: Path, request: Request) -> Iterator[Piece]:
-    with pq.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
-        schema, about = file.schema_arrow, file.metadata
-        unstamped((schema.metadata or {}).get(METADATA_KEY.encode(), "{}"))
-        names = [
-            field.name for field in schema if request.wanted(canonical(field.name)) or pa.types.is_struct(field.type)
-        ]
-        groups = (about.row_group(i) for i in range(about.num_row_groups))
-        values = sum(group.column(i).num_values for group in groups for i in range(group.num_columns))
-        spans = request.spans(about.num_rows, 4 * values)
-        batches = file.iter_batches(min(BATCH, max(spans[0].stop, 1)), columns=names or None)
-        held = schema.empty_table().select(names or schema.names)
-        for span in spans:
-            parts, wanted = held.to_batches(), span.stop - span.start
-            while sum(map(len, parts)) < wanted:
-                parts.append(next(batches))
-            held = pa.Table.from_batches(parts, parts[0].schema if parts else held.schema)
-            yield Piece(_range_index(schema, span) | from_arrow(held[:wanted]), about.num_rows)
-            held = held[wanted:]
+    parts = source_files(path)
+    count, values, names = 0, 0, None
+    for part in parts:
+        with reading(part) if part != path else nullcontext(), pq.ParquetFile(part) as file:
+            about, own = file.metadata, set(file.schema_arrow.names) - {"__index_level_0__"}
+            unstamped((file.schema_arrow.metadata or {}).get(METADATA_KEY.encode(), "{}"))
+            if own != (names := names or own):
+                raise InputError(f"differs from {parts[0].name} in the column {min(own ^ names)!r}; give each the same")
+            groups = (about.row_group(i) for i in range(about.num_row_groups))
+            values += sum(group.column(i).num_values for group in groups for i in range(group.num_columns))
+            count += about.num_rows
+    spans, keys = request.spans(count, 4 * values), _partition_keys(path, parts)
+    size = min(BATCH, max(spans[0].stop, 1))
+    tables = (table for part, own in zip(parts, keys, strict=True) for table in _tables(part, own, request, size))
+    held = next(tables)
+    for span in spans:
+        some, wanted = [held], span.stop - span.start
+        missing = wanted - len(held)
+        while missing > 0:
+            some.append(next(tables))
+            missing -= len(some[-1])
+        held = pa.concat_tables([table for table in some if len(table)] or some, promote_options="permissive")
+        yield Piece(from_arrow(held[:wanted]), count)
+        held = held[wanted:]
 
 
-def write_parquet(path: Path, fields: Fields | pd.DataFrame, metadata: Mapping[str, Any]) -> None:
-    with writing(path) as temporary:
-        table = pa.Table.from_pandas(to_frame(fields), preserve_index=False, nthreads=1)
-        table = table.replace_schema_metadata({METADATA_KEY: stamped(metadata)})
-        pq.write_table(table, temporary, use_dictionary=["status"], row_group_size=ROW_GROUP)
+def write_parquet(path: Path, pieces: Iterable[Table], metadata: Mapping[str, Any], count: int | None = None) -> None:
+    tables = (pa.Table.from_pandas(to_frame(piece), preserve_index=False, nthreads=1) for piece in pieces)
+    schema = (first := next(tables)).schema.with_metadata({METADATA_KEY: stamped(metadata)})
+    with writing(path) as temporary, pq.ParquetWriter(temporary, schema, use_dictionary=["status"]) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table, ROW_GROUP)
 
 
 def from_arrow(table: pa.Table) -> Fields:
@@ -69,11 +97,32 @@ def from_awkward(members: Mapping[str, Any]) -> Fields:
     )
 
 
-def _range_index(schema: pa.Schema, span: slice) -> Fields:
-    """pandas stores an evenly spaced index, such as the event numbers, only as its ends."""
-    indices = (schema.pandas_metadata or {}).get("index_columns", [])
-    named = [index for index in indices if isinstance(index, dict) and index["name"]]
-    return {canonical(each["name"]): each["start"] + each["step"] * np.arange(span.start, span.stop) for each in named}
+def _partition_keys(path: Path, parts: list[Path]) -> list[dict[str, pa.Scalar]]:
+    """For each part, the columns that its folders hold, such as `run=007123`."""
+    folders = [part.relative_to(path).parts[:-1] for part in parts]
+    keys = [dict(map(unquote, name.split("=", 1)) for name in names if "=" in name) for names in folders]  # type: ignore[misc]
+    columns = {}
+    for name in dict.fromkeys(chain(*keys)):
+        cells = [own.get(name, "").replace(NO_PARTITION, "") for own in keys]
+        columns[name] = pa.array(verbatim(canonical(name), pa.chunked_array([cells]), "."))
+    return [{name: column[i] for name, column in columns.items()} for i in range(len(parts))]
+
+
+def _tables(part: Path, keys: Mapping[str, pa.Scalar], request: Request, size: int) -> Iterator[pa.Table]:
+    """An empty table, then `size` rows at a time. pandas stores an evenly spaced index only as its ends."""
+    with pq.ParquetFile(part, buffer_size=2**16, pre_buffer=False) as file:
+        schema, start = file.schema_arrow, 0
+        names = [each.name for each in schema if pa.types.is_struct(each.type) or request.wanted(canonical(each.name))]
+        indices = (schema.pandas_metadata or {}).get("index_columns", [])
+        ranges = {index["name"]: index for index in indices if isinstance(index, dict) and index["name"]}
+        empty = pa.RecordBatch.from_pylist([], schema).select(names or schema.names)
+        for batch in chain([empty], file.iter_batches(size, columns=names or None)):
+            table, rows = pa.Table.from_batches([batch]), start + np.arange(len(batch))
+            added = {name: index["start"] + index["step"] * rows for name, index in ranges.items()}
+            for name, column in (added | {name: pa.repeat(key, len(rows)) for name, key in keys.items()}).items():
+                table = table if name in schema.names else table.append_column(str(name), pa.array(column))
+            yield table
+            start += len(rows)
 
 
 def _unnested(name: str, array: pa.Array) -> Fields:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -10,21 +11,55 @@ import pandas as pd
 from jaxtpc.errors import InputError
 
 type Fields = dict[str, np.ndarray]
+type Table = Fields | pd.DataFrame
 
 IDENTIFIERS = ("time", "endtime", "run", "run_id", "run_number", "event", "event_id", "event_number")
 
+_SQUEEZED_IDENTIFIERS = {name.replace("_", "") for name in IDENTIFIERS}
 _STEMS = {"area_per_channel": "area", "alive": "alive", "sum_waveform": "sum_waveform"}
 _FIELDS = {stem: field for field, stem in _STEMS.items()}
 _NUMBERED = re.compile(rf"({'|'.join(_FIELDS)}|\w*area_per_channel|\w*saturated_channel)_(\d+)")
 
 
+class Unreadable:
+    """Stands in for a field that cannot be read. It refuses the file if it is used, and only then."""
+
+    ndim = 1
+
+    def __init__(self, name: str, cause: str) -> None:
+        self._message = f"{name!r} {cause}"
+
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(self._message)
+
+    def __getitem__(self, _: Any) -> "Unreadable":
+        return self
+
+    __array__ = __getattr__ = __iter__ = __len__ = refuse
+
+
 def canonical(name: object) -> str:
     """The spelling under which a column is looked up.
 
-    >>> canonical(" Drift time")
-    'drift_time'
+    >>> canonical(" Drift time"), canonical(("area", 7))
+    ('drift_time', 'area_7')
     """
-    return re.sub(r"\s+", "_", str(name).strip().lower())
+    text = " ".join(map(str, name)) if isinstance(name, tuple) else str(name)  # the levels of a MultiIndex
+    return "_".join(text.lower().split())
+
+
+def squeezed(name: str) -> str:
+    """Its letters and digits, which are the same in `event_number` and `EventNumber`."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def is_identifier(name: str) -> bool:
+    return squeezed(name) in _SQUEEZED_IDENTIFIERS
+
+
+def natural_order(name: object) -> list[Any]:
+    """A key for sorting, by which `part.2` comes before `part.10`."""
+    return [[int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", canonical(name)))], str(name)]
 
 
 def fields_of(table: Any) -> Fields:
@@ -34,9 +69,16 @@ def fields_of(table: Any) -> Fields:
     >>> fields_of(pd.DataFrame({"area_1": [2.0], "AREA_0": [1.0]}))
     {'area_per_channel': array([[1., 2.]], dtype=float32)}
     """
-    if isinstance(table, pd.DataFrame) and any(table.index.names):
-        table = table.reset_index(drop=set(table.index.names) <= set(table.columns))
-    items = [(name, table[name]) for name in table.dtype.names] if isinstance(table, np.ndarray) else table.items()
+    if isinstance(table, np.ndarray):
+        return fields_from((name, table[name]) for name in table.dtype.names or ())
+    levels = table.index.names if isinstance(table, pd.DataFrame) else []
+    own = set(map(canonical, table.columns)) if any(levels) else set()
+    index = [(name, table.index.get_level_values(name)) for name in levels if name and canonical(name) not in own]
+    return fields_from([*index, *table.items()])
+
+
+def fields_from(items: Iterable[tuple[Any, Any]]) -> Fields:
+    """`fields_of` for pairs of a name and its values."""
     columns = [(canonical(name), _array(column)) for name, column in items]
     if repeated := [name for name, count in Counter(name for name, _ in columns).items() if name and count > 1]:
         raise InputError(f"column {repeated[0]!r} appears more than once; keep one")
@@ -50,7 +92,10 @@ def fields_of(table: Any) -> Fields:
 def with_joined(fields: Fields, stem: str, field: str) -> Fields:
     """With the columns `stem`_0, `stem`_1, ... as the one array `field`."""
     pattern, fields = re.compile(rf"{re.escape(stem)}_(\d+)"), dict(fields)
-    columns = {int(match[1]): fields.pop(name) for name in list(fields) if (match := pattern.fullmatch(name))}
+    numbered = [(int(match[1]), fields.pop(name)) for name in list(fields) if (match := pattern.fullmatch(name))]
+    if len(columns := dict(numbered)) < len(numbered):
+        [(twice, _)] = Counter(i for i, _ in numbered).most_common(1)
+        raise InputError(f"column '{stem}_{twice}' appears more than once; keep one")
     if missing := set(range(len(columns))) - set(columns):
         raise InputError(f"column '{stem}_{min(missing)}' is missing; number them from 0 without gaps")
     joined = np.empty((len(columns), len(columns[0])), np.float32)
@@ -59,7 +104,7 @@ def with_joined(fields: Fields, stem: str, field: str) -> Fields:
     return fields | {field: joined.T}
 
 
-def to_frame(fields: Fields | pd.DataFrame) -> pd.DataFrame:
+def to_frame(fields: Table) -> pd.DataFrame:
     """A flat table from named arrays: the inverse of `fields_of`."""
     columns: dict[str, object] = {}
     for name, values in fields.items():
@@ -76,14 +121,20 @@ def is_awkward(given: Any) -> bool:
 
 
 def numbers(name: str, values: Any, dtype: type = np.float32) -> np.ndarray:
-    """`values` as floats, with NaN where one is missing; text that is no number is refused."""
+    """`values` as floats, with NaN where one is missing and durations in ns; text that is no number is refused."""
     try:
         array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
         if array.dtype == object and array.ndim == 1:  # a column of lists, in which a whole row may be missing
             blank = next((np.full(len(row), np.nan) for row in array if _is_list(row)), None)
             array = array if blank is None else np.array([row if _is_list(row) else blank for row in array])
+    except InputError:
+        raise
     except ValueError as error:
         raise InputError(f"the rows of {name!r} differ in length; give each the same number of values") from error
+    if array.dtype.kind == "m":
+        array = array / np.timedelta64(1, "ns")
+    if array.dtype.kind in "cMV":
+        raise InputError(f"{name!r} holds values of the type {array.dtype}; give plain numbers")
     if array.dtype.kind in "fiub":
         with np.errstate(over="ignore"):
             return array.astype(dtype, copy=False)
@@ -100,7 +151,7 @@ def _is_list(row: Any) -> bool:
 
 
 def _array(column: Any) -> Any:
-    if not isinstance(column, pd.Series):
+    if not isinstance(column, pd.Series | pd.Index):
         return column
     if column.dtype.kind in "iub" and column.hasnans:  # floats would round large identifiers
         return column.to_numpy(object, na_value=None)

@@ -1,164 +1,195 @@
-"""CSV and TSV tables, as programs and spreadsheets save them."""
+"""CSV and TSV tables, as programs and spreadsheets save them. Arrow parses and writes the rows."""
 
 import csv
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from io import StringIO
+from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
 from jaxtpc.errors import InputError, concerning
-from jaxtpc.io.columns import Fields, canonical, fields_of, to_frame
-from jaxtpc.io.files import open_text, writing
-from jaxtpc.io.limits import check_size
+from jaxtpc.io.cells import MISSING, marked_number, measured, verbatim
+from jaxtpc.io.columns import Table, canonical, fields_from, is_identifier, to_frame
+from jaxtpc.io.files import format_of, open_bytes, open_text, writing
+from jaxtpc.io.limits import LIMITS, check_limit, check_size
+from jaxtpc.io.names import LOG
 from jaxtpc.io.pieces import Piece, Request
+from jaxtpc.io.sheets import MOST_TOTALS, Totals, find_header, has_values, may_be_total
 
-_SEPARATORS = ",;\t|"
+_LINE = "characters in a line"
 _HEADER_WITHIN = 1000  # lines
-_MOST_ROWS = 2**14  # at a time, since text takes far more room than numbers
-_FORMULA = r"^([=+\-@\t\r])"
-_TOTAL = re.compile(rf"""[{_SEPARATORS} "']*(grand )?(total|sum|summe|gesamt|mean|average)s?\b""", re.IGNORECASE)
+_MOST_TEXT = 2**25  # characters in a piece
+_FORMULA = r"^([=@\t\r]|[+\-](?:$|.*[^\d.]))"  # a signed number is no formula
+
+
+class _Parser:
+    """The columns of one file that a request wants, by their place. It remembers the file's decimal mark."""
+
+    def __init__(self, header: str, first_row: str, separator: str, request: Request) -> None:
+        self.separator, self._examples = separator, dict[str, str]()
+        names, cells = [canonical(name) for name in self.cells(header)], self.cells(first_row)
+        # A sheet may end its header, or its rows, with empty cells.
+        named = max((place + 1 for place, name in enumerate(names) if name), default=0)
+        is_padded = len(cells) >= named and not "".join(cells[len(names) :]).strip()
+        self.width, self._header_width = len(cells) if is_padded else len(names), len(names)
+        self.names = {place: name for place, name in enumerate(names) if name and request.wanted(name)}
+        self._copied = {place for place, name in self.names.items() if request.copies(name)}
+        self._is_spaced = f'{separator} "' in header + first_row
+        # In a table of nothing but areas, a row of empty cells is how an event with no data is written.
+        self._only_areas = all(re.fullmatch(r"\w*area\w*_\d+", name) for name in names[:named])
+
+    def cells(self, line: str) -> list[str]:
+        return next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
+
+    def is_row(self, line: str) -> bool:
+        if line.startswith("#") or not has_values(line):
+            is_whole = line.count(self.separator) + 1 >= max(self.width, 2)
+            return is_whole and (self._only_areas or line.startswith("#"))
+        return True
+
+    def __call__(self, rows: list[str]) -> dict[int, np.ndarray]:
+        text = "".join(rows)
+        if self._is_spaced:  # Arrow knows a quote only at the start of a cell
+            text = re.sub(rf'(?<=[{self.separator}]) +(?="[^"])', "", text)
+        read = cache(partial(self._table, text.encode() or b"\n"))
+        for mark, other in [",.", ".,"] if self.separator != "," else []:
+            if mark not in self._examples and mark in text:
+                columns = (column for place, column in read(other).items() if place not in self._copied)
+                self._examples |= {mark: found} if (found := marked_number(columns, mark, self.separator)) else {}
+        if len(self._examples) > 1:
+            both = " and ".join(repr(self._examples[mark]) for mark in ",.")
+            raise InputError(f"has numbers such as {both}; use one decimal mark, and none for thousands")
+        decimal = next(iter(self._examples), ".")
+        return {
+            place: verbatim(self.names[place], column, decimal) if place in self._copied else measured(column, decimal)
+            for place, column in read(decimal).items()
+        }
+
+    def _table(self, text: bytes, decimal: str) -> dict[int, pa.ChunkedArray]:
+        padding, uneven = range(self._header_width, self.width), []
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(text),
+                pyarrow.csv.ReadOptions(
+                    column_names=list(map(str, range(self.width))), use_threads=False, block_size=2 * LIMITS[_LINE]
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator,
+                    newlines_in_values=b'"' in text,
+                    invalid_row_handler=lambda row: uneven.append(row) or "error",
+                ),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=list(map(str, [*self.names, *padding])),
+                    column_types={str(place): pa.string() for place in self._copied},
+                    null_values=MISSING,
+                    decimal_point=decimal,
+                ),
+            )
+        except pa.ArrowInvalid:
+            if not uneven:
+                raise
+            cause = "more values than the header has names; name every column"
+            if uneven[0].actual_columns < self.width:
+                cause = "fewer values than the header has names; check that it is not cut short"
+            raise InputError(f"row {uneven[0].number - 1} has {cause}") from None
+        if any(str(cell or "").strip() for place in padding for cell in table[str(place)].unique().to_pylist()):
+            raise InputError("a row has more values than the header has names; name every column")
+        return dict(zip(self.names, table.columns, strict=False))
 
 
 def csv_pieces(path: Path, request: Request) -> Iterator[Piece]:
     if not request.rows:
         check_size(path.stat().st_size)
     with open_text(path) as file:
-        start = list(islice(file, _HEADER_WITHIN))
-        index, separator = _find_header(start, request)
-        header, lines = start[index].lstrip("\ufeff# "), chain(start[index + 1 :], file)
-        rows, first, decimal = request.rows and min(request.rows, _MOST_ROWS), 0, "."
-        block = _block(lines, rows)
-        while True:
-            following = _block(lines, rows)
-            is_last = not any(_has_values(line) for line in following)
+        lines = _lines(file)
+        start = _taken(lines, _HEADER_WITHIN, _MOST_TEXT)
+        index, separator = find_header(start, request)
+        first_row = next((row for row in _records(start[index + 1 :]) if has_values(row) and row[0] != "#"), "")
+        parse = _Parser(start[index].lstrip("\ufeff# "), first_row, separator, request)
+        rows, totals, first = filter(parse.is_row, _records(chain(start[index + 1 :], lines))), Totals(), 0
+        for block, footer in _blocks(rows, request.rows):
             with concerning(f"counting from row {first}") if first else nullcontext():
-                body = _body(header, _without_footer(block) if is_last else block, separator)
-                decimal = _decimal(body, separator, decimal)
-                frame = _parsed(body, separator, decimal)
-                yield Piece(fields_of(_without_blank_rows(frame)), None)
-            if not following:
-                return
-            block, first = following, first + len(frame)
+                totals.add(columns := parse(block))
+                events = []
+                for row in footer:
+                    if totals.are_in(parse.cells(row), parse.width):
+                        LOG.info("Skipped a row of totals at the end of %s: %.40s", path, row.strip())
+                    else:
+                        events.append(row)
+                        totals.add(parse([row]) if len(parse.cells(row)) == parse.width else {})
+                columns = parse(block + events) if events else columns
+                yield Piece(fields_from((parse.names[place], values) for place, values in columns.items()), None)
+            first += len(block)
 
 
-def write_csv(path: Path, fields: Fields | pd.DataFrame, _: Mapping[str, Any]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    frame = to_frame(fields)
-    text = [
-        name for name, column in frame.items() if pd.api.types.infer_dtype(column) in ("string", "categorical", "bytes")
-    ]
-    frame = frame.assign(
-        **{name: frame[name].astype("string").str.replace(_FORMULA, r"'\1", regex=True) for name in text}
-    )
-    frame = frame.rename(columns=lambda name: re.sub(_FORMULA, r"'\1", name))
-    options = pyarrow.csv.WriteOptions(delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
-    with writing(path) as temporary:
-        pyarrow.csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), temporary, options)
+def write_csv(path: Path, pieces: Iterable[Table], _: Mapping[str, Any], count: int | None = None) -> None:
+    delimiter = "\t" if format_of(path) == ".tsv" else ","
+    with writing(path) as temporary, open_bytes(temporary, "wb") as file:
+        for index, piece in enumerate(pieces):
+            table = pa.Table.from_pandas(_as_text(to_frame(piece)), preserve_index=False)
+            pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not index, delimiter=delimiter))
 
 
-def _find_header(lines: list[str], request: Request) -> tuple[int, str]:
-    """The line that holds a landmark, and the character beside it, which is the separator."""
-    name, separators = rf"""[ "']*(?:{request.landmark_pattern})[ "']*""", f"([{_SEPARATORS}])"
-    beside = re.compile(rf"(?:^\W?|(?<=[{_SEPARATORS}])){name}{separators}|(?:{separators}|^\W?){name}$", re.IGNORECASE)
-    found = [(index, match) for index, line in enumerate(lines) if (match := beside.search(line))]
-    if not found:
-        raise InputError(
-            f"no header line with a column {request.landmarks[-1]!r}; name the columns, and part them by commas, "
-            "semicolons or tabs"
-        )
-    # A comment or a title may mention a column. The header is the first such line that numbers follow.
-    headers = [(index, match[1] or match[2] or ";") for index, match in found]
-    return min(headers, key=lambda pair: (lines[pair[0]].startswith("#"), _precedes_text(lines, pair[0])))
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. The run 2.0 keeps its point."""
+    text = {
+        name: column.astype("string").str.replace(f"(?s){_FORMULA}", r"'\1", regex=True)
+        for name, column in frame.items()
+        if pd.api.types.infer_dtype(column) in ("string", "categorical", "bytes")
+    }
+    labels = [name for name in frame if name.startswith(("run", "event")) and is_identifier(name)]
+    text |= {name: frame[name].astype("string") for name in labels if frame[name].dtype.kind == "f"}
+    return frame.assign(**text).rename(columns=lambda name: re.sub(_FORMULA, r"'\1", name))
 
 
-def _precedes_text(lines: list[str], index: int) -> bool:
-    following = next(filter(_has_values, lines[index + 1 :]), "0")
-    return not re.search(rf"(^|[{_SEPARATORS}])[ \"]*[-+−.]?\d", following)
+def _lines(file: TextIO) -> Iterator[str]:
+    for line in iter(partial(file.readline, LIMITS[_LINE] + 1), ""):
+        check_limit(_LINE, len(line))
+        yield line
 
 
-def _block(lines: Iterator[str], rows: int | None) -> list[str]:
-    """So many lines, and more if the last ends within quotes."""
-    block = list(islice(lines, rows))
-    quotes = sum(line.count('"') for line in block)
-    while quotes % 2 and (line := next(lines, "")):
-        block.append(line)
-        quotes += line.count('"')
-    return block
+def _records(lines: Iterable[str]) -> Iterator[str]:
+    """The lines, with those that end inside a quoted cell joined to the next."""
+    lines = iter(lines)
+    for line in lines:
+        if '"' in line and line.count('"') % 2 and re.search(r'(^|[,;\t|] *)"([^"]|"")*$', line):
+            for following in lines:
+                check_limit(_LINE, len(line := line + following))
+                if following.count('"') % 2:
+                    break
+            else:
+                raise InputError(f"a quote is never closed, in {line[:40]!r}; check that it is not cut short")
+        yield line
 
 
-def _has_values(line: str) -> bool:
-    return bool(line.strip(f'{_SEPARATORS} "\n\x1a'))
+def _taken(lines: Iterator[str], count: int | None, most_text: float) -> list[str]:
+    taken, size = [], 0
+    for line in islice(lines, count):
+        taken.append(line)
+        if (size := size + len(line)) > most_text:
+            check_size(size)
+            break
+    return taken
 
 
-def _without_footer(block: list[str]) -> list[str]:
-    """Without the blank rows and the totals that may end a sheet."""
-    while block and (not _has_values(block[-1]) or _TOTAL.match(block[-1]) or block[-1].startswith("#")):
-        block.pop()
-    return block
-
-
-def _body(header: str, block: list[str], separator: str) -> str:
-    """The text of a table, once each row is known to have a value for each name."""
-    if any('"' in line for line in block):
-        widths = [len(row) for row in csv.reader(filter(str.strip, block), delimiter=separator) if any(row)]
-    else:
-        widths = [line.count(separator) + 1 for line in block if _has_values(line)]
-    names = len(next(csv.reader([header], delimiter=separator)))
-    if set(widths) == {names + 1} and all(line.rstrip(" \n").endswith(separator) for line in block if line.strip()):
-        header, names = header.rstrip("\n") + separator, names + 1
-    named = len(next(csv.reader([header.rstrip(f"{separator} \n")], delimiter=separator)))
-    for row, width in enumerate(widths):
-        if width > names:
-            raise InputError(f"row {row} holds more values than the header has names; name every column")
-        if width < named:
-            raise InputError(f"row {row} has fewer values than the header has names; check that it is not cut short")
-    return (header.rstrip("\n") + "\n" + "".join(block)).replace("−", "-").replace("\xa0", " ")
-
-
-def _parsed(body: str, separator: str, decimal: str) -> pd.DataFrame:
-    layout: dict[str, Any] = {"sep": separator, "skipinitialspace": True}
-    # Read apart from the rest, since pandas would rename a repeated column and hide it.
-    names = pd.read_csv(
-        StringIO(body.partition("\n")[0]), header=None, nrows=1, dtype=str, na_filter=False, **layout
-    ).iloc[0]
-    frame = pd.read_csv(StringIO(body), decimal=decimal, dtype_backend="numpy_nullable", low_memory=False, **layout)
-    if not isinstance(frame.index, pd.RangeIndex):
-        raise InputError("its rows hold more values than the header has names; name every column")
-    if re.search(rf'(?m)(?:^|[{separator}])[ "]*0\d', body):  # an identifier such as strax's run "007123" is text
-        whole = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind in "iu"]
-        for name, column in pd.read_csv(StringIO(body), usecols=whole, dtype=str, **layout).items():
-            if column.str.match(r"0\d").any():
-                frame[name] = column
-    return frame.set_axis(names, axis=1)
-
-
-def _decimal(body: str, separator: str, so_far: str) -> str:
-    if separator == "," or "," not in body:
-        return so_far
-    comma, point = (
-        re.search(rf'(?m)(?:^|[{separator}])[ "]*([-+]?{number}(?:[eE][-+]?\d+)?)[ "]*(?:$|[{separator}])', body)
-        for number in (r"\d*,\d+", r"[\d,]*(?:\.\d|\d \d{3},)[\d,]*")
-    )
-    if comma and point:
-        raise InputError(
-            f"has numbers such as {comma[1]!r} and {point[1]!r}; use one decimal mark, and none for thousands"
-        )
-    thousands = r"(?<![\d,])[1-9]\d{0,2},\d{3}(?![\deE])"
-    if comma and so_far == "." and separator != ";" and not re.search(r"\d,\d", re.sub(thousands, "", body)):
-        raise InputError(
-            f"{comma[1]!r} may hold a decimal comma or a mark for thousands; write it with a point, or bare"
-        )
-    return "," if comma else so_far
-
-
-def _without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """In a table of nothing but areas, a row of empty cells is how an event with no data is written."""
-    only_areas = all(re.fullmatch(r"(\w*area\w*_\d+)?", canonical(name)) for name in frame.columns) and frame.columns[0]
-    return frame if only_areas else frame.dropna(how="all")
+def _blocks(rows: Iterator[str], count: int | None) -> Iterator[tuple[list[str], list[str]]]:
+    """So many rows at a time. With the last block, and apart from it, come the final rows that may be totals."""
+    take = partial(_taken, rows, count, _MOST_TEXT if count else LIMITS["bytes, once decompressed, to hold at a time"])
+    block = take()
+    while following := take():
+        if len(following) <= MOST_TOTALS and all(map(may_be_total, following)):
+            block += following
+        else:
+            yield block, []
+            block = following
+    footer: list[str] = []
+    while block and len(footer) < MOST_TOTALS and (may_be_total(block[-1]) or not has_values(block[-1])):
+        footer[:0] = filter(has_values, [block.pop()])
+    yield block, footer

@@ -1,22 +1,25 @@
-"""HDF5 files: a dataset for each field, records, or a DataFrame in pandas's fixed format."""
+"""HDF5 files: a dataset for each field, records, or a DataFrame. Links are followed."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from io import FileIO
 from pathlib import Path, PurePosixPath
 from posixpath import commonpath
 from typing import Any
 
 import h5py
+import hdf5plugin  # noqa: F401, since importing it registers Blosc, Zstandard and the other filters
 import numpy as np
-import pandas as pd
 
 from jaxtpc.errors import InputError
 from jaxtpc.io.arrays import without_objects
-from jaxtpc.io.columns import Fields
+from jaxtpc.io.columns import Table, Unreadable
 from jaxtpc.io.files import writing
+from jaxtpc.io.hdf5_frames import frame_arrays
+from jaxtpc.io.limits import check_limit
 from jaxtpc.io.pieces import Piece, Request, array_pieces
 from jaxtpc.io.stamp import METADATA_KEY, stamped, unstamped
+
+type Items = dict[PurePosixPath, h5py.Dataset | h5py.Group | Unreadable]
 
 
 class _Column:
@@ -29,17 +32,6 @@ class _Column:
         if h5py.check_string_dtype(self.dtype):
             return np.asarray(self._dataset.asstr("utf-8")[rows], object)
         return np.asarray(self._dataset[rows])
-
-
-class _Block:
-    """The columns that pandas stores in one dataset, as records."""
-
-    def __init__(self, values: h5py.Dataset, names: list[str]) -> None:
-        self._values, self.shape = values, values.shape[:1]
-        self.dtype = np.dtype([(name, values.dtype) for name in names])
-
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        return self._values[rows].view(self.dtype)[:, 0]
 
 
 class _DeferringErrors(FileIO):
@@ -76,44 +68,105 @@ def hdf5_pieces(path: Path, request: Request) -> Iterator[Piece]:
         yield from array_pieces(_arrays(file, request), request)
 
 
-def write_hdf5(path: Path, fields: Fields | pd.DataFrame, metadata: Mapping[str, Any]) -> None:
+def source_files(path: Path) -> list[Path]:
+    """The files that hold its datasets."""
+    with h5py.File(path, "r") as file:
+        items = [item for item in _items(file).values() if not isinstance(item, Unreadable)]
+        files = [[Path(item.file.filename), *_virtual_sources(item)] for item in items]
+        return list(dict.fromkeys(each for some in [[path], *files] for each in some))
+
+
+def write_hdf5(path: Path, pieces: Iterable[Table], metadata: Mapping[str, Any], count: int | None = None) -> None:
     with (
         writing(path) as temporary,
         _DeferringErrors(temporary, "w+") as stream,
         h5py.File(stream, "w", track_order=True) as file,
     ):
-        file.attrs[METADATA_KEY] = stamped(metadata)
-        for name, given in fields.items():
-            values, link = without_objects(given), name.replace("/", "∕")  # a slash would make a group
-            if values.dtype.kind in "UmM":
-                file.create_dataset(link, data=values.astype(str).astype(object), dtype=h5py.string_dtype())
-            else:
-                file.create_dataset(link, data=values)
-            if unit := metadata.get("units", {}).get(name):
-                file[link].attrs["units"] = unit
+        file.attrs[METADATA_KEY], written = stamped(metadata), dict[str, int]()
+        for piece in pieces:
+            for name, given in piece.items():
+                values, link = without_objects(given), name.replace("/", "∕")  # a slash would make a group
+                is_text, start = values.dtype.kind in "UmM", written.get(name, 0)
+                if name not in written:
+                    shape = values.shape if count is None else (count, *values.shape[1:])
+                    file.create_dataset(link, shape, h5py.string_dtype() if is_text else values.dtype)
+                    if unit := metadata.get("units", {}).get(name):
+                        file[link].attrs["units"] = unit
+                written[name] = start + len(np.atleast_1d(values))
+                rows = slice(start, written[name]) if values.ndim else ()
+                file[link][rows] = values.astype(str).astype(object) if is_text else values
+            if stream.error:
+                break
+
+
+def _items(file: h5py.File) -> Items:
+    """Each dataset and DataFrame, under each path that leads to it, the shortest first."""
+    items: Items = {}
+    pending = [(PurePosixPath(), [file["/"]])]
+    for parent, groups in pending:
+        for name in groups[-1]:
+            check_limit("paths in an HDF5 file", len(items) + len(pending))
+            path, item = parent / name, _target(groups[-1], name)
+            if not isinstance(item, h5py.Group) or item.attrs.get("pandas_type") in (b"frame", b"frame_table"):
+                items |= {} if isinstance(item, h5py.Datatype) else {path: item}
+            elif item not in groups:  # a link may lead back up
+                pending.append((path, [*groups, item]))
+    return items
+
+
+def _target(group: h5py.Group, name: str) -> Any:
+    try:
+        item = group[name]
+        lost = [source.name for source in _virtual_sources(item) if not source.exists()]
+    except (KeyError, RuntimeError, OSError):
+        if isinstance(link := group.get(name, getlink=True), h5py.HardLink):
+            raise
+        lost = [f"{link.path} in {getattr(link, 'filename', 'this file')}"]
+    return Unreadable(name, f"is a link to {lost[0]}, which is missing; bring that along") if lost else item
+
+
+def _virtual_sources(item: Any) -> list[Path]:
+    """HDF5 would fill in zeros for one that is missing."""
+    names = {source.file_name for source in item.virtual_sources()} if getattr(item, "is_virtual", False) else set()
+    paths = [(Path(name), Path(item.file.filename).parent / name) for name in sorted(names - {"."}) if "%" not in name]
+    return [plain if plain.exists() and not beside.exists() else beside for plain, beside in paths]
 
 
 def _arrays(file: h5py.File, request: Request) -> dict[str, Any]:
-    """The dataset /gen/pt is the field `gen_pt`; the groups around the datasets with landmarks are no part of names."""
-    datasets: dict[str, h5py.Dataset] = {}
-    file.visititems(lambda name, item: datasets.update({name: item}) if isinstance(item, h5py.Dataset) else None)
-    if any(dataset.parent.attrs.get("pandas_type") == b"frame_table" for dataset in datasets.values()):
-        raise InputError("keeps its column names in a pickle, which is never loaded; save it with format='fixed'")
-    if blocks := [name.removesuffix("_items") for name in datasets if name.endswith("_items") and "block" in name]:
-        if len({PurePosixPath(name).parent for name in blocks}) > 1:
-            raise InputError("holds several DataFrames; save the one that is wanted by itself")
-        pairs = ((datasets[f"{name}_values"], datasets[f"{name}_items"][...].astype(str)) for name in blocks)
-        index = datasets.get(str(PurePosixPath(blocks[0]).with_name("axis1")))
-        name = b"N." if index is None else index.attrs["name"]  # "N." is the pickle of None
-        columns = {values.name: _Block(values, names.tolist()) for values, names in pairs if values.dtype != object}
-        return columns | ({} if name == b"N." else {name.decode(): _Column(index)})
-    paths, marked = list(map(PurePosixPath, datasets)), re.compile(request.landmark_pattern, re.IGNORECASE).fullmatch
-    shared = commonpath(
-        [path.parent for path in paths if marked(path.name)] or [path.parent for path in paths] or [PurePosixPath()]
-    )
-    names = ["_".join((path.relative_to(shared) if path.is_relative_to(shared) else path).parts) for path in paths]
-    if len(names) == 1 and len(datasets[str(paths[0])].shape or ()) == 2:
-        names = [request.landmarks[0]]
-    if len(set(names)) < len(names):
-        raise InputError(f"has two datasets that are both read as {max(names, key=names.count)!r}; rename one")
-    return {name: _Column(item) for name, item in zip(names, datasets.values(), strict=True) if item.shape is not None}
+    items = _items(file)
+    frames = {item for item in items.values() if isinstance(item, h5py.Group)}
+    if len(frames) > 1:
+        raise InputError("holds several DataFrames; save the one that is wanted by itself")
+    named = _named({path: item for path, item in items.items() if not isinstance(item, h5py.Group)}, request)
+    lost = {name: item for name, item in named.items() if isinstance(item, Unreadable)}
+    datasets = {name: item for name, item in named.items() if name not in lost and item.shape is not None}
+    if not frames and not any(map(request.is_landmark, named)):
+        for item in lost.values():
+            item.refuse()  # it may have been the table
+        if len(set(datasets.values())) == 1 and (only := next(iter(datasets.values()))).ndim == 2:
+            datasets = {request.landmarks[0]: only}
+    columns = {name: _Column(item) for name, item in datasets.items()}
+    return lost | columns | (frame_arrays(frames.pop()) if frames else {})
+
+
+def _named(items: Items, request: Request) -> dict[str, Any]:
+    """The dataset /gen/pt is the field `gen_pt`. The groups around the landmarks are no part of names."""
+
+    def name_in(group: Any, path: PurePosixPath) -> str:
+        return "_".join(path.relative_to(group).parts)
+
+    homes: dict[PurePosixPath, set[Any]] = {}
+    for path, item in items.items():
+        for home in [group for group in path.parents if request.is_landmark(name_in(group, path))][:1]:
+            homes.setdefault(home, set()).add(item)
+    if len(set(map(frozenset, homes.values()))) != 1:  # but groups that hold the same datasets are one, through links
+        homes = {PurePosixPath(commonpath([*homes] or [path.parent for path in items] or [""])): set()}
+    named: dict[str, Any] = {}
+    for path, item in items.items():
+        name = name_in(next((group for group in path.parents if group in homes), ""), path)
+        if name in named and len({named[name], item}) > 1:
+            if len(homes) == 1 or name == name_in("", path):
+                raise InputError(f"has two datasets that are both read as {name!r}; rename one")
+            name = name_in("", path)
+        named[name] = item
+    return named

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.errors import InputError, unknown
-from jaxtpc.io.columns import IDENTIFIERS, canonical
+from jaxtpc.io.columns import IDENTIFIERS, canonical, is_identifier, squeezed
 
 
 def copied_fields(events: Any, fields: Mapping[str, Any], keep: Iterable[str], count: int) -> dict[str, Any]:
@@ -15,7 +15,9 @@ def copied_fields(events: Any, fields: Mapping[str, Any], keep: Iterable[str], c
     columns = {canonical(name): column for name, column in events.items()} if isinstance(events, pd.DataFrame) else {}
     in_index = set(map(canonical, events.index.names)) - set(columns) if columns else set()
     copies = {}
-    for name in [*(name for name in IDENTIFIERS if name in fields and name not in in_index), *map(canonical, keep)]:
+    own = [name for name in fields if is_identifier(name) and name not in in_index]
+    own.sort(key=lambda name: (list(map(squeezed, IDENTIFIERS)).index(squeezed(name)), name))
+    for name in [*own, *map(canonical, keep)]:
         if name not in fields:
             raise unknown("field to keep", name, fields)
         values = per_event(name, np.asarray(fields[name]), count)
@@ -36,7 +38,8 @@ def stacked(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         if len({part.dtype for part in parts}) > 1:
             whole = pd.concat([part.astype(object) for part in parts], ignore_index=True)
             kind = pd.api.types.infer_dtype(whole.dropna())
-            exact = kind in ("floating", "mixed-integer-float") or (kind == "integer" and not whole.hasnans)
+            exact = kind == "floating" or (kind == "integer" and not whole.hasnans)
+            exact |= kind == "mixed-integer-float" and not is_identifier(name) and whole.dropna().abs().max() < 2**53
             parts = [pd.to_numeric(whole) if exact else whole.astype("string") if kind.startswith("mixed") else whole]
         columns[name] = pd.concat(parts, ignore_index=True)
     return pd.DataFrame(columns, range(sum(map(len, tables))), copy=False)
@@ -51,6 +54,6 @@ def per_event(name: str, values: np.ndarray, count: int) -> np.ndarray:
 
 def _native(values: np.ndarray) -> np.ndarray:
     """HDF5 and strax keep text as bytes."""
-    return (
-        np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(values.dtype.newbyteorder("="))
-    )
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8", "backslashreplace")
+    return values.copy() if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))

@@ -5,6 +5,9 @@ from jaxtpc.errors import InputError
 LIMITS = {
     "tubes": 4096,
     "particles in one event": 20_000,
+    "events to simulate": 2**31 - 1,
+    "characters in a line": 2**22,
+    "paths in an HDF5 file": 50_000,
     "values in a map": 2**28,
     "bytes of a map's text": 2**31,
     "bytes, once decompressed, to hold at a time": 2**34,

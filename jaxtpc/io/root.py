@@ -1,6 +1,5 @@
 """ROOT trees, through uproot."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,8 +24,9 @@ def root_pieces(path: Path, request: Request) -> Iterator[Piece]:
         trees = {
             name: file[name] for name in file.keys(cycle=False, filter_classname=["TTree", "TNtuple*", "*RNTuple"])
         }
-        marked = re.compile(request.landmark_pattern, re.IGNORECASE).fullmatch
-        fitting = [name for name, tree in trees.items() if len(trees) == 1 or any(map(marked, tree.keys()))]
+        fitting = [
+            name for name, tree in trees.items() if len(trees) == 1 or any(map(request.is_landmark, tree.keys()))
+        ]
         if len(fitting) != 1:
             raise InputError(
                 f"must hold one tree with a branch {request.landmarks[0]!r}, but has {', '.join(fitting) or 'none'}"

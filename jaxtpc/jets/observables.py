@@ -12,12 +12,12 @@ import pandas as pd
 from jaxtpc.errors import InputError
 from jaxtpc.jets.momenta import four_momentum, mass_of
 from jaxtpc.jets.particles import Particles
+from jaxtpc.jets.pdg import masses_of
 from jaxtpc.jets.soft_drop import soft_drop
 
 OBSERVABLES = ("m_zjet", "jet_mass", "multiplicity", "jet_pt", "z_pt", "lha", "width", "sd_mass", "zg", "n95")
 RADIUS = 0.4
 PIXELS = 33
-MASSES = {11: 0.000511, 13: 0.10566, 22: 0, 130: 0.49761, 211: 0.13957, 321: 0.49368, 2112: 0.93957, 2212: 0.93827}
 
 
 def jet_observables(particles: Any, jet: Any, z: Any, *, massless: bool = False) -> pd.DataFrame:
@@ -39,7 +39,7 @@ def jet_observables(particles: Any, jet: Any, z: Any, *, massless: bool = False)
     pt, y, phi = particles.values[:, :3].T.astype(float)
     if not (good := np.isfinite(pt + y + phi) & (pt > 0)).all():
         raise InputError(f"a particle in row {particles.event[good.argmin()]} is not finite or has no pT; remove it")
-    mass = 0 * pt if massless or particles.values.shape[1] < 4 else _masses(particles.values[:, 3])
+    mass = 0 * pt if massless or particles.values.shape[1] < 4 else masses_of(particles.values[:, 3])
     share, angle = particles.pt_share(), np.hypot(y, phi) / RADIUS
     columns = (
         mass_of(four_momentum(*jet.T) + four_momentum(*z.T)),
@@ -58,15 +58,6 @@ def observables_where(passes: np.ndarray, particles: Particles, jet: Any, z: Any
     table = np.zeros((len(passes), len(OBSERVABLES)))
     table[passes] = jet_observables(particles.take(passes), jet[passes], z[passes], massless=massless)
     return table
-
-
-def _masses(ids: np.ndarray) -> np.ndarray:
-    masses = pd.Series(abs(ids)).map(MASSES).to_numpy(float)
-    if np.isnan(masses).any():
-        raise InputError(
-            f"no mass is known for PDG id {ids[np.isnan(masses)][0]:g}; store the observables, or pass massless=True"
-        )
-    return masses
 
 
 def _n95(particles: Particles, share: np.ndarray, y: np.ndarray, phi: np.ndarray) -> np.ndarray:

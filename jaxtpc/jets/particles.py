@@ -9,6 +9,7 @@ from jaxtpc.errors import InputError
 from jaxtpc.io.columns import Fields, numbers
 from jaxtpc.io.identifiers import per_event
 from jaxtpc.io.limits import check_limit
+from jaxtpc.jets.pdg import pdg_ids
 
 MEMBERS = ("pt",), ("y", "dy", "rapidity", "eta", "deta"), ("phi", "dphi"), ("pid", "pdgid", "pdg_id")  # by column
 
@@ -86,6 +87,14 @@ class Particles:
     def take(self, events: np.ndarray) -> "Particles":
         """Those of the events where the mask is true."""
         return Particles(self.values[np.repeat(events, self.counts)], self.counts[events])
+
+    def with_pdg_ids(self) -> "Particles":
+        """With the ids that EnergyFlow's codes stand for, if the fourth column holds those."""
+        if self.values.shape[1] < 4 or (ids := pdg_ids(stored := self.values[:, 3])) is stored:
+            return self
+        values = self.values.copy()
+        values[:, 3] = ids
+        return Particles(values, self.counts)
 
     def total(self, per_particle: np.ndarray) -> np.ndarray:
         """The sum over each event's particles."""

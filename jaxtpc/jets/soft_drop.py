@@ -5,7 +5,7 @@ import numpy as np
 from jaxtpc.jets.momenta import direction_of, four_momentum, mass_of
 
 Z_CUT = 0.1
-BLOCK = 2**18  # pairs of particles held at a time, to stay in cache
+BLOCK = 2**14  # particles held at a time, to stay in cache
 
 
 def soft_drop(kinematics: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -23,19 +23,32 @@ def soft_drop(kinematics: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, n
     groomed, first = np.zeros((2, len(counts))), np.cumsum(counts) - counts
     for size in np.unique(counts[counts > 0]):
         same = np.flatnonzero(counts == size)
-        for jets in np.array_split(same, min(len(same), 1 + len(same) * size**2 // BLOCK)):
+        for jets in np.array_split(same, min(len(same), 1 + len(same) * size // BLOCK)):
             groomed[:, jets] = _groom(*kinematics[:, first[jets, None] + np.arange(size)])
     return groomed[0], groomed[1]
 
 
 def _groom(pt: np.ndarray, y: np.ndarray, phi: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For jets of equal size. Each cluster carries the result of grooming it, so no tree has to be kept."""
+    """For jets of equal size. Each cluster carries the result of grooming it, so no tree has to be kept.
+
+    Each cluster remembers the nearest one that it saw when it last looked. Of the closest pair, the one that looked
+    later saw the other, so only those whose neighbour has merged must look again.
+    """
     jets, size = np.arange(len(pt)), pt.shape[1]
-    momentum, zg, merged = four_momentum(pt, y, phi, mass), np.zeros_like(pt), np.zeros(pt.shape, bool)
-    distance = _distance2(y[:, :, None], phi[:, :, None], y[:, None], phi[:, None])
-    distance[:, np.arange(size), np.arange(size)] = np.inf
+    momentum, zg = four_momentum(pt, y, phi, mass), np.zeros_like(pt)
+    nearest, distance = np.zeros(pt.shape, int), np.full(pt.shape, np.inf)
+
+    def look(jet: np.ndarray, slot: np.ndarray) -> None:
+        rows, each = _distance2(y[jet, slot, None], phi[jet, slot, None], y[jet], phi[jet]), np.arange(len(jet))
+        rows[each, slot] = np.inf
+        nearest[jet, slot] = found = rows.argmin(axis=1)
+        distance[jet, slot] = rows[each, found]
+
+    for slot in range(size):
+        look(jets, np.full(len(jets), slot))
     for _ in range(size - 1):
-        i, j = np.divmod(distance.reshape(len(jets), -1).argmin(axis=1), size)  # i < j, so slot 0 ends as the jet
+        closest = distance.argmin(axis=1)
+        i, j = np.sort([closest, nearest[jets, closest]], axis=0)  # so slot 0 ends as the jet
         total = momentum[:, jets, i] + momentum[:, jets, j]
         share = np.minimum(pt[jets, i], pt[jets, j]) / (pt[jets, i] + pt[jets, j])
         harder = np.where(pt[jets, i] >= pt[jets, j], i, j)
@@ -43,11 +56,10 @@ def _groom(pt: np.ndarray, y: np.ndarray, phi: np.ndarray, mass: np.ndarray) -> 
         zg[jets, i] = np.where(share > Z_CUT, share, zg[jets, harder])
         momentum[:, jets, i] = total
         pt[jets, i], y[jets, i], phi[jets, i] = direction_of(total)
-        merged[jets, j] = True
-        row = np.where(merged, np.inf, _distance2(y[jets, i, None], phi[jets, i, None], y, phi))
-        row[jets, i] = np.inf
-        distance[jets, i], distance[jets, :, i] = row, row
-        distance[jets, j], distance[jets, :, j] = np.inf, np.inf
+        y[jets, j], distance[jets, j], nearest[jets, j], nearest[jets, i] = np.inf, np.inf, -1, i
+        jet, slot = np.nonzero((nearest == i[:, None]) | (nearest == j[:, None]))
+        for start in range(0, len(jet), step := 1 + 8 * BLOCK // size):
+            look(jet[start : start + step], slot[start : start + step])
     return mass[:, 0], zg[:, 0]
 
 

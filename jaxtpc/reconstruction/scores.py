@@ -1,19 +1,47 @@
 """How a table of results compares with the truth, where the events hold it."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxtpc.io.names import Name, Source, spelt
+
 TRUTH = "x", "y", "electrons"
+TRUTH_NAMES = {
+    **{name: Name(name, "" if name == "electrons" else "cm") for name in TRUTH},
+    **{
+        f"true_{name}": Name(f"(true|truth){name}|{name}(true|truth)", "" if name == "electrons" else "cm")
+        for name in TRUTH
+    },
+}
+STRAXEN_POSITIONS = r"(s2_)?x_(mlp|cnn|gcn|cnf)|s2_x|r_naive"
+_STRAXEN = re.compile(rf"{STRAXEN_POSITIONS}|endtime|(alt_)?s2_area_per_channel")
 OUTER = 0.626  # of the radius: the "R > 30 cm" of arXiv:1810.09930 in XENON1T
+
+
+def truth_sources(events: Collection[str]) -> dict[str, Source]:
+    """The fields that hold the truth. straxen's `x` and `y` are its own estimates, and it has no `electrons`.
+
+    >>> list(truth_sources(["x", "y"])), list(truth_sources(["x", "y", "s2_area_per_channel"]))
+    (['x', 'y'], [])
+    """
+    spellings = {ours: [*filter(None, (spelt(each, name) for each in events))] for ours, name in TRUTH_NAMES.items()}
+    found = {ours: min(some, key=lambda source: source.column != ours) for ours, some in spellings.items() if some}
+    is_straxens = any(map(_STRAXEN.fullmatch, events)) or {"time", "type"} <= set(events)
+    plain = {} if is_straxens and "electrons" not in found else found
+    truth = {name: source for name in TRUTH if (source := found.get(f"true_{name}", plain.get(name)))}
+    return truth if {"x", "y"} <= truth.keys() else {}
 
 
 def truth_of(events: Mapping[str, Any], count: int) -> pd.DataFrame | None:
     """The true `x`, `y` and, if present, `electrons`; None unless the events hold a true position."""
-    found = {name: np.asarray(events[name]) for name in TRUTH if name in events}
-    truth = {name: values for name, values in found.items() if values.shape == (count,) and values.dtype.kind in "fiu"}
+    sources = truth_sources(events)
+    found = {name: np.asarray(events[source.column]) for name, source in sources.items()}
+    usable = [name for name, values in found.items() if values.shape == (count,) and values.dtype.kind in "fiu"]
+    truth = {name: np.asarray(sources[name].of(events)) for name in usable}
     return pd.DataFrame(truth) if {"x", "y"} <= truth.keys() else None
 
 

@@ -64,11 +64,13 @@ def omnifold(
                 is_pair = isinstance(pair, tuple | list) and len(pair) == 2
                 if kind == "signal" and not is_pair:
                     raise InputError("must be a pair (sim, gen)")
-                found[str(name)] = process_of(pair[0], pair[1], like=mc) if is_pair else mc.with_prior(pair)
+                process = process_of(pair[0], pair[1], like=mc) if is_pair else study.mc.with_prior(pair)
+                found[str(name)] = process.in_name_order()
         return found
 
     angles = [angles] if isinstance(angles, str) else list(map(str, angles))
-    study = replace(study_of(data, mc, background, data_weights), signals=processes("signal", signals), angles=angles)
+    study = study_of(data, mc, background, data_weights).in_name_order()
+    study = replace(study, signals=processes("signal", signals), angles=angles)
     varied = {name: replace(study, mc=other) for name, other in processes("variation", variations).items()}
     result = unfold(
         key_of(key),
@@ -78,6 +80,8 @@ def omnifold(
         preset=preset,
         replicas=replicas,
     )
+    if mc.gen.names != study.mc.gen.names:
+        result = replace(result, reweighter=result.reweighter._replace(given_order=mc.gen.names))
     if result.status != "ok":
         warnings.warn(result.verdict, stacklevel=2)
     return result

@@ -1,6 +1,6 @@
 """The function of the particle level that an unfolding learnt, for events that it has not seen."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -14,7 +14,7 @@ from jaxtpc.parallel.programs import run
 from jaxtpc.unfolding.fit.basis import Basis, features_of
 from jaxtpc.unfolding.inputs.encoding import Encoding, Scores
 from jaxtpc.unfolding.omnifold.classifier import logits_of
-from jaxtpc.unfolding.samples import events_of, sample_of, weighted
+from jaxtpc.unfolding.samples import events_of, sample_of
 
 OWN_NETWORKS: dict[str, type[nn.Module]] = {"MLP": MLP, "PFN": PFN}
 
@@ -37,11 +37,13 @@ class Reweighter(NamedTuple):
     mean_prior: float
     basis: Basis | None
     coefficients: np.ndarray | None
+    given_order: tuple[str, ...] = ()  # of a plain array's columns, if that is not the order of the `names`
 
     def __call__(self, gen: Any, prior_weights: Any) -> np.ndarray:
         with concerning("gen"):
-            events = weighted(events_of(gen, "gen"), prior_weights)
-            sample = sample_of(events, self.names, self.optional)
+            events = events_of(gen, "gen", None, prior_weights, self.names)
+            sample = sample_of(events, self.given_order or self.names, self.optional)
+            sample = replace(sample, named=True).in_name_order() if self.given_order else sample
             prior = self.scale * sample.weights * (self.mean_prior if events.weights is None else 1)
             if not len(sample):
                 return prior
@@ -71,7 +73,7 @@ class Reweighter(NamedTuple):
             "sizes": sizes if own else None,
             "features": self.names,
         }
-        described |= {"optional": self.optional, "scales": [self.scale, self.mean_prior]}
+        described |= {"optional": self.optional, "scales": [self.scale, self.mean_prior], "order": self.given_order}
         fitted = {} if self.basis is None else {"basis": self.basis._asdict(), "coefficients": self.coefficients}
         return {"variables": self.variables, "offsets": self.offsets, "encoding": encoding} | fitted, described
 
@@ -88,7 +90,10 @@ class Reweighter(NamedTuple):
         if offsets.shape[1] == 2:  # format 1 stored no limits, since they followed from the iteration
             offsets = np.column_stack([offsets, np.maximum(8 / np.arange(1, len(offsets) + 1) ** 1.5, 0.7)])
         fitted = (Basis(**arrays["basis"]), arrays["coefficients"]) if "basis" in arrays else (None, None)
-        return Reweighter(model, arrays["variables"], offsets, encoding, names, optional, scale, mean_prior, *fitted)
+        order = tuple(described.get("order", ()))
+        return Reweighter(
+            model, arrays["variables"], offsets, encoding, names, optional, scale, mean_prior, *fitted, order
+        )
 
 
 def _tupled(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """A sample of events at one level, from what users hold, checked."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +9,10 @@ import pandas as pd
 
 from jaxtpc.errors import InputError
 from jaxtpc.io.arrow import from_awkward
-from jaxtpc.io.columns import is_awkward, numbers
+from jaxtpc.io.columns import canonical, is_awkward, natural_order, numbers
+from jaxtpc.io.names import sources_of
 from jaxtpc.jets import Particles
-
-NEVER_FEATURES = "weight", "gen_weight", "sim_weight", "passes_gen", "passes_sim"
+from jaxtpc.unfolding.roles import is_feature, roles_at
 
 
 class Events(NamedTuple):
@@ -63,6 +63,13 @@ class Sample:
     def column(self, name: str) -> np.ndarray:
         return self.features[:, self.names.index(name)]
 
+    def in_name_order(self) -> "Sample":
+        """With named features sorted, so that the order in which they were given changes no result."""
+        names = tuple(sorted(self.names, key=natural_order)) if self.named else self.names
+        if names == self.names:
+            return self
+        return replace(self, names=names, features=np.stack([self.column(name) for name in names], axis=1))
+
     def take(self, rows: np.ndarray) -> "Sample":
         """The events where the mask `rows` is true."""
         if rows.all():
@@ -105,23 +112,26 @@ def sample_of(given: Any, names: Sequence[str] | int | None = None, optional: Co
     return Sample(tuple(columns), features, particles, weights, passes, optional, isinstance(table, Mapping))
 
 
-def events_of(given: Any, level: str, other: Any = None) -> Events:
-    """As `Events` of that `level`, with the weights and passes of a table's columns, or else of the `other` level's."""
+def events_of(given: Any, level: str, other: Any = None, weights: Any = None, features: Any = None) -> Events:
+    """As `Events` of that `level`, with the `weights` if there are any, and the weights and passes in its table's
+    columns, or else in the `other` level's. `features` is the `layout` that will be taken from it, if that is known."""
     events = _as_events(given)
     parts = [_parts(_as_events(each).values) for each in (given, other) if each is not None]
-    tables = [table for _, table in parts if isinstance(table, Mapping)]
-    for field, names in {"weights": [f"{level}_weight", "weight"], "passes": [f"passes_{level}"]}.items():
-        found = [table[name] for name in names for table in tables if name in table]
-        if found and getattr(events, field) is None:
-            events = events._replace(**{field: found[0]})
-    return events
-
-
-def weighted(events: Events, weights: Any) -> Events:
-    """With these weights, if there are any."""
-    if weights is not None and events.weights is not None:
+    columns = {name: column for _, table in parts[::-1] if isinstance(table, Mapping) for name, column in table.items()}
+    roles, own_weights = roles_at(level), [f"{level}_weight", "weight"]
+    if weights is not None and (events.weights is not None or columns.keys() & own_weights):
         raise InputError("has weights of its own, and was given others; give only one set")
-    return events if weights is None else events._replace(weights=weights)
+    events = events if weights is None else events._replace(weights=weights)
+    wanted = {"weights": own_weights, "passes": [f"passes_{level}"]}
+    wanted = {field: names for field, names in wanted.items() if getattr(events, field) is None}
+    # Of the names that resemble "weight", these are features, or belong to the other level.
+    claimed = [name for name in columns if canonical(name).startswith(("sim_", "gen_"))]
+    claimed += [name.removeprefix("sim_") for name in _listed(features)] or [name for name in columns if len(name) < 3]
+    sources = sources_of(columns, {name: roles[name] for names in wanted.values() for name in names}, claimed)
+    for field, names in wanted.items():
+        for name in [name for name in names if name in sources][:1]:
+            events = events._replace(**{field: sources[name].of(columns)})
+    return events
 
 
 def pooled(samples: Sequence[Sample]) -> Sample:
@@ -171,7 +181,7 @@ def _as_events(given: Any) -> Events:
 def _matched(table: Any, names: Sequence[str] | int | None) -> dict[str, Any]:
     """The wanted columns of a mapping or an array."""
     if isinstance(table, Mapping):
-        own = {name: column for name, column in table.items() if name not in NEVER_FEATURES}
+        own = {name: column for name, column in table.items() if is_feature(name) or name in _listed(names)}
         if not isinstance(names, int):
             # As in a file, the data may lack the prefix of the detector level.
             own = {name: own[name[4:]] for name in names or () if name[:4] == "sim_" and name[4:] in own} | own
@@ -188,6 +198,10 @@ def _matched(table: Any, names: Sequence[str] | int | None) -> dict[str, Any]:
     if len(columns) != len(names):
         raise InputError(f"has {len(columns)} features, but the simulation has {len(names)}")
     return dict(zip(names, columns, strict=True))
+
+
+def _listed(names: Sequence[str] | int | None) -> Sequence[str]:
+    return () if names is None or isinstance(names, int) else names
 
 
 def _column(name: str, values: Any) -> np.ndarray:
@@ -219,6 +233,10 @@ def _parts(given: Any) -> tuple[Particles | None, Any]:
         particles = _parts(given["particles"])[0] if "particles" in given.fields else None
         return particles, table if given.fields else np.ma.filled(given.to_numpy().astype(float), np.nan)
     if isinstance(given, pd.DataFrame | Mapping):
+        if isinstance(given, pd.DataFrame) and given.columns.has_duplicates:
+            raise InputError(
+                f"column {given.columns[given.columns.duplicated()][0]!r} appears more than once; keep one"
+            )
         return None, {str(name): column for name, column in given.items()}
     if getattr(getattr(given, "dtype", None), "names", None):
         return None, {name: given[name] for name in given.dtype.names}

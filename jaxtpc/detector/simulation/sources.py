@@ -1,5 +1,7 @@
 """Interactions spread through a detector, as from a calibration source."""
 
+from collections.abc import Iterator
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,11 +13,14 @@ from jaxtpc.detector.simulation.areas import simulate_one
 from jaxtpc.detector.simulation.interactions import Simulator
 from jaxtpc.detector.simulation.waveforms import waveform_event
 from jaxtpc.errors import InputError
+from jaxtpc.io.limits import LIMITS
 from jaxtpc.parallel import Progress, cluster
 from jaxtpc.parallel.events import map_events
 
 SIMULATORS: dict[str, Simulator] = {"areas": simulate_one, "waveforms": waveform_event}
 CHUNKS = {"areas": areas.CHUNK, "waveforms": waveforms.CHUNK}
+PIECE = 2**24  # values that a process holds at a time
+TRUTH_VALUES = 7
 
 
 def uniform_source(
@@ -33,15 +38,42 @@ def uniform_source(
     >>> uniform_source(0, Detector.load("xenon1t"), 3, electrons=(5, 200))["area_per_channel"].shape
     (3, 248)
     """
+    [events] = uniform_pieces(seed, detector, count, electrons, depth, progress, simulator, max(count, 1))
+    return events
+
+
+def values_per_event(detector: Detector, simulator: str) -> int:
+    return TRUTH_VALUES + len(detector.tubes) + detector.digitiser.samples * (simulator == "waveforms")
+
+
+def uniform_pieces(
+    seed: int,
+    detector: Detector,
+    count: int,
+    electrons: tuple[float, float],
+    depth: tuple[float, float],
+    progress: Progress | None,
+    simulator: str,
+    size: int | None = None,
+) -> Iterator[dict[str, np.ndarray]]:
+    """The events of `uniform_source`, `size` at a time. The arguments are checked at once."""
+    if count > (most := LIMITS["events to simulate"]):
+        raise InputError(f"{count:,} events are more than one seed can give, {most:,}; make several files")
     if not 0 < electrons[0] <= electrons[1] < 2**24 or any(end % 1 for end in electrons):
         raise InputError(f"electrons must be whole numbers from 1 to {2**24 - 1}, the lower first; got {electrons}")
     if not 0 <= depth[0] <= depth[1] <= float(detector.drift_length) * (1 + 1e-6):
         raise InputError(f"depth must be from 0 to {detector.drift_length:g} cm, the lower first; got {depth}")
     key, ranges = jax.random.key(seed), np.array([electrons, depth], np.float32)
-    shared, rows = (Partial(SIMULATORS[simulator]), key, detector, ranges), np.arange(count)
+    shared = Partial(SIMULATORS[simulator]), key, detector, ranges
     cluster.check_same((seed, detector, count, ranges, simulator))
-    own = cluster.own_share(rows)
-    return cluster.end_to_end(lambda: map_events(_draw, shared, rows, own, CHUNKS[simulator], progress))
+    size = size or 2 ** int(np.log2(PIECE / values_per_event(detector, simulator))) * cluster.size()
+
+    def piece(start: int) -> dict[str, np.ndarray]:
+        rows = np.arange(start, min(start + size, count))
+        own = cluster.own_share(rows - start)
+        return cluster.end_to_end(lambda: map_events(_draw, shared, rows, own, CHUNKS[simulator], progress))
+
+    return map(piece, range(0, max(count, 1), size))
 
 
 def _draw(

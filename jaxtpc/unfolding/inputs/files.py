@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.errors import InputError, concerning, unknown
-from jaxtpc.io.columns import canonical
+from jaxtpc.io.columns import canonical, natural_order
+from jaxtpc.io.files import format_of
 from jaxtpc.io.identifiers import copied_fields, stacked
+from jaxtpc.io.pieces import Naming
 from jaxtpc.io.tables import SUFFIXES
-from jaxtpc.unfolding.inputs.layout import Choice, File
+from jaxtpc.unfolding.inputs.layout import Choice, File, Uses
 from jaxtpc.unfolding.inputs.study import Process, Study, joined, paired
 from jaxtpc.unfolding.samples import Events, Sample, pooled, sample_of, weights_of
 
@@ -31,7 +33,13 @@ class Sources:
 
     @property
     def varied_files(self) -> dict[str, Path]:
-        return {name: Path(text) for name, text in self.variations.items() if Path(text).suffix.lower() in SUFFIXES}
+        paths = {name: Path(text) for name, text in self.variations.items()}
+        # A folder of parts needs a slash, or an extension, to tell it from a column.
+        return {
+            name: path
+            for name, path in paths.items()
+            if format_of(path) in SUFFIXES or (path.is_dir() and "/" in self.variations[name])
+        }
 
     @property
     def paths(self) -> list[Path]:
@@ -49,17 +57,21 @@ def read_study(
     optional: Sequence[str] = (),
     angles: Sequence[str] = (),
     keep: Sequence[str] = (),
+    naming: Naming = Naming(),
 ) -> tuple[Study, pd.DataFrame]:
     """The files' events, pooled in order, and the simulated events' identifiers and `keep` fields.
 
-    The first simulation file names the features of each level, unless `features` picks among them.
+    The first simulation file names the features of each level, unless `features` picks among them. They are
+    sorted by name, so the order of its columns changes no result.
     """
-    mc_files, signal_files = ([File.read(path) for path in paths] for paths in (sources.mc, sources.signals))
     columns = {name: canonical(text) for name, text in sources.variations.items() if name not in sources.varied_files}
+    uses = Uses(naming, list(map(canonical, keep)), list(columns.values()))
+    mc_files, signal_files = ([File.read(path, uses) for path in paths] for paths in (sources.mc, sources.signals))
+    varied_files = {name: File.read(path, uses) for name, path in sources.varied_files.items()}
     with concerning(sources.mc[0]):
         choice = _choice(mc_files[0], features, with_particles, optional, list(columns.values()))
     data_files, background_files = (
-        [File.read(path, choice.names["sim"]) for path in paths] for paths in (sources.data, sources.background)
+        [File.read(path, uses, choice.names["sim"]) for path in paths] for paths in (sources.data, sources.background)
     )
     mc, signals = ([_process(file, choice) for file in files] for files in (mc_files, signal_files))
     background = [file.sample("sim", choice) for file in background_files]
@@ -94,8 +106,18 @@ def read_study(
             _check_column(columns[name], mc_files, [*signal_files, *background_files])
             variations[name] = weighted_by(columns[name])
         else:
-            variations[name] = replace(study, mc=_process(File.read(sources.varied_files[name]), choice))
-    return replace(study, variations=variations), _copies([*mc_files, *signal_files], [*mc, *signals], keep)
+            variations[name] = replace(study, mc=_process(varied_files[name], choice))
+    copies = _copies([*mc_files, *signal_files], [*mc, *signals], keep)
+    _log([*data_files, *mc_files, *signal_files, *background_files, *varied_files.values()], naming)
+    return replace(study, variations=variations), copies
+
+
+def _log(files: list[File], naming: Naming) -> None:
+    """What was read as what."""
+    if absent := naming.renamed.keys() - {name for file in files for name in file.piece.renamed.values()}:
+        raise unknown("column to rename", min(absent), dict.fromkeys(name for file in files for name in file.fields))
+    for file in files:
+        file.piece.log(file.path, file.rows, file.used)
 
 
 def _choice(
@@ -103,7 +125,9 @@ def _choice(
 ) -> Choice:
     wanted, optional = list(map(canonical, features)), list(map(canonical, optional))
     levels = {
-        level: [name for name in file.features(f"{level}_") if f"{level}_{name}" not in weights]
+        level: sorted(
+            (name for name in file.features(f"{level}_") if f"{level}_{name}" not in weights), key=natural_order
+        )
         for level in ("sim", "gen")
     }
     known = dict.fromkeys([*levels["sim"], *levels["gen"]])
@@ -165,6 +189,7 @@ def _scaled(whole: Sample, parts: Sequence[Sample], scales: list[float]) -> Samp
 def _with_column(file: File, sample: Sample, column: str | None) -> Sample:
     if column not in file.fields:
         return sample
+    file.note(column)
     with concerning(file.path):
         return replace(sample, weights=weights_of(file.fields[column], sample.passes, column))
 
@@ -172,6 +197,7 @@ def _with_column(file: File, sample: Sample, column: str | None) -> Sample:
 def _varied(file: File, process: Process, column: str | None) -> Process:
     if column not in file.fields or column.startswith("sim_"):
         return process._replace(sim=_with_column(file, process.sim, column))
+    file.note(column)
     with concerning(file.path):
         return process.with_prior(file.fields[column], column)
 
@@ -185,7 +211,8 @@ def _check_column(column: str, mc: list[File], others: list[File]) -> None:
 
 def _copies(files: list[File], processes: list[Process], keep: Sequence[str]) -> pd.DataFrame:
     copies = []
-    for (path, fields, _), (sim, _) in zip(files, processes, strict=True):
-        with concerning(path):
-            copies.append(pd.DataFrame(copied_fields(fields, fields, keep, len(sim)), range(len(sim))))
+    for file, (sim, _) in zip(files, processes, strict=True):
+        with concerning(file.path):
+            copies.append(pd.DataFrame(copied_fields(file.fields, file.fields, keep, len(sim)), range(len(sim))))
+        file.note(*copies[-1])
     return stacked(copies).rename(columns=lambda name: f"input_{name}" if name.startswith("weight_") else name)

@@ -1,7 +1,7 @@
 """The fields of one file as samples: a table of `sim_NAME` and `gen_NAME`, or jets with their particles."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,9 +9,13 @@ import numpy as np
 
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.io.columns import Fields, canonical, numbers
-from jaxtpc.io.tables import read_table
+from jaxtpc.io.names import Source, sources_of
+from jaxtpc.io.pieces import Naming, Piece, Request
+from jaxtpc.io.tables import read_pieces
 from jaxtpc.jets import OBSERVABLES, Particles
 from jaxtpc.jets.observables import observables_where
+from jaxtpc.jets.particles import MEMBERS
+from jaxtpc.unfolding.roles import ROLES, is_feature, roles_at
 from jaxtpc.unfolding.samples import Events, Sample, passes_of, sample_of, weights_of
 
 
@@ -23,31 +27,53 @@ class Choice(NamedTuple):
     optional: Collection[str] = ()
 
 
-class File(NamedTuple):
-    """In a file of `observed` events, the detector level's fields may lack their prefix."""
+class Uses(NamedTuple):
+    """What the user has said of the columns: their `naming`, those to `keep`, and the weights of `variations`."""
+
+    naming: Naming = Naming()
+    keep: Collection[str] = ()
+    variations: Collection[str] = ()
+
+
+@dataclass
+class File:
+    """In a file of `observed` events, the detector level's fields may lack their prefix. As samples are taken from it,
+    it notes its number of `rows`, and where each field that is `used` came from."""
 
     path: Path
     fields: Fields
     observed: bool
+    piece: Piece
+    roles: Mapping[str, Source]
+    used: dict[str, Source] = field(default_factory=dict)
+    rows: int = 0
 
     @staticmethod
-    def read(path: Path, observed: Sequence[str] | None = None) -> "File":
+    def read(path: Path, uses: Uses, observed: Sequence[str] | None = None) -> "File":
         """`observed` holds the features that such a file must have."""
         landmarks = (
             ["sim_*", "gen_*"]
             if observed is None
             else [p + name for p in ("sim_", "") for name in observed or ["particles", "particles_pt"]]
         )
-        fields = read_table(path, landmarks)
-        for prefix, level in {"gen_": "gen", "sim_": "sim", "": "sim"}.items():
-            has_jets = _has_particles(fields, prefix) and {f"{prefix}jet", f"{prefix}z"} <= fields.keys()
-            if has_jets and f"{prefix}observables" not in fields:
-                with concerning(path):
+        [piece] = read_pieces(path, Request(landmarks, keep=uses.keep, naming=uses.naming))
+        with concerning(path):
+            roles = _roles(piece.fields, uses, observed)
+            fields = piece.fields | {ours: source.of(piece.fields) for ours, source in roles.items()}
+            for prefix, level in {"gen_": "gen", "sim_": "sim", "": "sim"}.items():
+                has_jets = _has_particles(fields, prefix) and {f"{prefix}jet", f"{prefix}z"} <= fields.keys()
+                if has_jets and f"{prefix}observables" not in fields:
                     jet, z = fields[f"{prefix}jet"], fields[f"{prefix}z"]
                     passes = passes_of(fields.get(f"passes_{level}"), len(jet), f"passes_{level}")
                     table = observables_where(passes, Particles.of(fields, prefix), jet, z, massless=level == "sim")
-                fields |= {f"{prefix}observables": table, "observable_names": np.array(OBSERVABLES)}
-        return File(path, fields, observed is not None)
+                    fields |= {f"{prefix}observables": table, "observable_names": np.array(OBSERVABLES)}
+        return File(path, fields, observed is not None, piece, roles)
+
+    def note(self, *names: str) -> None:
+        """That these fields have been used, if the file has them."""
+        for name in names:
+            if name in self.roles or name in self.piece.fields:
+                self.used[name] = self.roles.get(name, Source(name))
 
     def features(self, prefix: str) -> Mapping[str, np.ndarray]:
         """Those of one level, by name."""
@@ -63,7 +89,7 @@ class File(NamedTuple):
         layout = ("particles", "counts", "pid") if _has_particles(own, "") else ()
         columns: Fields = {}
         for name, values in own.items():
-            if name.split("_")[0] not in (*layout, "weight"):
+            if name.split("_")[0] not in layout and is_feature(prefix + name):
                 several = values.ndim == 2
                 columns |= {f"{name}_{i}": column for i, column in enumerate(values.T)} if several else {name: values}
         return columns
@@ -84,19 +110,35 @@ class File(NamedTuple):
             values: Any = dict(found[name] for name in names)
             if choice.with_particles:
                 prefix = next((prefix for prefix in prefixes if _has_particles(self.fields, prefix)), prefixes[0])
-                values = Particles.of(self.fields, prefix), values
+                values = Particles.of(self.fields, prefix).with_pdg_ids(), values
             optional = tuple(name for name in names if name in choice.optional)
             flags = self.fields.get(flag := f"passes_{level}")
             passes = None if flags is None else passes_of(flags, flags.size, flag)
             sample = sample_of(Events(values, None, passes, [found[name][0] for name in optional]))
             column = self.weight_column(level)
             weights = weights_of(self.fields[column], sample.passes, column) if column else sample.weights
-            return replace(sample, names=tuple(names), optional=optional, weights=weights)
+            self._note_sample([column for column, _ in found.values()], prefixes, choice.with_particles)
+            self.note(flag, column or "")
+            self.rows = len(sample)
+            return replace(sample, names=tuple(names), optional=optional, weights=weights, named=True)
+
+    def _note_sample(self, features: list[str], prefixes: list[str], with_particles: bool) -> None:
+        for name in features:
+            self.note(name if name in self.fields else name.rpartition("_")[0])
+        for prefix in prefixes:
+            has_observables = bool(features) and f"{prefix}observables" in self.fields
+            is_computed = has_observables and f"{prefix}observables" not in self.piece.fields
+            self.note(*[f"{prefix}observables", "observable_names"] * has_observables)
+            self.note(*[f"{prefix}jet", f"{prefix}z"] * is_computed)
+            members = [f"particles_{name}" for names in MEMBERS for name in names]
+            if with_particles or is_computed:
+                self.note(*(prefix + name for name in ("particles", "counts", "pid", *members)))
 
     def cross_section_per_weight(self, sim: Sample, gen: Sample | None = None) -> float | None:
         """In pb, if the file gives the cross-section of its events, whether they pass or not."""
         if "cross_section" not in self.fields:
             return None
+        self.note("cross_section")
         with concerning(self.path):
             values = np.unique(numbers("cross_section", self.fields["cross_section"], np.float64))
             if len(values) != 1 or not 0 < values[0] < np.inf:
@@ -110,6 +152,14 @@ class File(NamedTuple):
             if not weights.sum() > 0:
                 raise InputError(f"its weights sum to {weights.sum():g}, so they cannot be scaled to a cross-section")
             return values[0] / weights.sum()
+
+
+def _roles(fields: Fields, uses: Uses, observed: Sequence[str] | None) -> dict[str, Source]:
+    """Observed events have no particle level, so a `genWeight` among them is doubtful."""
+    roles = ROLES if observed is None else roles_at("sim") | {"cross_section": ROLES["cross_section"]}
+    columns = [name for name in fields if name not in uses.variations or name in ROLES]
+    prefixed = [name for name in fields if name.startswith(("sim_", "gen_"))]
+    return sources_of(columns, roles, [*prefixed, *uses.keep, *(observed or ())])
 
 
 def _has_particles(fields: Fields, prefix: str) -> bool:

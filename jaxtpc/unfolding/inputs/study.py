@@ -9,7 +9,7 @@ import numpy as np
 from jaxtpc.errors import InputError, concerning, unknown
 from jaxtpc.unfolding.histograms import REPLICA, SOURCES, stem_of
 from jaxtpc.unfolding.inputs.encoding import particle_columns
-from jaxtpc.unfolding.samples import Sample, events_of, pooled, sample_of, weighted, weights_of
+from jaxtpc.unfolding.samples import Sample, events_of, pooled, sample_of, weights_of
 
 FEWEST_EVENTS = 20
 # How much of the data may lie beyond the simulation's range in one feature, by a margin in units of that range.
@@ -21,6 +21,9 @@ class Process(NamedTuple):
 
     sim: Sample
     gen: Sample
+
+    def in_name_order(self) -> "Process":
+        return Process(self.sim.in_name_order(), self.gen.in_name_order())
 
     def with_prior(self, weights: Any, name: str = "weight") -> "Process":
         """With other particle-level weights, which those of the detector level follow in proportion.
@@ -48,6 +51,16 @@ class Study:
     truth: Sample | None = None
     variations: Mapping[str, "Study"] = field(default_factory=dict)
 
+    def in_name_order(self) -> "Study":
+        """With the features of its own samples sorted; not those of its variations."""
+        return replace(
+            self,
+            data=self.data.in_name_order(),
+            mc=self.mc.in_name_order(),
+            signals={name: process.in_name_order() for name, process in self.signals.items()},
+            background=None if self.background is None else self.background.in_name_order(),
+        )
+
     def simulated(self) -> Process:
         """The rows of the result: the Generation, then each signal."""
         return joined([self.mc, *self.signals.values()])
@@ -74,9 +87,9 @@ def joined(processes: Sequence[Process]) -> Process:
 def process_of(sim: Any, gen: Any, like: Process | None = None, weights: Any = None) -> Process:
     """From two of whatever `sample_of` takes, perhaps with `weights` for both."""
     with concerning("sim"):
-        seen = weighted(events_of(sim, "sim", gen), weights)
+        seen = events_of(sim, "sim", gen, weights)
     with concerning("gen"):
-        made = weighted(events_of(gen, "gen", sim), weights)
+        made = events_of(gen, "gen", sim, weights)
     if made.weights is None and seen.weights is not None:
         raise InputError("sim has weights and gen has none; give gen the same, or ones")
     samples = []
@@ -89,9 +102,11 @@ def process_of(sim: Any, gen: Any, like: Process | None = None, weights: Any = N
 def study_of(data: Any, mc: Process, background: Any = None, data_weights: Any = None) -> Study:
     """With the data and the background, from whatever `sample_of` takes, matched to the simulation's features."""
     with concerning("data"):
-        observed = sample_like(weighted(events_of(data, "sim"), data_weights), mc.sim)
+        observed = sample_like(events_of(data, "sim", None, data_weights, mc.sim.layout), mc.sim)
     with concerning("background"):
-        subtracted = None if background is None else sample_like(events_of(background, "sim"), mc.sim)
+        subtracted = (
+            None if background is None else sample_like(events_of(background, "sim", features=mc.sim.layout), mc.sim)
+        )
     return Study(observed, mc, background=subtracted)
 
 
@@ -107,7 +122,8 @@ def paired(sim: Sample, gen: Sample, borrowed: bool) -> Process:
 def sample_like(given: Any, model: Sample) -> Sample:
     """With the features of `model`, and with particles only if that has them."""
     sample = sample_of(given, model.layout, model.optional)
-    return replace(sample, names=model.names, particles=None if model.particles is None else sample.particles)
+    particles = None if model.particles is None else sample.particles
+    return replace(sample, names=model.names, particles=particles, named=model.named)
 
 
 def check(study: Study) -> None:

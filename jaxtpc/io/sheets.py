@@ -1,0 +1,92 @@
+"""What a sheet holds around its table: titles above the header, and totals below the rows."""
+
+import re
+from collections.abc import Mapping, Sequence
+from math import isclose, isfinite, nan
+
+import numpy as np
+
+from jaxtpc.errors import InputError
+from jaxtpc.io.pieces import Request
+
+SEPARATORS = ",;\t|"
+MOST_TOTALS = 4  # rows
+_WORD = r"(?:grand )?(?:(total|sum|summe|gesamt)|mean|average)s?\b"
+_LABEL = re.compile(rf"'?{_WORD}(\s*[:(].*)?", re.IGNORECASE)
+_LABELLED = re.compile(rf"""(?:^|[{SEPARATORS}])[ "']*{_WORD}""", re.IGNORECASE)
+
+
+def find_header(lines: Sequence[str], request: Request) -> tuple[int, str]:
+    """The line that holds a landmark, and the character beside it, which is the separator."""
+    name, separators = rf"""[ "']*(?:{request.landmark_pattern})[ "']*""", f"([{SEPARATORS}])"
+    beside = re.compile(rf"(?:^\W?|(?<=[{SEPARATORS}])){name}{separators}|(?:{separators}|^\W?){name}$", re.IGNORECASE)
+    found = ((index, match[1] or match[2] or ";") for index, line in enumerate(lines) if (match := beside.search(line)))
+    # A comment or a title may mention a column. The header is the first such line that numbers follow.
+    ranked = []
+    for index, separator in found:
+        ranked.append((lines[index].startswith("#"), _precedes_text(lines, index), index, separator))
+        if not any(ranked[-1][:2]):
+            break
+    if not ranked:
+        raise InputError(
+            f"no header line with a column {request.landmarks[-1]!r}; name the columns, and part them by commas, "
+            "semicolons or tabs"
+        )
+    return min(ranked)[2:]
+
+
+def has_values(line: str) -> bool:
+    return bool(line.strip(f'{SEPARATORS} "\n\x1a'))
+
+
+def may_be_total(line: str) -> bool:
+    return bool(_LABELLED.search(line))
+
+
+class Totals:
+    """Of the rows so far: the sum, the count and the last value of each column that is read, by its place."""
+
+    def __init__(self) -> None:
+        self._columns: dict[int, tuple[float, int, float]] = {}
+
+    def add(self, columns: Mapping[int, np.ndarray]) -> None:
+        for place, values in columns.items():
+            total, count, _ = self._columns.get(place, (0, 0, nan))
+            if len(values) and values.dtype.kind in "fiu":
+                known = values == values
+                self._columns[place] = total + values.sum(dtype=float, where=known), count + known.sum(), values[-1]
+            elif len(values):
+                self._columns[place] = nan, 0, nan
+
+    def are_in(self, cells: Sequence[str], width: int) -> bool:
+        """Whether a last row, in a table of this `width`, sums up those above it. A label alone does not show that,
+        since an event may be called "sum peak": its numbers must add up too."""
+        labels = {place: match for place, cell in enumerate(cells) if (match := _LABEL.match(cell.strip()))}
+        if not labels:
+            return False
+        place, label = min(labels.items())
+        is_bare, numbers = label.end() == len(label.string), list(map(_number, cells))
+        if is_bare and isfinite(self._columns.get(place, [nan])[0]):  # a word in a column of numbers
+            return True
+        # A number that repeats the one above it, such as the 0 of a dead tube, is no evidence.
+        adds_up = [
+            any(isclose(value, each, rel_tol=0.01, abs_tol=0.006) for each in (total, count)[: 2 * bool(label[1])])
+            or (not label[1] and isclose(value, total / count, rel_tol=0.01, abs_tol=0.006))
+            for place, (total, count, last) in self._columns.items()
+            if count and place < len(cells) and isfinite(value := numbers[place]) and value != last
+        ]
+        if adds_up:
+            return 2 * sum(adds_up) > len(adds_up)
+        return not any(map(isfinite, numbers)) and (is_bare or len(cells) < width)
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return nan
+
+
+def _precedes_text(lines: Sequence[str], index: int) -> bool:
+    following = next(filter(has_values, lines[index + 1 :]), "0")
+    return not re.search(rf"(^|[{SEPARATORS}])[ \"]*[-+−.]?\d", following)
