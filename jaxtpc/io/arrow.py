@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from jaxtpc.errors import InputError, extra
 from jaxtpc.io.cells import verbatim
-from jaxtpc.io.columns import Fields, Table, canonical, fields_of, natural_order, to_frame
+from jaxtpc.io.columns import Fields, Table, canonical, fields_from, natural_order, to_frame
 from jaxtpc.io.files import reading, writing
 from jaxtpc.io.pieces import Piece, Request
 from jaxtpc.io.stamp import METADATA_KEY, stamped, unstamped
@@ -80,8 +80,10 @@ def from_arrow(table: pa.Table) -> Fields:
     """Lists of one length become an axis, and lists of several an array of arrays. The member `pt` of a record
     `particles` becomes the field `particles_pt`."""
     nested = [field.name for field in table.schema if pa.types.is_nested(field.type)]
-    flat = table.drop_columns(nested).replace_schema_metadata()
-    fields = fields_of(flat.to_pandas(integer_object_nulls=True, split_blocks=True))
+    floats = [i for i, field in enumerate(table.schema) if pa.types.is_floating(field.type)]  # these need no pandas
+    others = table.select(sorted(set(range(table.num_columns)) - set(floats))).drop_columns(nested)
+    frame, names = others.replace_schema_metadata().to_pandas(integer_object_nulls=True), table.column_names
+    fields = fields_from([*((names[i], table.column(i).to_numpy()) for i in floats), *frame.items()])
     for name in nested:
         fields |= _unnested(canonical(name), table[name].combine_chunks())
     return fields
@@ -100,7 +102,8 @@ def from_awkward(members: Mapping[str, Any]) -> Fields:
 def _partition_keys(path: Path, parts: list[Path]) -> list[dict[str, pa.Scalar]]:
     """For each part, the columns that its folders hold, such as `run=007123`."""
     folders = [part.relative_to(path).parts[:-1] for part in parts]
-    keys = [dict(map(unquote, name.split("=", 1)) for name in names if "=" in name) for names in folders]  # type: ignore[misc]
+    pairs = [[name.split("=", 1) for name in names if "=" in name] for names in folders]
+    keys = [{unquote(name): unquote(value) for name, value in own} for own in pairs]
     columns = {}
     for name in dict.fromkeys(chain(*keys)):
         cells = [own.get(name, "").replace(NO_PARTITION, "") for own in keys]

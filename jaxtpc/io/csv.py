@@ -59,7 +59,7 @@ class _Parser:
         if self._is_spaced:  # Arrow knows a quote only at the start of a cell
             text = re.sub(rf'(?<=[{self.separator}]) +(?="[^"])', "", text)
         read = cache(partial(self._table, text.encode() or b"\n"))
-        for mark, other in [",.", ".,"] if self.separator != "," else []:
+        for mark, other in [(",", "."), (".", ",")] if self.separator != "," else []:
             if mark not in self._examples and mark in text:
                 columns = (column for place, column in read(other).items() if place not in self._copied)
                 self._examples |= {mark: found} if (found := marked_number(columns, mark, self.separator)) else {}
@@ -74,6 +74,11 @@ class _Parser:
 
     def _table(self, text: bytes, decimal: str) -> dict[int, pa.ChunkedArray]:
         padding, uneven = range(self._header_width, self.width), []
+
+        def note(row: pyarrow.csv.InvalidRow) -> str:
+            uneven.append(row)
+            return "error"
+
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(text),
@@ -83,7 +88,7 @@ class _Parser:
                 pyarrow.csv.ParseOptions(
                     delimiter=self.separator,
                     newlines_in_values=b'"' in text,
-                    invalid_row_handler=lambda row: uneven.append(row) or "error",
+                    invalid_row_handler=note,
                 ),
                 pyarrow.csv.ConvertOptions(
                     include_columns=list(map(str, [*self.names, *padding])),

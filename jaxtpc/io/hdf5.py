@@ -14,7 +14,7 @@ from jaxtpc.errors import InputError
 from jaxtpc.io.arrays import without_objects
 from jaxtpc.io.columns import Table, Unreadable
 from jaxtpc.io.files import writing
-from jaxtpc.io.hdf5_frames import frame_arrays
+from jaxtpc.io.hdf5_frames import frame_arrays, read_rows
 from jaxtpc.io.limits import check_limit
 from jaxtpc.io.pieces import Piece, Request, array_pieces
 from jaxtpc.io.stamp import METADATA_KEY, stamped, unstamped
@@ -31,7 +31,7 @@ class _Column:
     def __getitem__(self, rows: Any) -> np.ndarray:
         if h5py.check_string_dtype(self.dtype):
             return np.asarray(self._dataset.asstr("utf-8")[rows], object)
-        return np.asarray(self._dataset[rows])
+        return read_rows(self._dataset, rows)
 
 
 class _DeferringErrors(FileIO):
@@ -160,7 +160,7 @@ def _named(items: Items, request: Request) -> dict[str, Any]:
         for home in [group for group in path.parents if request.is_landmark(name_in(group, path))][:1]:
             homes.setdefault(home, set()).add(item)
     if len(set(map(frozenset, homes.values()))) != 1:  # but groups that hold the same datasets are one, through links
-        homes = {PurePosixPath(commonpath([*homes] or [path.parent for path in items] or [""])): set()}
+        homes = {PurePosixPath(commonpath([*homes] or [path.parent for path in items] or [PurePosixPath()])): set()}
     named: dict[str, Any] = {}
     for path, item in items.items():
         name = name_in(next((group for group in path.parents if group in homes), ""), path)

@@ -23,7 +23,7 @@ class _Block:
         self.dtype = np.dtype([(name, _dtype(values)) for name in names])
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        return self._values[rows].view(self.dtype)[:, 0] if self.shape[0] else np.zeros(0, self.dtype)
+        return read_rows(self._values, rows).view(self.dtype)[:, 0] if self.shape[0] else np.zeros(0, self.dtype)
 
 
 class _Level:
@@ -40,11 +40,24 @@ class _Level:
         if self._all is None or self._codes is None or not self.shape[0]:
             return self._read(rows)
         codes = self._codes[rows]
-        return np.append(self._all.astype(object), None)[codes] if (codes < 0).any() else self._all[codes]
+        return np.array([*self._all, None], object)[codes] if (codes < 0).any() else self._all[codes]
 
     def _read(self, rows: Any) -> np.ndarray:
-        values = np.zeros(0, self.dtype) if _is_empty(self._labels) else self._labels[rows].view(self.dtype)
+        values = np.zeros(0, self.dtype) if _is_empty(self._labels) else read_rows(self._labels, rows).view(self.dtype)
         return np.char.decode(values, "utf-8") if self.dtype.kind == "S" else values
+
+
+def read_rows(dataset: h5py.Dataset, rows: Any) -> np.ndarray:
+    """`dataset[rows]`. PyTables stores booleans as bit fields, which HDF5 can copy but not convert."""
+    stored = dataset.id.get_type()
+    if not (stored.detect_class(h5py.h5t.BITFIELD) and dataset.shape and not dataset.dtype.hasobject):
+        return np.asarray(dataset[rows])
+    start, stop = (0, len(dataset)) if rows is ... else (rows.start, rows.stop)
+    values, space = np.zeros((stop - start, *dataset.shape[1:]), dataset.dtype), dataset.id.get_space()
+    if values.size:
+        space.select_hyperslab((start, *[0] * (dataset.ndim - 1)), values.shape)
+        dataset.id.read(h5py.h5s.create_simple(values.shape), space, values, stored)
+    return values
 
 
 def frame_arrays(group: h5py.Group) -> dict[str, Any]:

@@ -68,11 +68,11 @@ def point_map(source: Any, names: Sequence[str]) -> PointMap:
         raise InputError(f"its coordinates or values are not arrays of numbers ({error})") from error
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _point_map(source: Mapping[str, Any], name: str) -> PointMap:
     values = _decompressed(source) if name == "map" and "compressed" in source else source[name]
     check_limit(VALUES, getattr(values, "size", 0))
-    with np.errstate(over="ignore", invalid="ignore"):
-        values = np.asarray(values, np.float32) * np.float32(source.get("quantized", 1) if name == "map" else 1)
+    values = np.asarray(values, np.float32) * np.float32(source.get("quantized", 1) if name == "map" else 1)
     check_limit(VALUES, values.size)
     axes, shape, points = _coordinates(source, values.size)
     if len(shape) == 1 and values.ndim > 1 and len(values) != len(points):
@@ -98,7 +98,7 @@ def _decompressed(source: Mapping[str, Any]) -> np.ndarray:
 def _coordinates(content: Mapping[str, Any], most: int) -> tuple[tuple[str, ...], tuple[int, ...], np.ndarray]:
     """The axes' names, the shape in which the points were given, and the points: no more than `most`."""
     system = content.get("coordinate_system", content.get("points", ()))
-    if len(system) and not (np.iterable(system[0]) and isinstance(system[0][0], str)):
+    if len(system) and not (hasattr(system[0], "__len__") and isinstance(system[0][0], str)):
         points = np.asarray(system, float)
         points = points[:, None] if points.ndim == 1 else points
         return (), points.shape[:-1], points.reshape(-1, points.shape[-1])
@@ -113,7 +113,7 @@ def _coordinates(content: Mapping[str, Any], most: int) -> tuple[tuple[str, ...]
     if prod(shape) > most:
         raise InputError(f"has {most:,} values, which does not fit its {prod(shape):,} points")
     axes = list(given.values()) or [
-        np.linspace(*nodes[:2], count) if len(nodes) == 3 else np.asarray(nodes, float)
+        np.linspace(nodes[0], nodes[1], count) if len(nodes) == 3 else np.asarray(nodes, float)
         for (_, nodes), count in zip(system, shape, strict=True)
     ]
     points = np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1) if axes else np.zeros((1, 0))

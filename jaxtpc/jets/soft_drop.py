@@ -5,7 +5,7 @@ import numpy as np
 from jaxtpc.jets.momenta import direction_of, four_momentum, mass_of
 
 Z_CUT = 0.1
-BLOCK = 2**14  # particles held at a time, to stay in cache
+BLOCK = 2**15  # particles held at a time, to stay in cache
 
 
 def soft_drop(kinematics: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -20,11 +20,12 @@ def soft_drop(kinematics: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, n
     >>> round(float(mass[0]), 3), float(zg[0])
     (3.458, 0.25)
     """
+    kinematics = np.ascontiguousarray(kinematics)
     groomed, first = np.zeros((2, len(counts))), np.cumsum(counts) - counts
     for size in np.unique(counts[counts > 0]):
         same = np.flatnonzero(counts == size)
         for jets in np.array_split(same, min(len(same), 1 + len(same) * size // BLOCK)):
-            groomed[:, jets] = _groom(*kinematics[:, first[jets, None] + np.arange(size)])
+            groomed[:, jets] = _groom(*kinematics.take(first[jets, None] + np.arange(size), axis=1))
     return groomed[0], groomed[1]
 
 
@@ -34,35 +35,40 @@ def _groom(pt: np.ndarray, y: np.ndarray, phi: np.ndarray, mass: np.ndarray) -> 
     Each cluster remembers the nearest one that it saw when it last looked. Of the closest pair, the one that looked
     later saw the other, so only those whose neighbour has merged must look again.
     """
-    jets, size = np.arange(len(pt)), pt.shape[1]
-    momentum, zg = four_momentum(pt, y, phi, mass), np.zeros_like(pt)
-    nearest, distance = np.zeros(pt.shape, int), np.full(pt.shape, np.inf)
+    size, first = pt.shape[1], np.arange(0, pt.size, pt.shape[1])
+    momentum, zg = four_momentum(pt, y, phi, mass).reshape(4, -1), np.zeros_like(pt)
+    nearest, distance = np.full(pt.shape, -1), np.full(pt.shape, np.inf)
 
-    def look(jet: np.ndarray, slot: np.ndarray) -> None:
-        rows, each = _distance2(y[jet, slot, None], phi[jet, slot, None], y[jet], phi[jet]), np.arange(len(jet))
-        rows[each, slot] = np.inf
-        nearest[jet, slot] = found = rows.argmin(axis=1)
-        distance[jet, slot] = rows[each, found]
+    def look(slots: np.ndarray) -> None:
+        """Slots are counted through all the jets."""
+        (jet, own), starts = np.divmod(slots, size), size * np.arange(len(slots))
+        rows = _distance2(y.take(slots)[:, None], phi.take(slots)[:, None], y.take(jet, 0), phi.take(jet, 0))
+        rows.put(starts + own, np.inf)
+        nearest.put(slots, found := rows.argmin(axis=1))
+        distance.put(slots, rows.take(starts + found))
 
-    for slot in range(size):
-        look(jets, np.full(len(jets), slot))
+    for last in range(1, size):
+        rows = _distance2(y[:, last, None], phi[:, last, None], y[:, :last], phi[:, :last])
+        nearest[:, last], distance[:, last] = rows.argmin(axis=1), rows.min(axis=1)
     for _ in range(size - 1):
-        closest = distance.argmin(axis=1)
-        i, j = np.sort([closest, nearest[jets, closest]], axis=0)  # so slot 0 ends as the jet
-        total = momentum[:, jets, i] + momentum[:, jets, j]
-        share = np.minimum(pt[jets, i], pt[jets, j]) / (pt[jets, i] + pt[jets, j])
-        harder = np.where(pt[jets, i] >= pt[jets, j], i, j)
-        mass[jets, i] = np.where(share > Z_CUT, mass_of(total), mass[jets, harder])
-        zg[jets, i] = np.where(share > Z_CUT, share, zg[jets, harder])
-        momentum[:, jets, i] = total
-        pt[jets, i], y[jets, i], phi[jets, i] = direction_of(total)
-        y[jets, j], distance[jets, j], nearest[jets, j], nearest[jets, i] = np.inf, np.inf, -1, i
-        jet, slot = np.nonzero((nearest == i[:, None]) | (nearest == j[:, None]))
-        for start in range(0, len(jet), step := 1 + 8 * BLOCK // size):
-            look(jet[start : start + step], slot[start : start + step])
+        closest = first + distance.argmin(axis=1)
+        other = first + nearest.take(closest)
+        i, j = np.minimum(closest, other), np.maximum(closest, other)  # so each jet ends in its first slot
+        total, pt_i, pt_j = momentum.take(i, 1) + momentum.take(j, 1), pt.take(i), pt.take(j)
+        share, harder = np.minimum(pt_i, pt_j) / (pt_i + pt_j), np.where(pt_i >= pt_j, i, j)
+        mass.put(i, np.where(share > Z_CUT, mass_of(total), mass.take(harder)))
+        zg.put(i, np.where(share > Z_CUT, share, zg.take(harder)))
+        momentum[:, i] = total
+        for field, values in zip((pt, y, phi), direction_of(total), strict=True):
+            field.put(i, values)
+        for field, slots, values in (y, j, np.inf), (distance, j, np.inf), (nearest, j, -1), (nearest, i, i - first):
+            field.put(slots, values)
+        stale = np.flatnonzero((nearest == (i - first)[:, None]) | (nearest == (j - first)[:, None]))
+        for start in range(0, len(stale), step := 1 + 8 * BLOCK // size):
+            look(stale[start : start + step])
     return mass[:, 0], zg[:, 0]
 
 
 def _distance2(y: np.ndarray, phi: np.ndarray, other_y: np.ndarray, other_phi: np.ndarray) -> np.ndarray:
     turn = abs(phi - other_phi)
-    return (y - other_y) ** 2 + np.minimum(turn, 2 * np.pi - turn) ** 2
+    return (y - other_y) ** 2 + np.minimum(turn, 2 * np.pi - turn, out=turn) ** 2

@@ -129,6 +129,7 @@ def _with_our_names(fields: Fields, field: str | None, keep: Collection[str]) ->
     names = {ours: each for ours, each in (NAMES | PULSE_NAMES).items() if ours not in own}
     sources = {AREAS: Source(name)} | sources_of(fields, names, keep) | own
     named = fields | {ours: source.of(fields) for ours, source in sources.items()}
-    if prefix == "alt_s2_" and "drift_time" not in own and sources.pop("drift_time", None):  # it is the main S2's
+    if prefix == "alt_s2_" and "drift_time" not in own and "drift_time" in sources:  # it is the main S2's
+        del sources["drift_time"]
         named["drift_time"] = np.array(np.nan)
     return named, sources

@@ -89,11 +89,9 @@ class Reweighter(NamedTuple):
         offsets, (scale, mean_prior) = arrays["offsets"], described["scales"]
         if offsets.shape[1] == 2:  # format 1 stored no limits, since they followed from the iteration
             offsets = np.column_stack([offsets, np.maximum(8 / np.arange(1, len(offsets) + 1) ** 1.5, 0.7)])
-        fitted = (Basis(**arrays["basis"]), arrays["coefficients"]) if "basis" in arrays else (None, None)
-        order = tuple(described.get("order", ()))
-        return Reweighter(
-            model, arrays["variables"], offsets, encoding, names, optional, scale, mean_prior, *fitted, order
-        )
+        basis, coefficients = Basis(**arrays["basis"]) if "basis" in arrays else None, arrays.get("coefficients")
+        stored = model, arrays["variables"], offsets, encoding, names, optional, scale, mean_prior
+        return Reweighter(*stored, basis, coefficients, tuple(described.get("order", ())))
 
 
 def _tupled(value: Any) -> Any:

@@ -10,7 +10,8 @@ import pytest
 from jaxtpc import InputError
 from jaxtpc.io.columns import numbers
 from jaxtpc.io.files import writing
-from jaxtpc.io.tables import read_table, write_table
+from jaxtpc.io.pieces import Request
+from jaxtpc.io.tables import read_pieces, read_table, write_table
 
 AREAS = np.array([[1.5, 2.0, 30.25], [-0.5, np.nan, 4.0]], np.float32)
 CLEAN = "time,area_0,area_1,area_2\n1700000000000000001,1.5,2,30.25\n1700000000000000003,-0.5,,4\n"
@@ -70,6 +71,9 @@ def test_a_csv_as_users_save_it_reads_like_a_clean_one(tmp_path, content):
         ("area_0,area_1\n1\n2,3\n", "row 0 has fewer"),
         ("area_0,area_2\n1,2\n", "'area_1' is missing"),
         ("area_0,area_1,area_1\n1,2,3\n", "more than once"),
+        ("area_0,area_1,area_01\n1,2,3\n", "more than once"),
+        ("area_0,area_1\n1,2,\n3,4,5\n", "more values than the header"),
+        ('run,area_0\n"a,1\nb,2\n', "quote is never closed"),
         ("area_0,area_1\n1,2\n3,four\n", "'area_1' holds 'four' in row 1"),
         ("area_0,area_1\n1,5,2,5\n", "more values than the header"),
     ],
@@ -94,6 +98,42 @@ def test_an_identifier_keeps_its_leading_zeros(tmp_path):
     (tmp_path / "t.csv").write_text("event,run_id,area_0,area_1\n0,007123,1,2.05\n")
     fields = read_table(tmp_path / "t.csv")
     assert (fields["run_id"].tolist(), fields["event"].tolist()) == (["007123"], [0])
+
+
+@pytest.mark.parametrize(
+    ("last", "kept"),
+    [
+        (["sum peak,3,1", "sum peak,8,2", "sum peak,1,9"], 3),
+        (["Total,5,5"], 1),
+        (["#7,5,5"], 1),
+        (["mean peak,4,7"], 1),
+        (["Total,6,12", "Mean,2,4", "# saved on Monday"], 0),
+        (["sum peak,3,1", "Sum of all,9,13"], 1),
+        (["Total: 3 events"], 0),
+    ],
+)
+@pytest.mark.parametrize("rows", [None, 3])
+def test_a_last_row_is_a_total_only_if_it_adds_up(tmp_path, last, kept, rows):
+    (tmp_path / "t.csv").write_text("\n".join(["run,area_0,area_1", "a,1,2", "b,1,3", "c,4,7", *last]))
+    pieces = read_pieces(tmp_path / "t.csv", Request(["area_0"], rows=rows))
+    assert [run for piece in pieces for run in piece.fields["run"]][3:] == [row.split(",")[0] for row in last[:kept]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "run", "energy"),
+    [
+        (["7", "-8"], [7, -8], [7, -8]),
+        (["1.10", "2.25"], ["1.10", "2.25"], [1.1, 2.25]),
+        (["3", "1.5"], ["3", "1.5"], [3.0, 1.5]),
+        (["1.10", "1.1"], ["1.10", "1.1"], ["1.10", "1.1"]),
+        (["12E4", "NA"], ["12E4", "NA"], ["12E4", "NA"]),
+        ([str(2**62 + 1), ""], [2**62 + 1, None], [2**62 + 1, None]),
+    ],
+)
+def test_a_kept_column_becomes_numbers_only_if_that_loses_nothing(tmp_path, cells, run, energy):
+    (tmp_path / "t.csv").write_text("run,energy,area_0\n" + "".join(f"{cell},{cell},1\n" for cell in cells))
+    [piece] = read_pieces(tmp_path / "t.csv", Request(["area_0"], keep=["energy"]))
+    assert (piece.fields["run"].tolist(), piece.fields["energy"].tolist()) == (run, energy)
 
 
 def test_a_parquet_list_column_is_an_array(tmp_path):

@@ -35,6 +35,23 @@ def test_jets_of_no_particle_one_particle_and_one_soft_companion():
     assert_close(table[["sd_mass", "zg", "n95"]], [[0, 0, 0], [0.93827, 0, 1], [0.13957, 0, 2]])
 
 
+IDS = np.repeat(
+    [22, 211, -211, 130, 321, -321, 2112, 2212, -2212, 11, -13], [400, 200, 200, 30, 30, 30, 20, 20, 20, 3, 2]
+)
+OMNIFOLD = {22: 0, 211: 1, -211: 2, 130: 3, 11: 4, -13: 7, 321: 8, -321: 9, 2212: 10, -2212: 11, 2112: 12}
+REMAP_PIDS = {22: 0, 211: 1, -211: 2, 321: 3, -321: 4, 130: 5, 2112: 6, 2212: 8, -2212: 9, 11: 10, -13: 13}
+
+
+@pytest.mark.parametrize(
+    "stored", [IDS * (1 + 1e-7), *([codes[i] / 10 for i in IDS] for codes in (OMNIFOLD, REMAP_PIDS))]
+)
+def test_ids_may_be_floats_or_energyflows_codes(stored):
+    momenta, axes = np.random.default_rng(0).uniform(0.1, 0.3, (len(IDS), 3)), np.ones((len(IDS), 4))
+    clean, given = (Particles(np.column_stack([momenta, ids]), np.ones(len(IDS))) for ids in (IDS, stored))
+    assert jet_observables(given, axes, axes).equals(jet_observables(clean, axes, axes))
+    np.testing.assert_allclose(given.with_pdg_ids().values, clean.values, rtol=1e-6)
+
+
 def test_bad_particles_are_refused():
     with pytest.raises(InputError, match="sum to the 2 particles"):
         Particles(np.ones((2, 3)), [1, 2])
