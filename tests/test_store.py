@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -160,3 +161,9 @@ print(jax.device_count())
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (done.stdout, (tmp_path / "jaxtpc").exists()) == ("3\n", False), done.stderr
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/cache", "s3://bucket/cache"])
+def test_a_cache_folder_at_a_url_is_left_to_jax(url, monkeypatch):
+    monkeypatch.setattr(executables, "jax", SimpleNamespace(config=SimpleNamespace(jax_compilation_cache_dir=url)))
+    assert executables._folder() == entries.cache_folder("programs")

@@ -16,7 +16,6 @@ MISSING = [*pyarrow.csv.ConvertOptions().null_values, "None", "<NA>"]
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 # Numbers that show which mark a file uses. Any mark for thousands counts as a point.
 _MARKED = {",": rf"[-+−]?\d*,\d+{_EXPONENT}", ".": rf"[-+−]?[\d,]*(?:\.\d|\d\s\d{{3}},)[\d,]*{_EXPONENT}"}
-_THOUSANDS = r"[-+−]?[1-9]\d{0,2},\d{3}"
 _WHOLE = r"0|-?[1-9]\d*"
 _SAVETXT = r"-?\d\.\d{18}e[-+]\d+|nan"
 _NO_NUMBER = r"|-?inf|nan|NaN"
@@ -24,15 +23,18 @@ _NO_NUMBER = r"|-?inf|nan|NaN"
 
 def marked_number(columns: Iterable[pa.ChunkedArray], mark: str, separator: str) -> str | None:
     """A number with this decimal `mark`, from the columns that are text when they are read with the other."""
-    doubtful = None
+    doubtful, thousands = None, rf"[-+−]?[1-9]\d{{0,2}}[{mark}]\d{{3}}"
     for column in (_trimmed(column) for column in columns if pa.types.is_string(column.type)):
-        found = column.filter(_matches(column, _MARKED[mark]))
-        doubtful = doubtful or next(iter(found[:1].to_pylist()), None)
-        if len(found) and (mark == "." or separator == ";" or not _all_match(found, _THOUSANDS)):
-            return found[0].as_py()
+        if len(found := column.filter(_matches(column, _MARKED[mark]))):
+            # Semicolons go with a decimal comma. A point is in doubt only beside numbers such as 980.
+            in_doubt = separator != ";" if mark == "," else separator == ";" and _any_match(column, r"\d+")
+            if not (in_doubt and _all_match(found, thousands)):
+                return found[0].as_py()
+            doubtful = doubtful or found[0].as_py()
     if doubtful:
+        name = "comma" if mark == "," else "point"
         raise InputError(
-            f"{doubtful!r} may hold a decimal comma or a mark for thousands; write it with a point, or bare"
+            f"{doubtful!r} may hold a decimal {name} or a mark for thousands; write it bare, or with more decimals"
         )
     return None
 
@@ -96,6 +98,10 @@ def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _matches(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
+
+
+def _any_match(cells: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(_matches(cells, pattern)).as_py())
 
 
 def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:

@@ -14,7 +14,7 @@ from jaxtpc.io.columns import Fields, canonical, fields_of, is_awkward, is_ident
 from jaxtpc.io.names import Name, Source, resembles, sources_of, spelt
 from jaxtpc.io.pieces import Naming, Piece, Request
 from jaxtpc.io.tables import EVENT_LANDMARKS, read_pieces
-from jaxtpc.reconstruction.scores import STRAXEN_POSITIONS, TRUTH_NAMES, truth_sources
+from jaxtpc.reconstruction.scores import STRAXEN_POSITIONS, TRUTH_NAMES, truth_of, truth_sources
 
 AREAS = "area_per_channel"
 _TUBES = "(per)?(channels?|tubes?|pmts?|mask)"
@@ -64,10 +64,12 @@ def read_events(path: Path, request: Request, field: str | None) -> Iterator[Pie
             if AREAS not in fields:
                 raise missing_areas([*piece.fields, *piece.unread])
             areas = fields[AREAS]
-            rows += len(areas) if areas.ndim > 1 or (areas.ndim and areas.dtype == object) else 1
+            count = len(areas) if areas.ndim > 1 or (areas.ndim and areas.dtype == object) else 1
         yield piece._replace(fields=fields)
+        rows += count
     used = {ours: source for ours, source in sources.items() if request.wanted(ours)}
-    used |= {f"true {ours}": source for ours, source in truth_sources(fields).items()}
+    if (truth := truth_of(fields, count)) is not None:
+        used |= {f"true {ours}": source for ours, source in truth_sources(fields).items() if ours in truth}
     copied = {name: Source(name) for name in piece.fields if is_identifier(name) or name in request.keep}
     piece.log(path, rows, used | copied)
 

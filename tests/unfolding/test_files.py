@@ -35,3 +35,14 @@ def test_the_data_ignore_gen_weight_and_flags_may_be_text(tmp_path):
 def test_each_level_finds_its_own_columns_in_either_table():
     sim, gen = process_of({"x": np.arange(100), "passes_gen": ~FAKE}, {"x": np.arange(100), "weight": np.full(100, 2)})
     assert sim.names == gen.names == ("x",) and (sim.weights == 2).all() and (gen.passes == ~FAKE).all()
+
+
+def test_the_order_of_a_files_columns_changes_no_sample(tmp_path):
+    table = pd.DataFrame(
+        {f"{level}_{name}": np.arange(30.0) * i for i, name in enumerate("bca") for level in ("sim", "gen")}
+    )
+    table.to_csv(first := tmp_path / "first.csv")
+    table[table.columns[::-1]].to_csv(second := tmp_path / "second.csv")
+    one, other = (read_study(Sources([path], [path]))[0] for path in (first, second))
+    for a, b in zip([one.data, *one.mc], [other.data, *other.mc], strict=True):
+        assert a.names == b.names == ("a", "b", "c") and (a.features == b.features).all()

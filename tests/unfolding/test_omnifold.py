@@ -79,6 +79,16 @@ def test_units_column_order_and_the_scale_of_weights_do_not_matter(small):
     assert all(frame.equals(copy) for frame, copy in zip(frames, before, strict=True))
 
 
+def test_the_order_of_named_features_changes_no_weight(small, tmp_path):
+    *arrays, clean = small
+    sim, gen = (pd.DataFrame(values[:, ::-1], columns=["b", "a"]) for values in arrays[1:])
+    result = omnifold(KEY, arrays[0][:, ::-1], sim, gen)  # an array is matched to the order that was given
+    np.testing.assert_array_equal(result.weights, clean.weights)
+    result.save(tmp_path / "result.npz")
+    for given in (gen, gen.to_numpy()):
+        np.testing.assert_allclose(Unfolding.load(tmp_path / "result.npz").reweight(given), clean.weights, rtol=1e-4)
+
+
 def test_a_seed_fixes_the_result_in_either_precision(small):
     *samples, clean = small
     with jax.enable_x64(True):
