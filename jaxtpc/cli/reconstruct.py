@@ -5,7 +5,22 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from jaxtpc.cli.options import Dead, DetectorName, Field, Keep, Output, Report, Seed, channels, check_outputs, items
+from jaxtpc.cli.options import (
+    Dead,
+    DetectorName,
+    Field,
+    Ignore,
+    Keep,
+    Output,
+    Rename,
+    Report,
+    Seed,
+    channels,
+    check_outputs,
+    items,
+    naming_of,
+)
+from jaxtpc.cli.reading import print_input
 from jaxtpc.cli.terminal import print_reconstruction, progress_bars
 
 
@@ -14,7 +29,9 @@ def _sampling(text: str) -> Any:
 
 
 def reconstruct(
-    events: Annotated[Path, Argument(metavar="EVENTS", help="Areas in pe: NumPy, Parquet, HDF5, ROOT or CSV.")],
+    events: Annotated[
+        list[Path], Argument(metavar="EVENTS...", help="Areas in pe: NumPy, Parquet, HDF5, ROOT or CSV.")
+    ],
     output: Output,
     detector: DetectorName = "xenon1t",
     method: Annotated[
@@ -24,6 +41,8 @@ def reconstruct(
     dead: Dead = "",
     field: Field = None,
     keep: Keep = None,
+    rename: Rename = None,
+    ignore: Ignore = None,
     report: Report = None,
     preset: Annotated[str | None, _sampling("default, or the recipe of the paper: paper.")] = None,
     discrepancy: Annotated[str | None, _sampling("euclidean, bray-curtis or energy; by default it is learned.")] = None,
@@ -45,17 +64,21 @@ def reconstruct(
     given = {"preset": preset, "discrepancy": discrepancy, "simulator": simulator, "charge_prior": charge_prior}
     options = {name: value for name, value in given.items() if value}
     method_function(method, options)
-    check_outputs([events, *files_of(detector)], output, report)
-    tpc = Detector.load(detector).with_dead(channels(dead))
+    check_outputs(files_of(detector), output, report, events)
+    naming = naming_of(rename, ignore)
 
     settings: dict[str, Any] = {"electrons": electrons, "seed": seed, **options}
-    with progress_bars() as bars:
+    with print_input(), progress_bars() as bars:
+        tpc = Detector.load(detector).with_dead(channels(dead))
         reading: dict[str, Any] = {"keep": items(*keep or []), "field": field, "checkpoints": checkpoints_for(output)}
-        table, truth, first_events = reconstruct_file(events, tpc, method, bars=bars, **reading, **settings)
+        table, truth, first_events = reconstruct_file(
+            events, tpc, method, bars=bars, naming=naming, **reading, **settings
+        )
     if not leads():
         return
-    made_from = {"events": str(events), "field": field, "detector": detector, "method": method, "dead": channels(dead)}
-    write_table(output, table, {"settings": made_from | settings, "units": units_of(table)})
+    files = str(events[0]) if len(events) == 1 else list(map(str, events))
+    made_from = {"events": files, "field": field, "detector": detector, "method": method, "dead": channels(dead)}
+    write_table(output, table, {"settings": made_from | naming._asdict() | settings, "units": units_of(table)})
     finished(output)
 
     statuses = ", ".join(f"{count:,} {status}" for status, count in table.status.value_counts().items())
@@ -69,5 +92,5 @@ def reconstruct(
         from jaxtpc.plots.saving import save_pdf
 
         figures = report_figures(first_events, table, truth, tpc, method, **settings)
-        save_pdf(report, figures.values(), f"{events.name}: {method}")
+        save_pdf(report, figures.values(), f"{', '.join(path.name for path in events)}: {method}")
         print(f"Wrote the report to {report}")

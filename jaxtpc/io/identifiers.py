@@ -33,7 +33,7 @@ def beside(copies: Mapping[str, Any], results: dict[str, Any]) -> dict[str, Any]
 def stacked(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """End to end. A column whose type differs among them takes one that loses nothing: text, if need be."""
     columns = {}
-    for name in dict.fromkeys(name for table in tables for name in table):
+    for name in dict.fromkeys(name for table in sorted(tables, key=lambda each: -each.shape[1]) for name in table):
         parts = [table[name] if name in table else pd.Series(None, table.index, object) for table in tables]
         if len({part.dtype for part in parts}) > 1:
             whole = pd.concat([part.astype(object) for part in parts], ignore_index=True)

@@ -6,6 +6,8 @@ LIMITS = {
     "tubes": 4096,
     "particles in one event": 20_000,
     "events to simulate": 2**31 - 1,
+    "samples in a waveform": 2**16,
+    "samples in all the waveforms of one event": 2**26,
     "characters in a line": 2**22,
     "paths in an HDF5 file": 50_000,
     "values in a map": 2**28,

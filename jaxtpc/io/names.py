@@ -23,6 +23,7 @@ UNITS: dict[str, dict[str, float]] = {
 }
 MISSPELT = 0.8  # the share of its letters that a name keeps after one slip
 MOST_LISTED = 40
+REMEDY = "If it is, rename it (--rename '{0}={1}'); if not, leave it out (--ignore '{0}')"
 
 
 class Name(NamedTuple):
@@ -50,7 +51,9 @@ class Source(NamedTuple):
         return numbers(self.column, values, np.float64) * self.size
 
 
-def sources_of(columns: Iterable[str], names: Mapping[str, Name], claimed: Collection[str] = ()) -> dict[str, Source]:
+def sources_of(
+    columns: Iterable[str], names: Mapping[str, Name], claimed: Collection[str] = (), remedy: str = REMEDY
+) -> dict[str, Source]:
     """The column for each of the `names` that has one. The `claimed` columns have another use, and raise no doubt.
 
     >>> sources_of(["Drift Time [µs]", "energy"], {"drift_time": Name("drifttime", "ns")})
@@ -62,14 +65,14 @@ def sources_of(columns: Iterable[str], names: Mapping[str, Name], claimed: Colle
         fitting = [source for source in fitting if source.column == ours] or fitting
         if len(fitting) > 1:
             first, second, *_ = (source.column for source in fitting)
-            raise InputError(f"both {first!r} and {second!r} may be {ours!r}. {_remedy('COLUMN', ours)}")
+            raise InputError(f"both {first!r} and {second!r} may be {ours!r}. {remedy.format('COLUMN', ours)}")
         found |= dict.fromkeys([ours], fitting[0]) if fitting else {}
     spare = [column for column in columns if column not in claimed and column not in {s.column for s in found.values()}]
     for ours, name in names.items():
         if not found.keys() & {ours, *name.instead}:
             for column in filter(lambda column: _is_doubtful(column, ours, name), spare):
                 unit = f" in {name.unit}" if name.unit else ""
-                raise InputError(f"column {column!r} may or may not be {ours!r}{unit}. {_remedy(column, ours)}")
+                raise InputError(f"column {column!r} may or may not be {ours!r}{unit}. {remedy.format(column, ours)}")
     return found
 
 
@@ -94,10 +97,6 @@ def log_reading(path: object, rows: int, sources: Mapping[str, Source], unread: 
 def _listed(names: list[str]) -> str:
     more = f", and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
     return ", ".join(names[:MOST_LISTED]) + more or "nothing"
-
-
-def _remedy(column: str, ours: str) -> str:
-    return f"If it is, rename it (--rename '{column}={ours}'); if not, leave it out (--ignore '{column}')"
 
 
 @lru_cache(2**16)

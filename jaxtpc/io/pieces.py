@@ -11,6 +11,8 @@ from jaxtpc.io.columns import Fields, Unreadable, canonical, fields_from, is_ide
 from jaxtpc.io.limits import check_size
 from jaxtpc.io.names import Source, log_reading
 
+PIECE_BYTES = 2**27  # wide rows come fewer at a time
+
 
 class Naming(NamedTuple):
     """What the user says of a file's columns: those that are `renamed`, from the file's name to ours, and those that
@@ -52,6 +54,8 @@ class Request(NamedTuple):
     def spans(self, count: int, size: float) -> list[slice]:
         """The rows of each piece, of a table of `size` bytes. An empty table is one piece."""
         rows = min(self.rows or count, count) or 1
+        if self.rows and size * rows > PIECE_BYTES * max(count, 1):
+            rows = max(int(PIECE_BYTES * count / size), 1)
         check_size(size * rows / max(count, 1))
         return [slice(start, min(start + rows, count)) for start in range(0, max(count, 1), rows)]
 

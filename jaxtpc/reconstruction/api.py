@@ -79,9 +79,10 @@ def reconstruct(
     0  10.0 -20.0     ok
     1   NaN   NaN  empty
     """
-    run, fields = partial(method_function(method, options), **options), named_fields(events, field)
+    keep = [keep] if isinstance(keep, str) else list(keep)
+    run, fields = partial(method_function(method, options), **options), named_fields(events, field, keep)
     job, status = job_for(fields, detector, electrons, seed, progress)
-    copies = copied_fields(events, fields, [keep] if isinstance(keep, str) else keep, len(status))
+    copies = copied_fields(events, fields, keep, len(status))
     columns = beside(copies, columns_of(job, status, job.shared_out(run, method, sorted(options.items()))))
     return pd.DataFrame(columns, index=events.index if isinstance(events, pd.DataFrame) else None, copy=False)
 

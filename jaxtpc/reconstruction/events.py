@@ -13,7 +13,7 @@ from jaxtpc.detector.api import Detector
 from jaxtpc.errors import InputError
 from jaxtpc.io.columns import numbers
 from jaxtpc.io.identifiers import per_event
-from jaxtpc.reconstruction.fields import AREAS
+from jaxtpc.reconstruction.fields import AREAS, missing_areas, states_drift_unit
 from jaxtpc.reconstruction.misfit import NO_MISFIT, Misfit
 
 STATUSES = (
@@ -84,11 +84,9 @@ def checked_events(
     depth, outside = np.zeros(len(area), np.float32), np.zeros(len(area), bool)
     if "drift_time" in fields:
         time = per_event("drift_time", numbers("drift_time", fields["drift_time"]), len(area))
-        length, full = np.float32(detector.drift_length), float(detector.drift_time(detector.drift_length))
-        if not first_row and 0 < (longest := np.nanmax(time, initial=0)) < min(
-            full / 500, float(detector.drift_offset)
-        ):
-            raise InputError(f"'drift_time' reaches only {longest:g}, and the full drift takes {full:g}; give it in ns")
+        length = np.float32(detector.drift_length)
+        if not first_row:
+            check_drift_unit(fields, detector)
         depth = (time - np.float32(detector.drift_offset)) * np.float32(detector.drift_velocity)
         outside = abs(depth / length - 0.5) > 0.5 + DRIFT_TOLERANCE
         depth = np.clip(np.nan_to_num(depth), 0, length)
@@ -97,17 +95,36 @@ def checked_events(
     status = _status(area, detector)
     status[outside & (status == 0)] = STATUSES.index("drift time out of range")
     if "type" in fields:
-        kind = pd.to_numeric(per_event("type", np.asarray(fields["type"]), len(area)), errors="coerce")
+        kind = per_event("type", np.asarray(fields["type"]), len(area))
+        if kind.dtype.kind in "OSU":  # such as "S1"
+            kind = pd.to_numeric(np.char.lstrip(kind.astype(str), " Ss"), errors="coerce")
         status[(kind != S2) & ~np.isnan(kind)] = STATUSES.index("not an S2")
     return detector, events, status
+
+
+def check_drift_unit(fields: Mapping[str, Any], detector: Detector) -> bool:
+    """Refuse drift times that would fit the detector in µs, and in ns would all lie in its top thousandth. Events at
+    the surface may do so, but they gather at its own time. Gives whether there were any times to judge."""
+    times = numbers("drift_time", fields.get("drift_time", ()))
+    if not (times := times[(times > 0) & np.isfinite(times)]).size:
+        return False
+    surface = float(detector.drift_offset)
+    full = surface + float(detector.drift_length) / float(detector.drift_velocity)
+    low, middle, high = np.quantile(times, [0.1, 0.5, 0.9])
+    at_surface = abs(middle - surface) < 0.05 * surface and 0.8 * surface < low <= high < 1.2 * surface
+    if high < (1 + 4 * DRIFT_TOLERANCE) * full / 1000 and not at_surface and not states_drift_unit(fields):
+        raise InputError(
+            f"'drift_time' is mostly under {high:.4g}, but the full drift takes {full:,.0f} ns; give it in ns, or "
+            "state its unit in its name, such as 'drift_time_us' (--rename drift_time=drift_time_us)"
+        )
+    return True
 
 
 def _areas(fields: Mapping[str, Any], detector: Detector) -> np.ndarray:
     """Of all tubes, or of the top array."""
     tubes, top = len(detector.tubes), detector.tubes.n_top
     if AREAS not in fields:
-        found = ", ".join(list(fields)[:12]) or "nothing"
-        raise InputError(f"field {AREAS!r} (in a flat table: area_0, area_1, ...) is missing; found {found}")
+        raise missing_areas(fields)
     area = numbers(AREAS, fields[AREAS])
     area = area.reshape(0, tubes) if not len(np.atleast_1d(area)) else np.atleast_2d(area)
     area = np.full((len(area), tubes), np.nan, np.float32) if area.shape[1:] == (0,) else area  # lists, all missing

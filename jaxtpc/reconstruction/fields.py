@@ -40,7 +40,7 @@ def named_fields(events: Any, field: str | None = None, keep: Collection[str] = 
     >>> fields["area_per_channel"], fields["dt"], fields["drift_time"]
     ([[1.0]], [10], array([2500.]))
     """
-    keep = [canonical(name) for name in ([keep] if isinstance(keep, str) else keep)]
+    keep = [canonical(name) for name in keep]
     if isinstance(events, str | Path):
         [piece] = read_events(Path(events), request_for(field, keep, True, None), field)
         return piece.fields

@@ -46,7 +46,7 @@ def truth_of(events: Mapping[str, Any], count: int) -> pd.DataFrame | None:
 
 
 def compare(table: pd.DataFrame, truth: pd.DataFrame) -> pd.DataFrame:
-    """For each event with an answer and a truth: true `radius`, position `error` (cm), `charge` over the true
+    """For each event with the status `ok` and a truth: true `radius`, position `error` (cm), `charge` over the true
     one, and whether each 95% interval holds the truth (`covers_x`, ...).
 
     >>> truth = pd.DataFrame({"x": [0.0], "y": [1.0]})
@@ -60,7 +60,8 @@ def compare(table: pd.DataFrame, truth: pd.DataFrame) -> pd.DataFrame:
     for name in truth:
         if f"{name}_sd" in table and (table[f"{name}_sd"] > 0).any():
             scores[f"covers_{name}"] = truth[name].between(table[f"{name}_low"], table[f"{name}_high"])
-    return pd.DataFrame(scores).dropna(subset="error")
+    is_ok = table.status == "ok" if "status" in table else slice(None)
+    return pd.DataFrame(scores)[is_ok].dropna(subset="error")
 
 
 def headline(table: pd.DataFrame, truth: pd.DataFrame, radius: float) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""A file of events, a piece at a time: memory holds one piece and the results, and a broken run resumes."""
+"""Files of events, a piece at a time: memory holds one piece and the results, and a broken run resumes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,17 +10,18 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.detector.api import Detector
-from jaxtpc.errors import InputError, concerning
+from jaxtpc.errors import concerning
 from jaxtpc.io.columns import Fields, canonical
 from jaxtpc.io.identifiers import beside, copied_fields, stacked
-from jaxtpc.io.pieces import Request
-from jaxtpc.io.tables import read_pieces
+from jaxtpc.io.pieces import Naming, Request
+from jaxtpc.io.tables import source_files
 from jaxtpc.parallel import Bars, cluster, devices
 from jaxtpc.parallel.devices import single_precision
 from jaxtpc.reconstruction.api import READ_PULSES, SLOW, columns_of, job_for, method_function
-from jaxtpc.reconstruction.fields import named_fields, request_for
+from jaxtpc.reconstruction.events import check_drift_unit
+from jaxtpc.reconstruction.fields import read_events, request_for
 from jaxtpc.reconstruction.job import CHUNK, Job
-from jaxtpc.reconstruction.scores import TRUTH, truth_of
+from jaxtpc.reconstruction.scores import truth_of
 from jaxtpc.store.entries import Store
 
 ROWS = 2**16  # in a piece, and so between checkpoints
@@ -35,6 +36,7 @@ class Reconstructed(NamedTuple):
 
 
 class _Checked(NamedTuple):
+    path: Path
     fields: Fields
     job: Job
     status: np.ndarray
@@ -45,7 +47,7 @@ class _Checked(NamedTuple):
 
 @single_precision
 def reconstruct_file(
-    path: Path,
+    paths: Path | Sequence[Path],
     detector: Detector,
     method: str,
     *,
@@ -55,24 +57,28 @@ def reconstruct_file(
     field: str | None,
     checkpoints: Path,
     bars: Bars,
+    naming: Naming = Naming(),
     **options: str,
 ) -> Reconstructed:
-    """The table that `reconstruct` would give for all of the file's events."""
+    """The table that `reconstruct` would give for all the events of one file, or of several end to end."""
+    paths = [paths] if isinstance(paths, Path) else paths
     run, given = partial(method_function(method, options), **options), (detector, electrons, seed, keep, field)
-    request = request_for(field, [*TRUTH, *map(canonical, keep)], method in READ_PULSES, ROWS)
+    request = request_for(field, list(map(canonical, keep)), method in READ_PULSES, ROWS, naming)
+    for path in paths[1:]:  # a wrong name in the last file must not wait for all the others
+        next(read_events(path, request._replace(rows=1024), field))
     # For a slow method, a fault at the end of the file must not wait for hours.
-    count = sum(len(piece.status) for piece in _checked(path, request, *given)) if method in SLOW else None
+    count = sum(len(piece.status) for piece in _checked(paths, request, *given)) if method in SLOW else None
     rows = _piece_rows(method)
-    settings = method, electrons, seed, field, options, devices.on_cpu(), rows, cluster.own_share(range(rows))
+    settings = method, electrons, seed, field, naming, options, devices.on_cpu(), rows, cluster.own_share(range(rows))
     tables: list[pd.DataFrame] = []
     truths, store = [], None
-    for fields, job, status, copies, first, total in devices.one_ahead(
-        _checked(path, request._replace(rows=rows), *given)
+    for path, fields, job, status, copies, first, total in devices.one_ahead(
+        _checked(paths, request._replace(rows=rows), *given)
     ):
         if not tables:
             first_events, progress = fields, bars(method, count or total)
             if len(status) != (count or total):
-                store = Store.of(checkpoints, (jax.tree.leaves(detector), repr((settings, _identity(path)))))
+                store = Store.of(checkpoints, (jax.tree.leaves(detector), repr((settings, _identity(paths)))))
         with concerning(path):
             answers = job._replace(progress=progress).shared_out(
                 partial(_resumed, store, f"rows_{first}", run), method, options
@@ -100,7 +106,7 @@ def _resumed(store: Store | None, name: str, method: Callable[[Job], Fields], jo
 
 
 def _checked(
-    path: Path,
+    paths: Sequence[Path],
     request: Request,
     detector: Detector,
     electrons: float | None,
@@ -108,25 +114,20 @@ def _checked(
     keep: Sequence[str],
     field: str | None,
 ) -> Iterator[_Checked]:
-    first, unread = 0, dict[str, bool]()
-
-    def wanted(name: str) -> bool:
-        return request.wanted(name) or unread.setdefault(name, False)
-
-    for given, total in read_pieces(path, request._replace(wanted=wanted)):
-        try:
-            fields = named_fields(given, field)
-            job, status = job_for(fields, detector, electrons, seed, None, first)
-            copies = copied_fields(fields, fields, keep, len(status))
-        except InputError as error:
-            where = f"{path}, counting from row {first}" if first else path
-            others = f". Unread fields: {', '.join(list(unread)[:12])}" if unread and not first else ""
-            raise InputError(f"{where}: {error}{others}") from None
-        yield _Checked(fields, job, status, copies, first, total)
-        first += len(status)
+    """The rows are counted through all the files."""
+    first = 0
+    for path in paths:
+        start, knows_unit = first, False
+        for fields, total, *_ in read_events(path, request, field):
+            with concerning(f"{path}, counting from row {first - start}" if first > start else path):
+                knows_unit = knows_unit or check_drift_unit(fields, detector)
+                job, status = job_for(fields, detector, electrons, seed, None, first)
+                copies = copied_fields(fields, fields, keep, len(status))
+            yield _Checked(path, fields, job, status, copies, first, total if len(paths) == 1 else None)
+            first += len(status)
 
 
-def _identity(path: Path) -> tuple[int, ...]:
-    """Any write changes the file's `ctime`, even one that restores its size and date."""
-    about = path.stat()
-    return about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
+def _identity(paths: Sequence[Path]) -> list[tuple[int, ...]]:
+    """Any write changes a file's `ctime`, even one that restores its size and date."""
+    files = [file.stat() for path in paths for file in source_files(path)]
+    return [(about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns) for about in files]

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import json
 
@@ -33,6 +34,16 @@ def plane(points):
         {"coordinate_system": POINTS[:, ::-1], "map": plane(POINTS[:, ::-1])},
         {"coordinate_system": POINTS.reshape(21, 21, 2), "map": plane(POINTS).reshape(21, 21)},
         {"coordinate_system": SCATTERED, "map": plane(SCATTERED)},
+        {"coordinate_system": [GRID[0], ["y", [-4, 4, 11]]], "map": plane(POINTS).reshape(21, 21)[:, ::2].T},
+        {"coordinate_system": GRID[::-1], "map": plane(POINTS).reshape(21, 21).T},
+        {"coordinate_system": POINTS[21:], "map": plane(POINTS[21:]).reshape(20, 21).T},
+        {
+            "x": POINTS[:, 0].reshape(21, 21).T,
+            "y": POINTS[:, 1].reshape(21, 21).T,
+            "map": plane(POINTS).reshape(21, 21).T,
+        },
+        {"coordinate_system": 2.5 * POINTS, "map": plane(2.5 * POINTS)},
+        {"coordinate_system": [["x", [-3, 3, 2]], ["y", [-3, 3, 2]]], "map": [[0.91, 0.79], [1.21, 1.09]]},
         {"coordinate_system": GRID, "map": np.round(1000 * plane(POINTS)), "quantized": 0.001},
         {"coordinate_system": GRID, "map": np.where(np.hypot(*POINTS.T) > 4, np.nan, plane(POINTS))},
         {"coordinate_system": GRID, "map": np.where(np.hypot(*POINTS.T) > 4, 0, plane(POINTS))},
@@ -42,6 +53,40 @@ def test_every_layout_of_a_map_gives_the_same_values(lab_file, content):
     detector = with_map(lab_file, "light_yield", content, "map.json.gz")
     points = np.array([[1.3, -2.1], [2.8, 2.8]])
     assert_close(jax.vmap(detector.photons)(*points.T), 30 * plane(points), rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ({"coordinate_system": [], "map": 2, "name": "pax's placeholder"}, 2),
+        ({"points": [], "map": 2}, 2),
+        ({"coordinate_system": [["r", [0, 4, 2]]], "map": [1, 3]}, 2.25),
+        ({"coordinate_system": [[-4], [4]], "map": [1, 3]}, 2.375),
+    ],
+)
+def test_a_map_over_one_coordinate_or_none(lab, content, expected):
+    zipped = gzip.compress(json.dumps(content).encode())  # which straxen takes too
+    assert lab.with_maps(light_yield=zipped).photons(1.5, 2.0) == pytest.approx(30 * expected, rel=1e-3)
+
+
+def test_straxens_compressed_values_are_read(lab):
+    values = np.round(1000 * plane(POINTS)).astype("i2").reshape(21, 21)
+    content = {"coordinate_system": GRID, "quantized": 0.001, "compressed": ("bz2", np.int16, values.shape)}
+    detector = lab.with_maps(light_yield=content | {"map": bz2.compress(values.tobytes())})
+    assert detector.photons(2.0, 0.0) == pytest.approx(33)
+
+
+def test_a_tube_tables_columns_are_read_in_any_spelling_or_refused(lab, lab_file):
+    clean = pd.read_csv(path := lab_file.with_name("tubes.csv"))
+    table = pd.DataFrame({"Array": "top", "X [mm]": 10 * clean.x_cm, "y (m)": clean.y_cm / 100, "Channel ID": range(7)})
+    table.assign(is_alive=np.arange(7) != 2, alive_sr1=0)[::-1].to_csv(path)
+    tubes = Detector.load(lab_file).tubes
+    assert_close(tubes.position, lab.tubes.position, atol=1e-5)
+    assert np.flatnonzero(tubes.alive == 0).tolist() == [2]
+    for column, cause in [({"dead": 0}, "may or may not be 'alive'"), ({"gain": 1.1}, "'gain' reaches 1.1")]:
+        table.assign(**column).to_csv(path)
+        with pytest.raises(InputError, match=cause):
+            Detector.load(lab_file)
 
 
 def test_a_rotated_map_is_looked_up_as_straxen_does(lab):
@@ -63,6 +108,8 @@ def test_a_tabulated_pattern_matches_its_formula(lab, lab_file):
     table = np.asarray(jax.vmap(lab.top_light)(*POINTS.T)).reshape(21, 21, 7)
     tabulated = with_map(lab_file, "pattern", {"coordinate_system": GRID, "map": table})
     assert_close(tabulated.shares(0.7, -1.1), lab.shares(0.7, -1.1), rtol=0.02)
+    with pytest.raises(InputError, match="x and y swapped"):
+        lab.with_maps(pattern={"x": AXIS, "y": AXIS, "map": table.swapaxes(0, 1)})
 
 
 @pytest.mark.parametrize("third_axis", [[-10, 0, 5], [10 / 1.5e-4, 0, 5]], ids=["z", "drift time"])
@@ -116,6 +163,11 @@ def test_a_file_changes_its_base(tmp_path):
         ("4.0", "4,0", "cannot be read as .toml"),
         ("tubes.csv", "none.csv", "none.csv: no such file"),
         ("[pattern]", "[light_yield]\ncurvature = -2\n[pattern]", "must stay positive"),
+        ("radius", "drift_velocity = 1.44e-6\nradius", "'drift_velocity' is 1.44e-06; it must be .* cm/ns"),
+        ("radius", "drift_velocity = 1.44\nradius", "'drift_velocity' is 1.44; it must be .* cm/ns"),
+        ("radius", "diffusion = 2.28e-8\nradius", "must be 0, or from .* cm²/s"),
+        ("radius", "electron_lifetime = 1500\nradius", "no electron would survive"),
+        ("10.0", "1000\ndrift_velocity = 1e-5", "an S2 from the full depth would last"),
         ("radius", "dead = [7]\nradius", "dead channel 7"),
     ],
 )

@@ -102,7 +102,7 @@ def test_records_that_share_a_member_keep_their_names(tmp_path):
 def test_the_size_of_the_pieces_changes_nothing(tmp_path, monkeypatch, lab, tail):
     """Although a late piece may have other types, and no long drift."""
     areas, lab = (
-        ",".join(["50"] * 7),
+        ",".join(["150"] + ["25"] * 6),
         replace(lab, drift_length=100 * lab.drift_length, drift_offset=lab.drift_offset + 1700),
     )
     rows = [f"event,type,energy,drift_time,{','.join(f'area_{i}' for i in range(7))}", *[f"7,1,3,3e5,{areas}"] * 4]

@@ -93,7 +93,8 @@ def mutations(text, tokens, count):
 
 
 def test_a_damaged_csv_gives_a_result_or_an_input_error(tmp_path):
-    text = 'A title\nrun,Drift Time [us],area_0,area_1,alive_0,alive_1\n"a",1.5,2,3,1,1\n7,,4.5,6,1,0\nTotal,1.5,6.5,9,2,1\n'
+    text = "A title\nrun,Drift Time [us],area_0,area_1,alive_0,alive_1\n"
+    text += '"a",1.5,2,3,1,1\n7,,4.5,6,1,0\nTotal,1.5,6.5,9,2,1\n'
     tokens = [*',;\t|"\n\r#.-−_ \0\ufeff²٣', "area_", "area_per_channel", "9" * 30, "1e999", "Sum", "nan", "\ud800"]
     read = 0
     for changed in mutations(text, tokens, 400):

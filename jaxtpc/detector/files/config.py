@@ -3,6 +3,7 @@
 import tomllib
 from dataclasses import replace
 from functools import cache
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from jaxtpc.detector.files import maps
 from jaxtpc.detector.files.builtin import BUILT_IN
-from jaxtpc.detector.files.tube_table import tube_fields
+from jaxtpc.detector.files.tube_table import read_tube_table, tube_fields
 from jaxtpc.detector.physics.digitiser import DT, Digitiser
 from jaxtpc.detector.physics.distortion import DistortionFormula
 from jaxtpc.detector.physics.grid import Grid, fill_gaps, regular
@@ -22,33 +23,37 @@ from jaxtpc.detector.physics.timing import Gas, Timing
 from jaxtpc.detector.physics.tubes import MAX_THRESHOLD, Tubes
 from jaxtpc.errors import InputError, concerning, unknown
 from jaxtpc.io.files import read_text, reading
+from jaxtpc.io.limits import LIMITS
 from jaxtpc.io.maps import point_map, read_map
-from jaxtpc.io.tables import read_table
 
 
 class Key(NamedTuple):
-    """A number in the file. With no default, it is required."""
+    """A number in the file, and the range in its `unit` that a real detector could have. With no default, it is
+    required. `or_zero` allows 0 beside a range whose lower end catches a wrong unit."""
 
     default: float | None
     least: float = 1e-9
-    most: float = 1e30
+    most: float = 1e9
+    unit: str = ""
+    or_zero: bool = False
     per_tube: bool = False
 
 
 FILE_NAME, FORMAT_VERSION = "detector.toml", 2
-ANY, MOST_ERROR = -1e30, 0.3
+ANY, MOST_ERROR = -1e9, 0.3
+MOST_LIFETIMES = 20  # in the full drift
 CONSTANTS = {
-    "radius": Key(None),
-    "drift_length": Key(None),
-    "photons_per_electron": Key(None),
+    "radius": Key(None, 0.1, 1000, "cm"),
+    "drift_length": Key(None, 0.01, 2000, "cm"),
+    "photons_per_electron": Key(None, 0.01, 1e4),
     "top_fraction": Key(0.5, most=1),
     "yield_error": Key(0, 0, MOST_ERROR),
     "stray_electrons": Key(0, 0, 1),
-    "electron_lifetime": Key(np.inf, 1e3, np.inf),
-    "drift_velocity": Key(1.5e-4, most=1e-2),
-    "drift_offset": Key(0, 0),
+    "electron_lifetime": Key(np.inf, 1e3, np.inf, "ns"),
+    "drift_velocity": Key(1.5e-4, 5e-6, 1e-3, "cm/ns (1 mm/µs is 1e-4)"),
+    "drift_offset": Key(0, 20, 1e5, "ns", or_zero=True),
     "lifetime_error": Key(0, 0, 100),
-    "position_error": Key(0, 0, 100),
+    "position_error": Key(0, 0, 100, "cm"),
     "distortion_error": Key(0, 0, 100),
 }
 RESPONSE = {
@@ -57,56 +62,56 @@ RESPONSE = {
     "tail_loss": Key(0, 0, 0.5),
     "tail_photons": Key(16),
     "model_error": Key(0, 0, MOST_ERROR),
-    "afterpulse_area": Key(6, 0.1, 100),
+    "afterpulse_area": Key(6, 0.1, 100, "pe"),
     "saturation_sharpness": Key(1, 0.3, 30),
     "saturation_error": Key(0, 0, 10),
 }
 TIMING = {
-    "diffusion": Key(22.8, 0, 1e3),
-    "trapping": Key(140, 0, 1e4),
-    "stray_delay": Key(2170, 0, 1e5),
-    "stray_spread": Key(810, 0, 1e5),
+    "diffusion": Key(22.8, 0.1, 1e3, "cm²/s", or_zero=True),
+    "trapping": Key(140, 1, 1e4, "ns", or_zero=True),
+    "stray_delay": Key(2170, 10, 1e5, "ns", or_zero=True),
+    "stray_spread": Key(810, 10, 1e5, "ns", or_zero=True),
     "stray_excess": Key(1, 1, 10),
     "singlet_fraction": Key(0.035, 1e-3, 0.99),
-    "triplet_lifetime": Key(112.6, 1, 1e3),
-    "transit_time": Key(46, 0, 500),
-    "transit_spread": Key(12, 0, 500),
+    "triplet_lifetime": Key(112.6, 1, 1e3, "ns"),
+    "transit_time": Key(46, 0, 500, "ns"),
+    "transit_spread": Key(12, 0, 500, "ns"),
 }
 GAS = {
-    "gate_to_anode": Key(0.5, most=5),
-    "anode_voltage": Key(4, 0.5, 100),
-    "pressure": Key(1.94, 0.1, 20),
-    "temperature": Key(177.45, 150, 300),
-    "wire_zone": Key(0.0372),
-    "wire_radius": Key(0.01175),
+    "gate_to_anode": Key(0.5, 0.01, 5, "cm"),
+    "anode_voltage": Key(4, 0.5, 100, "kV"),
+    "pressure": Key(1.94, 0.1, 20, "bar"),
+    "temperature": Key(177.45, 150, 300, "K"),
+    "wire_zone": Key(0.0372, 1e-4, 5, "cm"),
+    "wire_radius": Key(0.01175, 1e-4, 1, "cm"),
 }
 DIGITISER = {
-    "adc_range": Key(np.inf, 1, np.inf),
-    "noise": Key(0, 0),
-    "hit_threshold": Key(np.inf, 0, np.inf),
-    "pulse_width": Key(20, 1, 100),
+    "adc_range": Key(np.inf, 1, np.inf, "counts"),
+    "noise": Key(0, 0, 1e6, "counts"),
+    "hit_threshold": Key(np.inf, 0, np.inf, "counts"),
+    "pulse_width": Key(20, 1, 100, "ns"),
     "pulse_tail": Key(0, 0, 0.9),
-    "peak_gap": Key(np.inf, DT, np.inf),
+    "peak_gap": Key(np.inf, DT, np.inf, "ns"),
 }
 FINE_DIGITISER = 1e4  # counts per pe, where none are given: so many that rounding loses nothing
-THRESHOLD = {"threshold": Key(0, 0, MAX_THRESHOLD), "adc_per_pe": Key(0, 0)}
+THRESHOLD = {"threshold": Key(0, 0, MAX_THRESHOLD, "pe"), "adc_per_pe": Key(0, 0, unit="counts")}
 FORMULAS = {
     "pattern": {
-        "width": Key(None),
-        "power": Key(1.5),
+        "width": Key(None, 0.05, 1000, "cm"),
+        "power": Key(1.5, most=100),
         "direct": Key(1, per_tube=True),
         "diffuse": Key(0, 0, per_tube=True),
-        "diffuse_width": Key(100),
+        "diffuse_width": Key(100, unit="cm"),
         "mirror": Key(0, 0),
-        "mirror_width": Key(10),
-        "mirror_radius": Key(1),
+        "mirror_width": Key(10, unit="cm"),
+        "mirror_radius": Key(1, unit="cm"),
     },
     "light_yield": {"centre": Key(1), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY))},
     "distortion": {
-        **dict.fromkeys(["bulk", "wall", "wall_growth"], Key(0, ANY)),
+        **dict.fromkeys(["bulk", "wall", "wall_growth"], Key(0, -1000, 1000, "cm")),
         **dict.fromkeys(["sharpness", "softening"], Key(0, 0)),
     },
-    "gas_gap": {"centre": Key(0.266), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY))},
+    "gas_gap": {"centre": Key(0.266, unit="cm"), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY, unit="cm"))},
 }
 MAPS = ["pattern_map", "light_yield_map", "distortion_map", "distortion_error_map"]
 YIELD_AT = ["interaction", "s2"]
@@ -179,15 +184,16 @@ def _settings(source: str | Path) -> dict[str, Any]:
                 raise InputError("'dead' must be a list of channels, such as [1, 2, 12]")
         if "base" in given and given["base"] not in BUILT_IN:
             raise unknown("base", given["base"], BUILT_IN)
+        files = {key: path.parent / Path(given[key]).expanduser() for key in FILES if key in given}
     base = BUILT_IN[given["base"]]() if "base" in given else {}
     formulas = {name: base.get(name, {}) | given.get(name, {}) for name in FORMULAS}
-    files = {key: path.parent / Path(given[key]).expanduser() for key in FILES if key in given}
     return base | given | formulas | files
 
 
 def _build[Model: ForwardModel](cls: type[Model], settings: dict[str, Any]) -> Model:
     constants = _numbers(settings, CONSTANTS)
     radius = float(constants["radius"])
+    _check_lifetime(constants)
     tubes = _tubes(settings, radius)
     if tubes.n_top == len(tubes):
         constants["top_fraction"] = np.float32(1)
@@ -224,10 +230,19 @@ def _build[Model: ForwardModel](cls: type[Model], settings: dict[str, Any]) -> M
     return jax.device_put(maps.with_maps(detector, **files)).with_dead(settings.get("dead", []))
 
 
+def _check_lifetime(constants: dict[str, Any]) -> None:
+    lifetime, drift = constants["electron_lifetime"], constants["drift_length"] / constants["drift_velocity"]
+    if drift > MOST_LIFETIMES * lifetime:
+        raise InputError(
+            f"'electron_lifetime' is {lifetime:g} ns, so no electron would survive the full drift of {drift:,.0f} ns; "
+            "give it in ns, 'drift_velocity' in cm/ns and 'drift_length' in cm"
+        )
+
+
 def _error_grid(path: Path) -> Grid:
     content = read_map(path)
     with concerning(path):
-        _, points, values = point_map(content, ["map"])
+        _, points, values, _ = point_map(content, ["map"])
         if points.shape[1] != 2 or values.shape[1] != 1:
             raise InputError("must hold one standard deviation, in cm, at each (r, z)")
         nodes, low, high = regular(points, values)
@@ -238,7 +253,7 @@ def _tubes(settings: dict[str, Any], radius: float) -> Tubes:
     if "pmts" not in settings:
         raise InputError("key 'pmts' is missing; give the tube table's file, or a 'base'")
     source = settings["pmts"]
-    table = read_table(source, landmarks=("array", "x_cm")) if isinstance(source, Path) else source
+    table = read_tube_table(source) if isinstance(source, Path) else source
     threshold = _numbers(settings, THRESHOLD)
     with concerning(source if isinstance(source, Path) else "the base's tubes"):
         fields, n_top = tube_fields(table, radius, **threshold)
@@ -267,6 +282,11 @@ def _digitiser(settings: dict[str, Any], timing: Timing, constants: dict[str, An
     adc_per_pe: Any = _numbers(settings, THRESHOLD)["adc_per_pe"] or np.float32(FINE_DIGITISER)
     # A power of two would make the traces collide in the CPU's cache.
     samples = 32 * int(np.ceil(2 * half_window / DT / 32)) + 8
+    if samples > (most := LIMITS["samples in a waveform"]):
+        raise InputError(
+            f"an S2 from the full depth would last {samples * DT:,.0f} ns, and the limit is {most * DT:,.0f}; "
+            "give 'drift_velocity' in cm/ns, 'diffusion' in cm²/s, 'drift_length' in cm and the strays' times in ns"
+        )
     return Digitiser(adc_per_pe, samples=samples, **_numbers(settings, DIGITISER))
 
 
@@ -276,10 +296,16 @@ def _numbers(given: dict[str, Any], keys: dict[str, Key], n_top: int = 0) -> dic
         if (value := given.get(name, key.default)) is None:
             raise InputError(f"key {name!r} is missing; give it, or a 'base'")
         shape = (n_top,) if key.per_tube else ()
-        if np.shape(value) not in ((), shape) or np.asarray(value).dtype.kind not in "fi":
+        cells: list[Any] = list(value) if isinstance(value, list | np.ndarray) else [value]
+        are_numbers = all(isinstance(cell, Real) and not isinstance(cell, bool) for cell in cells)
+        if not are_numbers or np.shape(value) not in ((), shape):
             listed = f", or a list of one for each of the {n_top} top tubes" if key.per_tube else ""
-            raise InputError(f"{name!r} must be a number{listed}; set it in this file")
-        if not np.all((key.least <= np.asarray(value)) & (np.asarray(value) <= key.most)):
-            raise InputError(f"{name!r} is {value}; it must be from {key.least:g} to {key.most:g} (units: cm, ns, pe)")
-        checked[name] = np.full(shape, value, np.float32)
+            unit = f" of {key.unit}, with no quotes or unit" if key.unit else ""
+            raise InputError(f"{name!r} must be a number{unit}{listed}; set it in this file")
+        for cell in cells:
+            if not (key.least <= cell <= key.most or (key.or_zero and cell == 0)):
+                allowed = f"{'0, or ' * key.or_zero}from {key.least:g} to {key.most:g} {key.unit}"
+                raise InputError(f"{name!r} is {cell}; it must be {allowed.strip()}")
+        with np.errstate(over="ignore"):
+            checked[name] = np.full(shape, np.asarray(value, float), np.float32)
     return checked

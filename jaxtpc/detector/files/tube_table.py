@@ -1,24 +1,68 @@
 """A detector's tubes from the columns of a table."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 
 from jaxtpc.detector.physics.tubes import MAX_THRESHOLD
-from jaxtpc.errors import InputError, unknown
-from jaxtpc.io.columns import Fields, numbers
+from jaxtpc.errors import InputError, concerning, unknown
+from jaxtpc.io.columns import Fields, numbers, squeezed
 from jaxtpc.io.limits import check_limit
+from jaxtpc.io.names import Name, sources_of
+from jaxtpc.io.pieces import Request
+from jaxtpc.io.tables import read_pieces
 
 REQUIRED = ("array", "x_cm", "y_cm")
+NAMES = {
+    "array": Name("array"),
+    **{f"{axis}_cm": Name(f"{axis}(pos|position)?|pos(ition)?{axis}", "cm") for axis in "xy"},
+    "channel": Name("(ch|channel)(id|no|number)?"),
+    "qe": Name("qes?|quantumefficiency", doubtful="qe(pct|percent)|eff|(rel|relative)?efficiency"),
+    "alive": Name("(is)?alive", doubtful="(is)?(dead|live|active|enabled|working|masked|off)"),
+    "gain": Name("(pmt)?gains?"),
+    "area_scale": Name("areascales?"),
+    "threshold_pe": Name("thresholds?(in)?pe", doubtful="thresholds?(adc)?", instead=("zle_threshold_adc",)),
+    "zle_threshold_adc": Name("zlethresholds?adc"),
+    "afterpulses": Name("afterpulses?"),
+    "saturation_area": Name("saturationarea", "pe"),
+}
+REMEDY = "If it is, give it that name; if not, remove it or give it another"
+_NUMBERING = re.compile("i|id|index|(pmt|tube)(id|no|number)?")
+LEAST_GAIN = 1e3
+
+
+def read_tube_table(path: Path) -> Fields:
+    """The columns that describe tubes, under our names and in our units."""
+    [piece] = read_pieces(path, Request(("array", "x_cm")))
+    with concerning(path):
+        sources = sources_of(piece.fields, NAMES, remedy=REMEDY)
+        table = {ours: source.of(piece.fields) for ours, source in sources.items()}
+        if missing := [name for name in REQUIRED if name not in table]:
+            raise InputError(f"the tube table has no column {missing[0]!r}; it needs {', '.join(REQUIRED)}")
+        if np.ndim(table["array"]) != 1 or {np.shape(values) for values in table.values()} != {table["array"].shape}:
+            raise InputError("each column must hold one value for each tube")
+        for name, values in piece.fields.items():
+            if "channel" not in table and _NUMBERING.fullmatch(squeezed(name)) and _is_shuffled(name, values):
+                raise InputError(
+                    f"{name!r} differs from the order of the rows; call it 'channel' if it is that, or else remove it"
+                )
+    piece.log(path, len(table["array"]), sources)
+    return table
+
+
+def _is_shuffled(name: str, values: np.ndarray) -> bool:
+    """Whether these are consecutive numbers out of order. straxen's `i` must be the row's own number."""
+    if name == "i":
+        return not np.array_equal(numbers(name, values), np.arange(values.size))
+    is_whole = isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values.ndim == 1
+    return is_whole and bool((np.diff(np.sort(values)) == 1).all() and (np.diff(values) != 1).any())
 
 
 def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: float) -> tuple[Fields, int]:
     """The per-tube fields of `Tubes`, in channel order, and the number of top tubes."""
-    table = {f"{name}_cm": table[name] for name in "xy" if name in table} | table  # straxen's names
-    if missing := [name for name in REQUIRED if name not in table]:
-        raise InputError(f"the tube table has no column {missing[0]!r}; it needs {', '.join(REQUIRED)}")
     count = len(table["array"])
     check_limit("tubes", count)
-    if "channel" not in table and (_column(table, "i", np.arange(count)) != np.arange(count)).any():
-        raise InputError("'i' differs from the order of the rows; call it 'channel' if it is that, or else remove it")
     channel = _column(table, "channel", np.arange(count))
     if not np.array_equal(np.sort(channel), np.arange(count)):
         raise InputError(f"'channel' must hold each of 0 to {count - 1} once")
@@ -35,6 +79,13 @@ def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: floa
         raise InputError(f"tubes reach r = {outermost:g}, but the radius is {radius:g} cm; check that both are in cm")
 
     qe, gain, scale = _column(table, "qe", 1), _column(table, "gain", 3e6), _column(table, "area_scale", 1)
+    if not LEAST_GAIN <= gain.max() <= 1e12:
+        raise InputError(
+            f"'gain' reaches {gain.max():g}; give the electrons for one pe, such as 3e6. "
+            "Relative gains are called 'area_scale'"
+        )
+    if not (qe.max() and scale.max()):
+        raise InputError("'qe' or 'area_scale' is 0 for every tube; give their values, or remove the column")
     working = np.all([values > 1e-6 * values.max() for values in (qe, gain, scale)], axis=0)
     thresholds = _column(table, "threshold_pe", threshold)
     if "threshold_pe" not in table and {"zle_threshold_adc", "gain"} <= table.keys() and adc_per_pe:

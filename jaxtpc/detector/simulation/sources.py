@@ -12,8 +12,8 @@ from jaxtpc.detector.simulation import areas, waveforms
 from jaxtpc.detector.simulation.areas import simulate_one
 from jaxtpc.detector.simulation.interactions import Simulator
 from jaxtpc.detector.simulation.waveforms import waveform_event
-from jaxtpc.errors import InputError
-from jaxtpc.io.limits import LIMITS
+from jaxtpc.errors import InputError, concerning
+from jaxtpc.io.limits import LIMITS, check_limit
 from jaxtpc.parallel import Progress, cluster
 from jaxtpc.parallel.events import map_events
 
@@ -59,6 +59,9 @@ def uniform_pieces(
     """The events of `uniform_source`, `size` at a time. The arguments are checked at once."""
     if count > (most := LIMITS["events to simulate"]):
         raise InputError(f"{count:,} events are more than one seed can give, {most:,}; make several files")
+    if simulator == "waveforms":
+        with concerning("without --no-waveforms, this detector"):
+            check_limit("samples in all the waveforms of one event", len(detector.tubes) * detector.digitiser.samples)
     if not 0 < electrons[0] <= electrons[1] < 2**24 or any(end % 1 for end in electrons):
         raise InputError(f"electrons must be whole numbers from 1 to {2**24 - 1}, the lower first; got {electrons}")
     if not 0 <= depth[0] <= depth[1] <= float(detector.drift_length) * (1 + 1e-6):
