@@ -36,3 +36,10 @@ def is_feature(column: str) -> bool:
     [False, False, False, True]
     """
     return not (re.match("((sim|gen)_)?weight_", canonical(column)) or is_spelling(column, roles_at(*_LEVELS)))
+
+
+def is_surely_no_weight(column: str, observed: bool) -> bool:
+    """Whether it is a feature by its prefix, as `sim_btag_weight` is, or the particle level of `observed` events."""
+    level, _, rest = canonical(column).partition("_")
+    is_named_feature = level in _LEVELS and is_feature(column) and not re.fullmatch("(ev(en)?t_?)?(wgh?t|wts?)", rest)
+    return is_named_feature or (observed and level == "gen")

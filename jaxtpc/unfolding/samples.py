@@ -9,10 +9,10 @@ import pandas as pd
 
 from jaxtpc.errors import InputError
 from jaxtpc.io.arrow import from_awkward
-from jaxtpc.io.columns import canonical, is_awkward, natural_order, numbers
-from jaxtpc.io.names import sources_of
+from jaxtpc.io.columns import is_awkward, natural_order, numbers
+from jaxtpc.io.names import is_spelling, sources_of
 from jaxtpc.jets import Particles
-from jaxtpc.unfolding.roles import is_feature, roles_at
+from jaxtpc.unfolding.roles import ROLES, is_feature, is_surely_no_weight, roles_at
 
 
 class Events(NamedTuple):
@@ -124,8 +124,9 @@ def events_of(given: Any, level: str, other: Any = None, weights: Any = None, fe
     events = events if weights is None else events._replace(weights=weights)
     wanted = {"weights": own_weights, "passes": [f"passes_{level}"]}
     wanted = {field: names for field, names in wanted.items() if getattr(events, field) is None}
-    # Of the names that resemble "weight", these are features, or belong to the other level.
-    claimed = [name for name in columns if canonical(name).startswith(("sim_", "gen_"))]
+    claimed = [name for name in columns if is_surely_no_weight(name, observed=other is None and level == "sim")]
+    claimed += [name for name in columns if is_spelling(name, ROLES) and (other is not None or level == "gen")]
+    # Without a list of features, every column is one, so a `w` is.
     claimed += [name.removeprefix("sim_") for name in _listed(features)] or [name for name in columns if len(name) < 3]
     sources = sources_of(columns, {name: roles[name] for names in wanted.values() for name in names}, claimed)
     for field, names in wanted.items():

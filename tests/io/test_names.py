@@ -105,7 +105,9 @@ def test_weights_are_read_in_any_spelling_and_are_no_feature(given, name):
     assert len(found.mc.sim.names) == 1
 
 
-@pytest.mark.parametrize("name", ["w", "wgt", "wieght", "mc_weight", "weight_nominal", "genWeight", "passed"])
+@pytest.mark.parametrize(
+    "name", ["w", "wgt", "wieght", "mc_weight", "weight_nominal", "genWeight", "sim_wgt", "passed"]
+)
 def test_a_doubtful_column_of_a_sample_is_refused(given, name):
     with pytest.raises(InputError, match=f"(?i)'{name}' may or may not be"):
         study(given, {name: WEIGHTS})
@@ -115,6 +117,11 @@ def test_a_feature_or_a_variation_raises_no_doubt(given):
     data = {"w": X, "btag_weight": X, "height": X, "weight_up": WEIGHTS, "gen_weight": WEIGHTS}
     found = study(given, data, {"sim_w": X, "sim_btag_weight": X, "sim_weight_up": WEIGHTS})
     assert (found.data.weights == 1).all() and len(found.mc.sim.names) == 3
+
+
+def test_a_generators_weight_is_the_simulations_at_both_levels(given):
+    found = study(given, {}, {"genWeight": WEIGHTS})
+    np.testing.assert_array_equal([found.mc.sim.weights, found.mc.gen.weights], [WEIGHTS] * 2)
 
 
 def test_weights_given_as_an_argument_stand_for_a_column_of_another_spelling():

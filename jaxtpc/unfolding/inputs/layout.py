@@ -15,7 +15,7 @@ from jaxtpc.io.tables import read_pieces
 from jaxtpc.jets import OBSERVABLES, Particles
 from jaxtpc.jets.observables import observables_where
 from jaxtpc.jets.particles import MEMBERS
-from jaxtpc.unfolding.roles import ROLES, is_feature, roles_at
+from jaxtpc.unfolding.roles import ROLES, is_feature, is_surely_no_weight, roles_at
 from jaxtpc.unfolding.samples import Events, Sample, passes_of, sample_of, weights_of
 
 
@@ -158,7 +158,7 @@ def _roles(fields: Fields, uses: Uses, observed: Sequence[str] | None) -> dict[s
     """Observed events have no particle level, so a `genWeight` among them is doubtful."""
     roles = ROLES if observed is None else roles_at("sim") | {"cross_section": ROLES["cross_section"]}
     columns = [name for name in fields if name not in uses.variations or name in ROLES]
-    prefixed = [name for name in fields if name.startswith(("sim_", "gen_"))]
+    prefixed = [name for name in fields if is_surely_no_weight(name, observed is not None)]
     return sources_of(columns, roles, [*prefixed, *uses.keep, *(observed or ())])
 
 
