@@ -7,17 +7,15 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from jaxtpc.errors import InputError
-from jaxtpc.io.columns import is_identifier
+from jaxtpc.io.columns import MISSING, is_identifier
 
-MISSING = [*pyarrow.csv.ConvertOptions().null_values, "None", "<NA>"]
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 # Numbers that show which mark a file uses. Any mark for thousands counts as a point.
 _MARKED = {",": rf"[-+−]?\d*,\d+{_EXPONENT}", ".": rf"[-+−]?[\d,]*(?:\.\d|\d\s\d{{3}},)[\d,]*{_EXPONENT}"}
 _WHOLE = r"0|-?[1-9]\d*"
-_SAVETXT = r"-?\d\.\d{18}e[-+]\d+|nan"
+_SAVETXT = r"-?\d\.\d{18}e[-+]\d+"
 _NO_NUMBER = r"|-?inf|nan|NaN"
 
 
@@ -44,7 +42,7 @@ def measured(column: pa.ChunkedArray, decimal: str) -> np.ndarray:
     if pa.types.is_string(column.type):
         column = _trimmed(column)
         column = pc.if_else(pc.is_in(column, pa.array(MISSING)), None, column)
-        column = pc.replace_substring(pc.replace_substring(column, "−", "-"), decimal, ".")
+        column = _with_plain_marks(column, decimal)
     if column.type in (pa.string(), pa.null()):
         with suppress(pa.ArrowInvalid):
             column = column[:1].cast(pa.float64()) and column.cast(pa.float64())
@@ -71,16 +69,18 @@ def verbatim(name: str, column: pa.ChunkedArray, decimal: str) -> np.ndarray:
     is_label = (is_identifier(name) and "time" not in name) or name.endswith("id")
     if not is_label and _all_match(cells, "(?i:true|false)"):
         return cells.cast(pa.bool_()).to_numpy()
-    pointed = pc.replace_substring(cells, decimal, ".")
+    pointed = cells
     if not is_label:
-        pointed = pc.replace_substring(pointed, "−", "-")
+        pointed = _with_plain_marks(cells, decimal)
+        if _any_match(pointed, r"-?\d+\.\d*[1-9]") and not _any_match(pointed, r".*\.\d+0"):  # a measured quantity
+            pointed = pc.if_else(pc.is_in(pointed, pa.array(MISSING)), None, pointed)
     return pointed.cast(pa.float64()).to_numpy() if _are_floats(pointed.drop_null(), is_label) else cells.to_numpy()
 
 
 def _are_floats(cells: pa.ChunkedArray, is_label: bool) -> bool:
     if not _all_match(cells, rf"-?(?:0|[1-9]\d{{0,14}})(?:\.\d+)?(?:[eE][-+]\d+)?{_NO_NUMBER}"):
         return False
-    if _all_match(cells, _SAVETXT):
+    if _all_match(cells, f"{_SAVETXT}|nan") and _any_match(cells, _SAVETXT):
         return True
     if not is_label:
         first = cells.filter(pc.match_substring(cells, "."))[:1].to_pylist()
@@ -90,6 +90,10 @@ def _are_floats(cells: pa.ChunkedArray, is_label: bool) -> bool:
             return True
     values = cells.cast(pa.float64()).to_numpy()
     return bool((values.astype(str) == cells.to_numpy()).all() and not (is_label and np.isnan(values).any()))
+
+
+def _with_plain_marks(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
+    return pc.replace_substring(pc.replace_substring(cells, "−", "-"), decimal, ".")
 
 
 def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -15,6 +15,8 @@ type Table = Fields | pd.DataFrame
 
 IDENTIFIERS = ("time", "endtime", "run", "run_id", "run_number", "event", "event_id", "event_number")
 
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "-nan", "NULL", "null", "None"]
+
 _SQUEEZED_IDENTIFIERS = {name.replace("_", "") for name in IDENTIFIERS}
 _STEMS = {"area_per_channel": "area", "alive": "alive", "sum_waveform": "sum_waveform"}
 _FIELDS = {stem: field for field, stem in _STEMS.items()}
@@ -140,7 +142,7 @@ def numbers(name: str, values: Any, dtype: type = np.float32) -> np.ndarray:
             return array.astype(dtype, copy=False)
     cells = pd.Series(array.ravel(), dtype=object)
     parsed = pd.to_numeric(cells, errors="coerce")
-    if (bad := np.flatnonzero(parsed.isna() & cells.notna())).size:
+    if (bad := np.flatnonzero(parsed.isna() & cells.notna() & ~cells.astype(str).isin(MISSING))).size:
         row = bad[0] // max(1, np.prod(array.shape[1:], dtype=int))
         raise InputError(f"{name!r} holds {cells[bad[0]]!r} in row {row}; write a plain number there")
     return parsed.to_numpy(dtype, na_value=np.nan).reshape(array.shape)

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from jaxtpc.errors import InputError, concerning
-from jaxtpc.io.cells import MISSING, marked_number, measured, verbatim
-from jaxtpc.io.columns import Table, canonical, fields_from, is_identifier, to_frame
+from jaxtpc.io.cells import marked_number, measured, verbatim
+from jaxtpc.io.columns import MISSING, Table, canonical, fields_from, is_identifier, to_frame
 from jaxtpc.io.files import format_of, open_bytes, open_text, writing
 from jaxtpc.io.limits import LIMITS, check_limit, check_size
 from jaxtpc.io.names import LOG

@@ -59,7 +59,7 @@ def sources_of(
     >>> sources_of(["Drift Time [µs]", "energy"], {"drift_time": Name("drifttime", "ns")})
     {'drift_time': Source(column='Drift Time [µs]', unit='us', size=1000.0)}
     """
-    columns, found = list(columns), {}
+    columns, found = list(columns), dict[str, Source]()
     for ours, name in names.items():
         fitting = [source for column in columns if (source := spelt(column, name))]
         fitting = [source for source in fitting if source.column == ours] or fitting

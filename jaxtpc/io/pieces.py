@@ -82,6 +82,7 @@ def array_pieces(arrays: Mapping[str, Any], request: Request) -> Iterator[Piece]
     """From arrays that are read when they are sliced. The largest sets the number of rows; an array of another
     length, or a single row of the tubes, belongs whole to every piece."""
     unreadable = [(name, each) for name, each in arrays.items() if isinstance(each, Unreadable)]
+    unreadable = [(name, each) for name, each in unreadable if request.wanted(canonical(name))]
     arrays = {name: array for name, array in arrays.items() if not isinstance(array, Unreadable)}
     arrays = {name: array for name, array in arrays.items() if array.dtype.names or request.wanted(canonical(name))}
     sizes = {name: prod(array.shape) * array.dtype.itemsize for name, array in arrays.items()}

@@ -66,18 +66,24 @@ class Totals:
             return False
         place, label = min(labels.items())
         is_bare, numbers = label.end() == len(label.string), list(map(_number, cells))
-        if is_bare and isfinite(self._columns.get(place, [nan])[0]):  # a word in a column of numbers
-            return True
+        among_numbers = is_bare and isfinite(self._columns.get(place, [nan])[0])
         # A number that repeats the one above it, such as the 0 of a dead tube, is no evidence.
         adds_up = [
-            any(isclose(value, each, rel_tol=0.01, abs_tol=0.006) for each in (total, count)[: 2 * bool(label[1])])
-            or (not label[1] and isclose(value, total / count, rel_tol=0.01, abs_tol=0.006))
-            for place, (total, count, last) in self._columns.items()
-            if count and place < len(cells) and isfinite(value := numbers[place]) and value != last
+            any(
+                isclose(value, each, rel_tol=0.01, abs_tol=0.006)
+                for each in ([total, count] if label[1] else [total / count])
+            )
+            for column, (total, count, last) in self._columns.items()
+            if count and column < len(cells) and isfinite(value := numbers[column]) and value != last
         ]
-        if adds_up:
-            return 2 * sum(adds_up) > len(adds_up)
-        return not any(map(isfinite, numbers)) and (is_bare or len(cells) < width)
+        if not adds_up:
+            return among_numbers or (not any(map(isfinite, numbers)) and (is_bare or len(cells) < width))
+        if among_numbers and 2 * sum(adds_up) <= len(adds_up):
+            raise InputError(
+                f"its last row {label.string!r} does not sum up those above it; remove it, or if it is an event, "
+                "give it a number as they have"
+            )
+        return 2 * sum(adds_up) > len(adds_up)
 
 
 def _number(cell: str) -> float:

@@ -61,8 +61,9 @@ def _groom(pt: np.ndarray, y: np.ndarray, phi: np.ndarray, mass: np.ndarray) -> 
         momentum[:, i] = total
         for field, values in zip((pt, y, phi), direction_of(total), strict=True):
             field.put(i, values)
-        for field, slots, values in (y, j, np.inf), (distance, j, np.inf), (nearest, j, -1), (nearest, i, i - first):
-            field.put(slots, values)
+        for field, absent in (y, np.inf), (distance, np.inf), (nearest, -1):
+            field.put(j, absent)
+        nearest.put(i, i - first)  # so that it looks again
         stale = np.flatnonzero((nearest == (i - first)[:, None]) | (nearest == (j - first)[:, None]))
         for start in range(0, len(stale), step := 1 + 8 * BLOCK // size):
             look(stale[start : start + step])

@@ -75,7 +75,7 @@ def test_blosc_and_booleans_in_hdf5(tmp_path):
 
 def test_a_pickled_column_refuses_the_file_only_if_it_is_read():
     """pandas wrote this with Blosc, booleans, a MultiIndex, and the objects `note` and `drift_time`."""
-    fields = named_fields(HERE / "pandas_blosc.h5")
+    fields = named_fields(HERE / "pandas_blosc.h5", keep=["note"])
     assert fields["area_per_channel"].tolist() == [[1.5, 3], [2.5, 4]] and fields["alive"].tolist() == [[1, 1], [0, 1]]
     copies = copied_fields(fields, fields, [], 2)
     assert {name: values.tolist() for name, values in copies.items()} == {"run": ["1.10", "NA"], "event": [5, 3]}

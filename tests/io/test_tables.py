@@ -69,6 +69,7 @@ def test_a_csv_as_users_save_it_reads_like_a_clean_one(tmp_path, content):
         ("area_0;area_1\n1,5;1.500\n", "'1,5' and '1.500'"),
         ("area_0\tarea_1\n980\t1,250\n", "decimal comma or a mark for thousands"),
         ("area_0;area_1\n980;5\n1.250;7\n", "decimal point or a mark for thousands"),
+        ("event,area_0\n1,5\n2,6\nTotal,40\n", "does not sum up"),
         ("area_0,area_1\n1\n2,3\n", "row 0 has fewer"),
         ("area_0,area_2\n1,2\n", "'area_1' is missing"),
         ("area_0,area_1,area_1\n1,2,3\n", "more than once"),

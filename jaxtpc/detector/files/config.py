@@ -180,7 +180,7 @@ def _settings(source: str | Path) -> dict[str, Any]:
                 raise InputError(f"{key!r} must be a name in quotes")
             if key in FORMULAS and not isinstance(value, dict):
                 raise InputError(f"{key!r} must be a table, [{key}]; for a file, use '{key}_map'")
-            if key == "dead" and not isinstance(value, list):
+            if key == "dead" and (not isinstance(value, list) or any(isinstance(each, list) for each in value)):
                 raise InputError("'dead' must be a list of channels, such as [1, 2, 12]")
         if "base" in given and given["base"] not in BUILT_IN:
             raise unknown("base", given["base"], BUILT_IN)
