@@ -9,8 +9,7 @@ import pytest
 from jaxtpc import InputError, reconstruct
 from jaxtpc.detector.simulation.sources import uniform_source
 from jaxtpc.io.tables import read_table, write_table
-from jaxtpc.reconstruction import stream
-from jaxtpc.reconstruction.methods import likelihood
+from jaxtpc.reconstruction import api, stream
 from jaxtpc.unfolding.omnifold import loop
 from tests.checks import answered
 
@@ -36,7 +35,7 @@ def test_a_reconstruction_resumes_unless_something_changed(run, tmp_path, xenon1
     np.save("events.npy", areas)
     (tmp_path / "o.parquet").write_text("earlier")
     monkeypatch.setattr(stream, "_piece_rows", lambda method: 10)
-    method = Counted(monkeypatch, likelihood, "likelihood", last=3)
+    method = Counted(monkeypatch, api, "screened_after", last=3)
     assert run("reconstruct events.npy -o o.parquet")[0] != 0
     assert (tmp_path / "o.parquet").read_text() == "earlier"
 
