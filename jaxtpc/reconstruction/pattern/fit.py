@@ -20,6 +20,7 @@ FEW_TUBES, VERY_FEW_TUBES = 32, 6
 REGIONS, NODES_EACH, STARTS = 32, 8, 8
 SECOND_MODE_WITHIN = 5.0  # of the highest log-likelihood
 MAX_STEPS = 20
+MOST_LIGHT = 2**21  # places times tubes, at a time
 STEP_TOLERANCE = 0.5
 
 
@@ -57,8 +58,15 @@ class LocalFit(NamedTuple):
 
 
 def log_likelihood(detector: Detector, pattern: HitPattern, x: Array, y: Array) -> Array:
-    """At many S2 positions."""
-    return multinomial_log_likelihood(detector, pattern, jax.vmap(detector.top_light)(x, y))
+    """At many S2 positions. Under many tubes they are taken in blocks, since all their light would fill the memory."""
+
+    def at(places: tuple[Array, Array]) -> Array:
+        return multinomial_log_likelihood(detector, pattern, jax.vmap(detector.top_light)(*places))
+
+    if (blocks := -(-len(x) * detector.tubes.n_top // MOST_LIGHT)) == 1:
+        return at((x, y))
+    shape = blocks, -(-len(x) // blocks)
+    return jax.lax.map(at, (jnp.resize(x, shape), jnp.resize(y, shape))).ravel()[: len(x)]
 
 
 def multinomial_log_likelihood(
