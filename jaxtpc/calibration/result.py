@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxtpc.calibration.assessment import Assessment
 from jaxtpc.calibration.light.state import State
+from jaxtpc.calibration.positions import s2_radii
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.grid import Grid
 
@@ -35,6 +36,30 @@ class Calibration(NamedTuple):
         """The channels that are alive in the `start`, and that the events show to be dead."""
         return np.flatnonzero(np.asarray(self.start.tubes.alive) > np.asarray(self.detector.tubes.alive)).tolist()
 
+    def determined(self) -> list[str]:
+        """The fitted constants that differ from the start's, in words."""
+        detector, tubes, radius = self.detector, self.detector.tubes, float(self.detector.radius)
+        lines = [f"Tubes found dead: {', '.join(map(str, self.found_dead)) or 'none'}"]
+        if (lifetime := float(detector.electron_lifetime)) != float(self.start.electron_lifetime):
+            lines.append(
+                f"Electron lifetime: {lifetime / 1e3:,.0f} ± {lifetime * detector.lifetime_error / 1e3:,.0f} µs"
+            )
+        angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+        old, new = (s2_radii(each, radius, angles, float(each.drift_length)).mean() for each in (self.start, detector))
+        if new != old:
+            error = float(detector.radial_error(detector.radius, detector.drift_length)[1])
+            lines.append(f"Distortion at the cathode's edge: {new - radius:+.2f} ± {error:.2f} cm")
+        if self.tubes.afterpulses.notna().any():
+            lines.append(
+                f"Afterpulses: {self.tubes.afterpulses.mean():.1%} of the area, at {tubes.afterpulse_area:.1f} pe each"
+            )
+        if tubes.saturation_area is not None:
+            lost = np.median(1 - tubes.recorded(self.reach / tubes.recorded_per_pe) / self.reach)
+            lines.append(
+                f"Saturation: a typical tube loses {lost:.1%} ± {lost * tubes.saturation_error:.1%} of {self.reach:,.0f} pe"
+            )
+        return lines
+
     def headline(self) -> dict[str, dict[str, float]]:
         """Before and after: the share of events with p < 0.05, the tubes' rms residual, and the errors."""
         return {
@@ -52,7 +77,11 @@ def tube_table(state: State, before: Assessment, after: Assessment, good: np.nda
     top, alive = state.start.tubes.n_top, np.asarray(state.start.tubes.alive) > 0
     below = float(state.start.tubes.dispersion) / np.maximum(after.area[good, top:].sum(axis=0), 1)
     factor = np.where(alive, np.exp(state.log_factors), np.nan)
-    columns = {"alive": alive, "factor": factor, "factor_sd": factor * np.sqrt(np.append(state.factor_variances, below))}
+    columns = {
+        "alive": alive,
+        "factor": factor,
+        "factor_sd": factor * np.sqrt(np.append(state.factor_variances, below)),
+    }
     share, sd = state.afterpulses[:2] if state.afterpulses else (np.nan, np.nan)
     columns |= {"afterpulses": np.where(alive, share, np.nan), "afterpulses_sd": np.where(alive, sd, np.nan)}
     for name, fitted in [("before", before), ("after", after)]:

@@ -34,10 +34,8 @@ class Selection(NamedTuple):
     notes: list[str]
 
 
-def selected(
-    samples: Mapping[str, Iterable[Any]], start: Detector, seed: int, field: str | None
-) -> Selection:
-    area, depth, source = _bright_events(samples, start, seed, field)
+def selected(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int) -> Selection:
+    area, depth, source = _bright_events(samples, start, seed)
     masked, notes = np.isnan(area).all(axis=0), []
     x, y = (float(start.radius) * unit for unit in sunflower(2048))
     expected = np.asarray(expected_signal(start, x, y, 1e4)).mean(axis=0)  # from a uniform source
@@ -59,21 +57,21 @@ def selected(
     log = np.log(np.where(dead, 1, np.maximum(ratios(area), DEAD_BELOW)))
     reach = float(np.quantile(np.fmax.reduce(area[:, : start.tubes.n_top], axis=1), 0.99))
     events = Event._make(
-        [area, depth, np.arange(len(area), dtype=np.int32), Misfit._make(np.zeros((len(NO_MISFIT), len(area)), 'f'))]
+        [area, depth, np.arange(len(area), dtype=np.int32), Misfit._make(np.zeros((len(NO_MISFIT), len(area)), "f"))]
     )
-    return Selection(events, source, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), reach, notes)
+    return Selection(
+        events, source, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), reach, notes
+    )
 
 
-def _bright_events(
-    samples: Mapping[str, Iterable[Any]], start: Detector, seed: int, field: str | None
-) -> list[np.ndarray]:
+def _bright_events(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int) -> list[np.ndarray]:
     """Their areas, depths and samples. Reservoir sampling keeps the events with the lowest random keys."""
     random = np.random.default_rng(seed)
     held: list[np.ndarray] = []
     read = dict.fromkeys(samples, 0)
     for name, piece in ((name, piece) for name, pieces in samples.items() for piece in pieces):
         with concerning(name):
-            job, status = job_for(named_fields(piece, field), start, None, seed, None, read[name])
+            job, status = job_for(named_fields(piece), start, None, seed, None, read[name])
         read[name] += len(status)
         tubes, rows = job.detector.tubes, job.rows
         area = np.where(np.asarray(tubes.alive) > 0, job.events.area[rows], np.nan)

@@ -14,7 +14,10 @@ from jaxtpc.detector.physics.grid import Grid
 
 NODES_PER_PITCH, FEWEST_NODES, MOST_NODES = 16, 64, 512
 EXTENT = 1.3  # times the radius, or that of the outermost tube: the transform wraps around
-SMOOTHING, THRESHOLD = 1.0, 3.5  # a mode counts if the power around it, over so many modes, is this many times the noise
+SMOOTHING, THRESHOLD = (
+    1.0,
+    3.5,
+)  # a mode counts if the power around it, over so many modes, is this many times the noise
 
 
 class Plane(NamedTuple):
@@ -30,7 +33,7 @@ class Plane(NamedTuple):
         return Plane(extent, fft.next_fast_len(int(nodes)))
 
     def grid(self, values: np.ndarray) -> Grid:
-        return Grid._make(np.float32(each) for each in (values[..., None], [-self.extent] * 2, [self.extent] * 2))
+        return Grid.of(values[..., None], [-self.extent] * 2, [self.extent] * 2)
 
     def cells(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The flat index of the nearest node."""

@@ -5,49 +5,80 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from jaxtpc.cli.options import Dead, DetectorName, Field, Seed, channels
+from jaxtpc.cli.options import Dead, DetectorName, Field, Ignore, Rename, Seed, channels, items, naming_of
+from jaxtpc.cli.reading import print_input
 from jaxtpc.cli.terminal import print_calibration, progress_bars
+from jaxtpc.errors import InputError
+
+REPORT, RESIDUALS = "report.pdf", "residuals.csv"
+CREATOR = "jaxtpc calibrate"
+# What a file of each name holds if this command wrote it.
+MARKS = {REPORT: f"/Creator ({CREATOR})", RESIDUALS: "channel,alive,factor,factor_sd,"}
 
 
 def calibrate(
-    events: Annotated[list[Path], Argument(metavar="EVENTS...", help="Areas per tube, from a uniform source.")],
+    events: Annotated[list[Path], Argument(metavar="EVENTS...", help="Areas per tube, from uniform sources.")],
     output: Annotated[
         Path, Option("-o", "--output", metavar="DIR", help="The folder for the detector and its report.")
     ],
     detector: DetectorName = "xenon1t",
     electrons: Annotated[
-        float | None, Option(metavar="N", help="What a source of fixed energy makes: this sets the absolute yield.")
-    ] = None,
+        str, Option(metavar="N,N,...", help="The mean number that each file's source makes: this sets the yield.")
+    ] = "",
     dead: Dead = "",
     field: Field = None,
+    rename: Rename = None,
+    ignore: Ignore = None,
     seed: Seed = 0,
 ) -> None:
-    """Fit gains, dead tubes, the light map and the yield map to events whose positions are unknown."""
+    """Fit the tubes, the light maps, the distortion and the lifetime to events whose positions are unknown."""
     from jaxtpc.calibration.api import calibrate_samples
     from jaxtpc.detector.api import Detector
-    from jaxtpc.detector.files.config import FILE_NAME, files_of
-    from jaxtpc.detector.files.saving import replaced_files, save
-    from jaxtpc.io.files import check_writable, make_folder
-    from jaxtpc.io.tables import read_pieces, write_table
+    from jaxtpc.detector.files.config import files_of
+    from jaxtpc.detector.files.saving import save
+    from jaxtpc.io.tables import source_files, write_table
     from jaxtpc.plots.calibration import report_figures
     from jaxtpc.plots.saving import save_pdf
-    from jaxtpc.reconstruction.fields import request_for
+    from jaxtpc.reconstruction.fields import read_events, request_for
     from jaxtpc.reconstruction.stream import ROWS
 
-    start = Detector.load(detector).with_dead(channels(dead))
-    request = request_for(field, [], with_pulses=False, rows=ROWS)
-    samples = {str(path): (piece.fields for piece in read_pieces(path, request)) for path in events}
-    make_folder(output)
-    report, residuals, inputs = output / "report.pdf", output / "residuals.csv", [*events, *files_of(detector)]
-    for path in (output / FILE_NAME, report, residuals):
-        check_writable(path, inputs)
-    replaced_files(output)
-    with progress_bars() as bar:
-        result = calibrate_samples(samples, start, electrons, seed, field, bar("rounds", None))
+    means = _numbers(electrons)
+    if len({path.resolve() for path in events}) < len(events):
+        raise InputError("a file of events is given twice; give each once")
+    request = request_for(field, [], False, ROWS, naming_of(rename, ignore))
+    samples = {str(path): (piece.fields for piece in read_events(path, request, field)) for path in events}
+    _prepare(output, [*files_of(detector), *(file for path in events for file in source_files(path))])
+    with print_input(), progress_bars() as bar:
+        start = Detector.load(detector).with_dead(channels(dead))
+        result = calibrate_samples(samples, start, means or None, seed, bar("rounds", None))
 
     notes = {"start": detector, "events": list(samples), "seed": seed, "undetermined": result.undetermined}
-    path = save(result.detector, output, notes | ({"electrons": electrons} if electrons else {}))
-    write_table(residuals, result.tubes.reset_index(), {})
-    save_pdf(report, report_figures(result), f"Calibration on {len(result.after):,} events")
-    print_calibration(result.headline(), result.found_dead, result.undetermined)
-    print(f"Wrote {path}, {residuals.name} and {report.name}. Use it with --detector {output}")
+    path = save(result.detector, output, notes | ({"electrons": means} if means else {}))
+    write_table(output / RESIDUALS, result.tubes.reset_index(), {})
+    save_pdf(output / REPORT, report_figures(result), f"Calibration on {len(result.after):,} events", CREATOR)
+    print_calibration(result.headline(), result.determined(), result.undetermined)
+    print(f"Wrote {path}, {RESIDUALS} and {REPORT}. Use it with --detector {output}")
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(item) for item in items(text)]
+    except ValueError:
+        raise InputError(f"--electrons is {text!r}; give one number for each file, such as 600,6000") from None
+
+
+def _prepare(folder: Path, inputs: list[Path]) -> None:
+    """Make the folder, and refuse it before any long work if a file of someone else's would be lost."""
+    from jaxtpc.detector.files.config import FILE_NAME
+    from jaxtpc.detector.files.saving import replaced_files
+    from jaxtpc.io.files import check_writable, make_folder
+
+    make_folder(folder)
+    for name in (FILE_NAME, *MARKS):
+        check_writable(folder / name, inputs)
+    replaced_files(folder)
+    for name, mark in MARKS.items():
+        if (path := folder / name).exists() and mark.encode() not in path.read_bytes():
+            raise InputError(
+                f"{path}: was not written by this command, and would be lost; move it, or choose another folder"
+            )

@@ -69,10 +69,12 @@ def print_reconstruction(scores: Mapping[str, Mapping[str, float]]) -> None:
     _print_table(scores, RECONSTRUCTION, "method")
 
 
-def print_calibration(scores: Mapping[str, Mapping[str, float]], dead: list[int], undetermined: list[str]) -> None:
+def print_calibration(
+    scores: Mapping[str, Mapping[str, float]], determined: list[str], undetermined: list[str]
+) -> None:
     """`Calibration.headline`, and its findings."""
     _print_table(scores, CALIBRATION, "")
-    print(f"Tubes found dead: {', '.join(map(str, dead)) or 'none'}")
+    print(*determined, sep="\n")
     print("The events could not determine:", *undetermined, sep="\n- ")
 
 

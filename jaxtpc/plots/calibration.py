@@ -9,20 +9,26 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
+from scipy.interpolate import RegularGridInterpolator
 
 from jaxtpc.calibration.positions import light_yield_at
 from jaxtpc.calibration.result import Calibration
 from jaxtpc.detector.api import Detector
 from jaxtpc.parallel.programs import run
+from jaxtpc.plots.calibration_flaws import COLOURS, drift_figure, response_figure
 from jaxtpc.plots.events import draw_tubes, draw_wall
 from jaxtpc.plots.posteriors import COLOUR
 from jaxtpc.plots.resolution import draw_map
 
-COLOURS = {"before": "darkgray", "after": COLOUR}
-
 
 def report_figures(result: Calibration) -> list[Figure]:
-    return [_events_figure(result), _tubes_figure(result), _maps_figure(result)]
+    return [
+        _events_figure(result),
+        _tubes_figure(result),
+        _maps_figure(result),
+        drift_figure(result),
+        response_figure(result),
+    ]
 
 
 def _events_figure(result: Calibration) -> Figure:
@@ -44,11 +50,11 @@ def _events_figure(result: Calibration) -> Figure:
     panels["p_value"].legend(frameon=False)
     lines = [
         f"Model error: {result.detector.tubes.model_error:.1%}. Yield error: {result.detector.yield_error:.1%}.",
-        f"Tubes found dead: {', '.join(map(str, result.found_dead)) or 'none'}.",
+        *result.determined(),
         "The events could not determine:",
         *(f"• {note}" for note in result.undetermined),
     ]
-    panels["notes"].text(0, 1, "\n\n".join(fill(line, 58) for line in lines), va="top", fontsize=9)
+    panels["notes"].text(0, 1, "\n".join(fill(line, 64) for line in lines), va="top", fontsize=8, parse_math=False)
     panels["notes"].set_axis_off()
     return figure
 
@@ -73,8 +79,11 @@ def _tubes_figure(result: Calibration) -> Figure:
 
 
 def _maps_figure(result: Calibration) -> Figure:
-    figure = Figure(figsize=(13, 4.2), layout="constrained")
-    profile, *yields = figure.subplots(1, 3)
+    figure = Figure(figsize=(13, 8.5), layout="constrained")
+    (profile, shadows), yields = figure.subplots(2, 2)
+    transparency = RegularGridInterpolator(result.shadows.axes(), result.shadows.values[..., 0])
+    draw_map(shadows, result.detector, lambda x, y: transparency((x, y)), "relative transparency")
+    shadows.set_title("shadows between the S2 and the tubes")
     images = []
     for axes, name, detector in zip(yields, COLOURS, [result.start, result.detector], strict=True):
         _draw_profiles(profile, detector, name)

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from jaxtpc.io.files import writing
 
 
-def save_pdf(path: Path, figures: Iterable[Figure], title: str) -> None:
+def save_pdf(path: Path, figures: Iterable[Figure], title: str, creator: str = "jaxtpc") -> None:
     """Write the figures as the pages of one file, atomically, each under `title`."""
-    with writing(path) as temporary, PdfPages(temporary) as pdf:
+    with writing(path) as temporary, PdfPages(temporary, metadata={"Creator": creator}) as pdf:
         for figure in figures:
             figure.suptitle(title, parse_math=False)
             pdf.savefig(figure)

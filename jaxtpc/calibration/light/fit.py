@@ -7,9 +7,10 @@ import numpy as np
 from scipy.stats import chi2
 
 from jaxtpc.calibration.light import noise
-from jaxtpc.calibration.light.equations import information, score
+from jaxtpc.calibration.light.equations import TUBE_KINDS, information, score
 from jaxtpc.calibration.light.model import EventFit, fit_event
 from jaxtpc.calibration.light.state import State
+from jaxtpc.calibration.light.terms import OWN
 from jaxtpc.calibration.priors import covariance_of
 from jaxtpc.parallel.events import Chunk, map_events
 from jaxtpc.reconstruction.events import Event
@@ -17,6 +18,8 @@ from jaxtpc.reconstruction.events import Event
 CHUNK = Chunk(32, 16)
 MIN_P_VALUE, LEAST_BAD_RATIO, MAX_REJECTED_SHARE = 1e-4, 2.0, 0.25
 MAX_STEP = 0.7  # in the logarithm of the light
+# Tubes that are misplaced together move the positions unseen: by this share of what their own terms undo.
+UNSEEN_SHIFT = 0.4
 LEAST_ERROR = 0.002
 ROUGH_DIFFUSE = 1.7  # the diffuse error over the even one, while the map is far off
 
@@ -47,7 +50,9 @@ def step(state: State, fits: EventFit, rough: bool, renew: bool) -> State:
     moves only the factors and the shared terms. Unless told to `renew` it, I is the last one, rescaled."""
     light_map, known, precision = jax.device_put(state.light_map()), state.information, state.prior.precision
     if renew or known is None:
-        known = information(light_map, state.reach, fits, state.rough_parameters if rough else np.arange(len(precision)))
+        known = information(
+            light_map, state.reach, fits, state.rough_parameters if rough else np.arange(len(precision))
+        )
     free, gradient = known.free, score(light_map, state.reach, fits) - precision * state.parameters
     covariance = covariance_of(known.matrix * (fits.information.sum(dtype=float) / known.total), precision[free])
     change, variances = np.zeros_like(precision), 1 / precision
@@ -55,8 +60,9 @@ def step(state: State, fits: EventFit, rough: bool, renew: bool) -> State:
     parameters = state.parameters + change * min(1, MAX_STEP / abs(change[:-2]).max())
 
     top, sideways = state.start.tubes.n_top, known.sideways[:512]
-    mean = state.start.tubes.alive[:top] / np.sum(state.start.tubes.alive[:top])  # only differences are measured
-    mean = np.asarray(mean)
+    own = (top * (len(TUBE_KINDS) - len(OWN)) <= free) & (free < top * len(TUBE_KINDS))
+    unseen = UNSEEN_SHIFT * np.std(sideways[:, own] @ parameters[free][own])
+    mean = np.asarray(state.start.tubes.alive[:top]) / np.sum(state.start.tubes.alive[:top], dtype=float)  # only differences are measured
     square, _ = noise.model_error(fits, state.error, rough * ROUGH_DIFFUSE * state.error, top)
     return state._replace(
         parameters=parameters,
@@ -64,9 +70,11 @@ def step(state: State, fits: EventFit, rough: bool, renew: bool) -> State:
         variances=variances,
         information=known,
         error=max(max(square, 0) ** 0.5, state.error / 2, LEAST_ERROR),
-        position_variance=float(np.median(np.sum(sideways @ covariance * sideways, axis=1))),
+        position_variance=float(np.median(np.sum(sideways @ covariance * sideways, axis=1)) + unseen**2),
         mean_light=fits.collection.mean(axis=0),
-        factor_variances=np.diag(covariance)[:top] - 2 * covariance[:top, :top] @ mean + mean @ covariance[:top, :top] @ mean,
+        factor_variances=np.diag(covariance)[:top]
+        - 2 * covariance[:top, :top] @ mean
+        + mean @ covariance[:top, :top] @ mean,
         improvement=float(change @ gradient / 2),
         **_bottom_array(state, fits),
     ).within_bounds()
@@ -78,7 +86,9 @@ def with_noise(state: State, fits: EventFit) -> State:
     scatter = noise.scatter_of(detector, fits, state.error)
     state = state._replace(afterpulses=noise.afterpulses_of(detector, scatter))
     gains = noise.log_gains(state.detector().tubes, scatter, state.log_gains, state.log_factors)
-    return state._replace(log_gains=np.concatenate([gains[:top], state.bottom + np.mean(gains[:top] - state.log_factors[:top])]))
+    return state._replace(
+        log_gains=np.concatenate([gains[:top], state.bottom + np.mean(gains[:top] - state.log_factors[:top])])
+    )
 
 
 def _bottom_array(state: State, fits: EventFit) -> dict:
@@ -91,4 +101,8 @@ def _bottom_array(state: State, fits: EventFit) -> dict:
     common = (state.bottom + change)[live].mean()
     change = np.where(live, change - common, 0)
     odds = state.top_fraction / (1 - state.top_fraction) / np.exp(common)
-    return {"bottom": state.bottom + change, "log_gains": state.log_gains + np.pad(change, (top, 0)), "top_fraction": odds / (1 + odds)}
+    return {
+        "bottom": state.bottom + change,
+        "log_gains": state.log_gains + np.pad(change, (top, 0)),
+        "top_fraction": odds / (1 + odds),
+    }

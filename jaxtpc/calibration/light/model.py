@@ -18,6 +18,7 @@ from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 from jaxtpc.reconstruction.pattern.goodness import SOFTENING, residual_dof, stray_light
 
 BEYOND_WALL = 1.15  # times the radius. The wall is left free here, and found afterwards from the positions.
+SATURATION_FORM = 0.05  # the error that is allowed for the curve's form, as a share of the light lost
 OUTLIER_PULL = 5.0  # beyond which a tube counts for less
 
 
@@ -70,7 +71,8 @@ def fit_event(light_map: LightMap, errors: Array, steps: Array, given: tuple[Eve
     """After so many `steps` of Fisher scoring from the given position. `errors` are the even and the diffuse model
     error, as in `screening.counts.ModelError`."""
     (event, *start), detector = given, light_map.detector
-    (area, live), tubes, top = event.seen_by(detector), detector.tubes_at(event.depth), detector.tubes.n_top
+    tubes, top = detector.tubes_at(event.depth), detector.tubes.n_top
+    recorded, live = event.seen_by(replace(detector, tubes=replace(tubes, saturation_area=None)))
     unbounded = replace(detector, radius=BEYOND_WALL * detector.radius)
 
     def improve(_: Array, fit: EventFit) -> EventFit:
@@ -87,8 +89,11 @@ def fit_event(light_map: LightMap, errors: Array, steps: Array, given: tuple[Eve
         squared, strays = stray_light(detector, fit.photons / detector.top_fraction)
         mean, variance = jnp.maximum(mean, 1e-9), variance.at[:top].add(squared * strays / top)
 
-        above = mean[:top]
-        total = variance[:top] + above * (errors[0] ** 2 * above + errors[1] ** 2 * above.mean()) + 1e-9
+        # Saturation is undone to first order about the mean, which stays finite while the curve is still far off.
+        kept, response = jax.jvp(lambda mean: tubes.recorded(mean) / tubes.recorded_per_pe, (mean,), (jnp.ones_like(mean),))
+        area, above = live * (mean + (recorded - kept) / response), mean[:top]
+        unsure = errors[0] ** 2 + (SATURATION_FORM * (kept / (response * mean) - 1)[:top]) ** 2
+        total = variance[:top] + above * (unsure * above + errors[1] ** 2 * above.mean()) + 1e-9
         square_pull = live[:top] * (area[:top] - above) ** 2 / (total + SOFTENING)
         weight = above / total / jnp.maximum(square_pull / OUTLIER_PULL**2, 1)
         pattern = HitPattern(*(tubes.dispersion * weight * each for each in (area[:top], live[:top], 1)))
@@ -112,6 +117,6 @@ def fit_event(light_map: LightMap, errors: Array, steps: Array, given: tuple[Eve
             collection,
         )
 
-    photons, blank = area[:top].sum() / tubes.photon_moments()[0], jnp.zeros(top)
-    first = EventFit(Gaussian2D(*start, *jnp.ones(3)), photons, area, area, area, *[blank] * 7)
+    photons, blank = event.seen_on_top(detector)[0].sum() / tubes.photon_moments()[0], jnp.zeros(top)
+    first = EventFit(Gaussian2D(*start, *jnp.ones(3)), photons, live, live, live, *[blank] * 7)
     return jax.lax.fori_loop(0, steps, improve, first)

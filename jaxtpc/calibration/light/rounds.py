@@ -1,6 +1,5 @@
 """The order in which the light is fitted: roughly on some of the events, and then in full on all."""
 
-
 import jax
 import numpy as np
 
@@ -8,13 +7,13 @@ from jaxtpc.calibration.assessment import assess
 from jaxtpc.calibration.light.fit import Sample, fitted, step, with_noise
 from jaxtpc.calibration.light.model import EventFit
 from jaxtpc.calibration.light.state import State
-from jaxtpc.calibration.maps import with_table
+from jaxtpc.calibration.light.table import with_table
 from jaxtpc.parallel import Progress
 
 ROUGH_EVENTS, FEWEST_ROUGH_ROUNDS, MOST_ROUGH_ROUNDS = 2048, 6, 30
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 12
-RENEWED = 0, 2, 6  # the rounds that compute the information
-SHADOW_ROUNDS, SATURATION_ROUND = (0, 1, 3), 2
+RENEWED = 0, 2, 5, 8  # the rounds that compute the information
+SHADOW_ROUNDS, SATURATION_ROUND = (1, 2, 3), 2
 CONVERGED = 0.02  # the gain in log posterior that a step promises, for each event
 OUTLIER_RATIO = 8.0  # times the usual tube's squared pull
 
@@ -27,14 +26,20 @@ def fitted_light(state: State, sample: Sample, advance: Progress) -> tuple[State
     for count in range(MOST_ROUNDS):
         fits, good, sample = _refitted(state, sample)
         state = _without_outliers(state, fits)
-        if count in SHADOW_ROUNDS and (count < SATURATION_ROUND or state.shadows.height):
+        if count in SHADOW_ROUNDS and (count == SHADOW_ROUNDS[0] or state.shadows.height):
             state = state._replace(shadows=state.shadows.refitted(state.start, fits))
             fits, good, sample = _refitted(state, sample) if state.shadows.height else (fits, good, sample)
         state = step(state, fits, rough=False, renew=count in RENEWED)
         state = state if count % 2 else with_noise(state, fits)
         state = state.without_doubtful_saturation() if count >= SATURATION_ROUND else state
         advance(1)
-        print(count, f"{state.improvement:.1f} err {state.error:.4f} good {good.mean():.3f} sh {state.shadows.height:.3f} {state.shadows.modes.sum()} sat {state.parameters[-2]:.3f} {state.variances[-2]**.5:.4f} p {state.sharpness:.2f} pos {state.position_variance**.5:.3f}", state.afterpulses and (state.afterpulses.share.mean().round(4), round(state.afterpulses.area, 1)), state.prior.widths.round(3), __import__("time").process_time()) if __import__("os").environ.get("V") else None
+        print(
+            count,
+            f"{state.improvement:.1f} err {state.error:.4f} good {good.mean():.3f} sh {state.shadows.height:.3f} {state.shadows.modes.sum()} sat {state.parameters[-2]:.3f} {state.variances[-2] ** 0.5:.4f} p {state.sharpness:.2f} pos {state.position_variance**0.5:.3f}",
+            state.afterpulses and (state.afterpulses.share.mean().round(4), round(state.afterpulses.area, 1)),
+            state.prior.widths.round(3),
+            __import__("time").process_time(),
+        ) if __import__("os").environ.get("V") else None
         if count + 1 >= FEWEST_ROUNDS and state.improvement < CONVERGED * len(good):
             break
     fits, good, _ = _refitted(state, sample)
@@ -49,7 +54,13 @@ def _rough(state: State, sample: Sample, advance: Progress) -> State:
         state = step(state, fits, rough=True, renew=True)
         state = _without_outliers(state, fits) if count >= FEWEST_ROUGH_ROUNDS // 2 else state
         advance(1)
-        print("rough", count, f"{state.improvement:.1f} err {state.error:.4f}", state.prior.widths[7:].round(3), __import__("time").process_time()) if __import__("os").environ.get("V") else None
+        print(
+            "rough",
+            count,
+            f"{state.improvement:.1f} err {state.error:.4f}",
+            state.prior.widths[7:].round(3),
+            __import__("time").process_time(),
+        ) if __import__("os").environ.get("V") else None
         if count + 1 >= FEWEST_ROUGH_ROUNDS and state.improvement < CONVERGED * len(rows) / 4:
             break
     return state

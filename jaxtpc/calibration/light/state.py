@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtpc.calibration.light.equations import TUBE_KINDS, Information
-from jaxtpc.calibration.light.model import LightMap
+from jaxtpc.calibration.light.model import SATURATION_FORM, LightMap
 from jaxtpc.calibration.light.noise import Afterpulses
 from jaxtpc.calibration.light.shadows import Shadows
 from jaxtpc.calibration.light.terms import SHARED, SHARED_SIZE, Kind, shared_terms
@@ -20,20 +20,19 @@ from jaxtpc.parallel.programs import run
 FIRST_ERROR = 0.2
 LINEAR = 1e-7  # the saturation of a tube that has none
 SIGNIFICANT, LEAST_SATURATION, LEAST_SATURATION_AREA = 5.0, 0.02, 1000.0  # standard deviations; at the reach; pe
-SATURATION_FORM = 0.05  # the error that is allowed for the curve's form, as a share of the light lost
 SHARPNESS, SHARPNESS_RANGE = 1.5, (0.7, 8.0)  # the prior's centre, and the limits
 # The first, the least and the greatest width of each prior. The factors and the distance go first, or thresholds and the
 # wall would stand in for them.
 TUBE_PRIORS = {
     "factor": (0.3, 0.003, 3),
     "threshold": (0.05, 0.003, 0.5),
-    "saturation": (0.1, 0.01, 0.5),
+    "saturation": (0.02, 0.001, 1),
     "shift": (0.01, 0.0005, 0.15),
     "width": (0.01, 0.0005, 0.15),
     "tail": (0.02, 0.001, 1),
 }
 SHARED_PRIORS = {kind: (1.0 if kind == Kind.DISTANCE else 0.01, 0.002, 3) for kind in Kind}
-SATURATION_PRIORS = (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
+SATURATION_PRIORS = (1.0, 1.0, 1.0), (0.5, 0.5, 0.5)
 
 
 class State(NamedTuple):
@@ -70,7 +69,18 @@ class State(NamedTuple):
         )
         parameters, shadows = np.pad(log_factors[:top], (0, len(prior.size) - top)), Shadows.none(start)
         bottom, top_fraction = log_factors[top:], float(start.top_fraction)
-        return State(jax.device_get(start), reach, under, parameters, prior, bottom, log_factors, top_fraction, shadows, mean_light)
+        return State(
+            jax.device_get(start),
+            reach,
+            under,
+            parameters,
+            prior,
+            bottom,
+            log_factors,
+            top_fraction,
+            shadows,
+            mean_light,
+        )
 
     @property
     def of_tubes(self) -> np.ndarray:
@@ -96,7 +106,9 @@ class State(NamedTuple):
         tubes = self.start.tubes
         if tubes.saturation_area is None:
             return np.zeros(len(tubes)), SHARPNESS
-        return np.float64(self.reach / tubes.saturation_area) ** tubes.saturation_sharpness, float(tubes.saturation_sharpness)
+        return np.float64(self.reach / tubes.saturation_area) ** tubes.saturation_sharpness, float(
+            tubes.saturation_sharpness
+        )
 
     @property
     def saturation_error(self) -> float:
@@ -112,7 +124,11 @@ class State(NamedTuple):
         if change > least and np.median(self.detector().tubes.saturation_area) > LEAST_SATURATION_AREA:  # type: ignore[arg-type]
             return self
         groups = [TUBE_KINDS.index("saturation"), *self.prior.group[-2:]]
-        return self._replace(parameters=np.where(np.isin(self.prior.group, groups), 0, self.parameters), prior=self.prior.pinned(groups), is_linear=True)
+        return self._replace(
+            parameters=np.where(np.isin(self.prior.group, groups), 0, self.parameters),
+            prior=self.prior.pinned(groups),
+            is_linear=True,
+        )
 
     def without_absent_flaws(self, detector: Detector) -> Detector:
         """With None for what neither the start nor the fit has."""
@@ -131,8 +147,11 @@ class State(NamedTuple):
         """The start, with the fitted tubes. Their optional fields are all present, so one program serves throughout."""
         tubes, below = self.start.tubes, (0, len(self.bottom))
         _, threshold, own_saturation, *_ = (np.pad(each, below) for each in self.of_tubes)
-        saturation = (self._start_saturation[0] + self.parameters[-2]) * np.exp(own_saturation)
-        afterpulses, area = np.zeros(len(tubes)) if tubes.afterpulses is None else tubes.afterpulses, tubes.afterpulse_area
+        saturation = self._start_saturation[0] + self.parameters[-2] + own_saturation
+        afterpulses, area = (
+            np.zeros(len(tubes)) if tubes.afterpulses is None else tubes.afterpulses,
+            tubes.afterpulse_area,
+        )
         if self.afterpulses:
             afterpulses, _, area = self.afterpulses
         level = np.mean((self.log_factors - self.log_gains)[tubes.alive > 0])
@@ -156,7 +175,9 @@ class State(NamedTuple):
         shared, shadows = self.parameters[self.of_tubes.size : -2], self.shadows
         numbers = shared, self.of_tubes[3:], shared @ self.under, shadows.height, self.mean_light
         shared, own, offset, height, mean_light = (np.asarray(each, np.float32) for each in numbers)
-        return LightMap._make([self.detector(), shared, own, offset, shadows.plane.grid(shadows.values), height, mean_light])
+        return LightMap._make(
+            [self.detector(), shared, own, offset, shadows.plane.grid(shadows.values), height, mean_light]
+        )
 
 
 def _constants(start: Detector) -> tuple[jax.Array, jax.Array]:

@@ -84,9 +84,8 @@ def _tube_table(detector: ForwardModel) -> dict[str, Any]:
 
 def _map_fields(name: str, grid: Grid) -> Fields:
     axes = "xyz" if not name.startswith("distortion") or len(grid.low) == 3 else "rz"
-    nodes = map(np.linspace, np.float64(grid.low), np.float64(grid.high), grid.values.shape)  # type: ignore[call-overload]
     return {"to_distorted_r" if name == "distortion" else "map": np.asarray(grid.values)} | dict(
-        zip(axes, nodes, strict=False)
+        zip(axes, grid.axes(), strict=False)
     )
 
 

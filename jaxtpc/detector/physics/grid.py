@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jaxtpc.errors import InputError
 
@@ -21,6 +22,11 @@ class Grid(NamedTuple):
     values: Float[Array, "*nodes channels"]
     low: Float[Array, " dim"]
     high: Float[Array, " dim"]
+
+    @staticmethod
+    def of(values: ArrayLike, low: ArrayLike, high: ArrayLike) -> "Grid":
+        """From arrays of any precision, on the host."""
+        return Grid._make(np.asarray(field, np.float32) for field in (values, low, high))
 
     def __call__(self, *point: Array | float) -> Float[Array, " channels"]:
         *shape, channels = self.values.shape
@@ -38,6 +44,11 @@ class Grid(NamedTuple):
         for fraction in reversed(fractions):
             corners = [a + fraction * (b - a) for a, b in zip(corners[::2], corners[1::2], strict=True)]
         return corners[0]
+
+    def axes(self) -> list[np.ndarray]:
+        """The nodes' coordinates along each."""
+        ends = np.asarray(self.low, float), np.asarray(self.high, float)
+        return list(map(np.linspace, *ends, self.values.shape))
 
     def nearest(self, *point: Array) -> Float[Array, " channels"]:
         """The values at the nearest node."""
