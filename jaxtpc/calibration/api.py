@@ -30,7 +30,7 @@ from jaxtpc.reconstruction.misfit import SHIFT
 
 MAX_NONUNIFORMITY = 6.0  # standard deviations
 # How far short of the wall the light map alone may put the source's edge: in distances between tubes, and in radii.
-SHORT_BY_PITCH, SHORT_BY_RADIUS = 0.35, 0.08
+SHORT_BY_PITCH, SHORT_BY_RADIUS = 0.3, 0.07
 
 type Electrons = float | Sequence[float] | None
 
@@ -110,19 +110,14 @@ def _for_each(samples: Mapping[str, Any], electrons: Electrons) -> dict[str, flo
 
 def _field(start: Detector, fits: EventFit, depth: np.ndarray) -> Field | None:
     """None if the source is not uniform."""
-    radius, (x, y, *_) = float(start.radius), fits.normal
-    r = np.hypot(x, y, dtype=float) + 1e-9
-    sd = np.sqrt(fits.normal.variance_along(x / r, y / r))
-    found = fitted_field(
-        start, Radii(r / radius, sd / radius, np.arctan2(y, x, dtype=float), depth / float(start.drift_length))
-    )
-    print('edge',found.edge*radius)
-    if -found.edge > min(SHORT_BY_PITCH * found.pitch, SHORT_BY_RADIUS):
+    radius = float(start.radius)
+    found = fitted_field(start, Radii.of(start, fits.normal, fits.information.sum(axis=1), depth))
+    if found.shortfall > min(SHORT_BY_PITCH * found.pitch, SHORT_BY_RADIUS):
         raise InputError(
-            f"the source stops {-found.edge * radius:.2g} cm short of the wall, which would stretch the map. Give events "
+            f"the source stops {found.shortfall * radius:.2g} cm short of the wall, which would stretch the map. Give events "
             "that fill the liquid, with no fiducial cut; if these do, check 'radius' and the distortion at the surface"
         )
-    print("field", found.edge * radius, found.blur * radius, found.nonuniformity, found.harmonics) if __import__(
+    print("field", found.shortfall * radius, found.blur * radius, found.nonuniformity, found.harmonics) if __import__(
         "os"
     ).environ.get("V") else None
     return found if found.nonuniformity < MAX_NONUNIFORMITY else None

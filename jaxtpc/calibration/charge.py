@@ -19,7 +19,7 @@ from jaxtpc.calibration.positions import light_yield_at
 from jaxtpc.calibration.priors import Prior, covariance_of
 from jaxtpc.calibration.structure import Plane
 from jaxtpc.detector.api import Detector
-from jaxtpc.detector.files.config import MOST_ERROR
+from jaxtpc.detector.files.config import MOST_ERROR, MOST_LIFETIMES
 from jaxtpc.detector.physics.grid import Grid
 from jaxtpc.errors import InputError
 
@@ -88,7 +88,7 @@ def fitted_charge(detector: Detector, events: pd.DataFrame, electrons: dict[str,
     }
     if has_lifetime:
         rate_sd = fit.covariance[count, count] ** 0.5 / full
-        rate = max(rate + fit.coefficients[count] / full, rate_sd / 10)
+        rate = np.clip(rate + fit.coefficients[count] / full, rate_sd / 10, (MOST_LIFETIMES - 1) / full)
         changes |= {"electron_lifetime": 1 / rate, "lifetime_error": rate_sd / rate}
     grid = Grid.of(values[..., None], [axis[0] for axis in basis.axes], [axis[-1] for axis in basis.axes])
     detector = replace(

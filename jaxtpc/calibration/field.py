@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize_scalar
 from scipy.special import ndtr
 from scipy.stats import chi2
 
 from jaxtpc.calibration.positions import s2_radii
 from jaxtpc.calibration.priors import PINNED, Prior, covariance_of
 from jaxtpc.detector.api import Detector
+from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 
 NODES = 1 - np.linspace(1, 0, 25) ** 1.5  # of ρ; the density is constant between them
 RADIAL_POWERS, DEPTH_POWERS, HARMONICS = (1, 3, 5, 9, 17), (0.5, 1, 2, 3), (1, 2, 3, 4, 6, 12, 24)
@@ -28,7 +28,8 @@ ROUND_PRIOR, ANGLE_PRIOR = (0.02, 0.0007, 0.5), (0.003, 1e-5, 0.1)  # as shares 
 LEAST_DEPTH_SPREAD = 0.1  # the standard deviation of u that can show the field
 MISPLACED = 2e-3  # the share of events whose position is wrong altogether
 BLURS = 0.5 ** np.arange(2, 5)  # in distances between tubes: the wall is found from afar, and then sharpened
-BLUR_RANGE = 0.004, 0.3  # the same
+BLURS_TRIED, FACTORS_TRIED = np.geomspace(0.004, 0.15, 7), (1.0, 1.25, 1.6)
+OUTER_QUANTILE, NEIGHBOURS = 0.8, 15
 SLICES, SLICE_EVENTS = 16, 200
 STEPS, SIGNIFICANT = 4, 1e-4
 
@@ -54,11 +55,23 @@ class Radii(NamedTuple):
     angle: np.ndarray
     depth: np.ndarray
 
+    @staticmethod
+    def of(detector: Detector, fits: Gaussian2D, information: np.ndarray, depth: np.ndarray) -> "Radii":
+        """Only at the wall does the resolution matter, and the likelihood needs one that does not depend on the fitted
+        radius. So each event gets that of the outer events at its angle, scaled to its own `information`."""
+        r, angle = np.hypot(fits.x, fits.y, dtype=float) + 1e-9, np.arctan2(fits.y, fits.x, dtype=float)
+        unit = pd.Series(np.sqrt(fits.variance_along(fits.x / r, fits.y / r) * information), angle)
+        outer = unit[r > np.quantile(r, OUTER_QUANTILE)].sort_index().rolling(NEIGHBOURS, 1, center=True).median()
+        sd = np.interp(angle, outer.index, outer, period=2 * np.pi) / np.sqrt(information)
+        return Radii(
+            r / float(detector.radius), sd / float(detector.radius), angle, depth / float(detector.drift_length)
+        )
+
 
 class Field(NamedTuple):
     """The `coefficients` of `TERMS`, and their `covariance`. Lengths are shares of the radius.
 
-    `blur` is the scatter at the wall that the events' resolution does not explain. `nonuniformity` is in standard
+    `blur` is the scatter at the wall that the events' resolution, times the `factor`, does not explain. `nonuniformity` is in standard
     deviations, and `shows_depth` says whether the depths vary enough to fit the distortion.
     """
 
@@ -67,6 +80,7 @@ class Field(NamedTuple):
     covariance: np.ndarray
     shows_depth: bool
     blur: float = 0.0
+    factor: float = 1.0
     nonuniformity: float = 0.0
 
     def terms(self, rho: np.ndarray, angle: np.ndarray, depth: np.ndarray) -> np.ndarray:
@@ -88,9 +102,11 @@ class Field(NamedTuple):
         return sorted(set(TERMS.harmonic[~IS_STRETCH & (self.coefficients != 0)]) - {0})
 
     @property
-    def edge(self) -> float:
-        """The mean shift of the wall at the surface."""
-        return float(self.coefficients[IS_STRETCH & (TERMS.harmonic == 0)].sum())
+    def shortfall(self) -> float:
+        """How much smaller than the disc the source appears at the surface. It is read a little inside the wall, where
+        the light map is better held."""
+        terms = self.terms(np.array(0.9), np.array(0.0), np.array(0.0))
+        return -float((terms * self.coefficients)[TERMS.harmonic == 0].sum()) / 0.9
 
 
 def fitted_field(start: Detector, radii: Radii) -> Field:
@@ -147,18 +163,28 @@ class _Problem(NamedTuple):
         return self._replace(radii=self.radii._replace(fitted=fitted, sd=np.hypot(self.radii.sd, blur)))
 
     def with_blur(self, field: Field) -> Field:
-        """The likeliest one."""
+        """The least blur that the events allow, within a standard error. The errors of dim events are not quite normal,
+        so a factor on their resolution is fitted with it."""
         nodes = self.nodes(field.coefficients)
-        best = minimize_scalar(
-            lambda log: -self.log_likelihood(nodes, field.pitch * np.exp(log))[0],
-            bounds=np.log(BLUR_RANGE),
-            options={"xatol": 0.1},
+        near = self.radii.fitted > nodes[:, -1] - 4 * np.hypot(self.radii.sd, field.pitch * BLURS_TRIED[-1])
+        own = _Problem(
+            Radii(*(each[near] for each in self.radii)), self.unshifted[near], self.by_event[near], self.by_radius
         )
-        return field._replace(blur=field.pitch * np.exp(best.x))
+        found = np.array(
+            [
+                [
+                    own.log_likelihood(nodes[near], field._replace(blur=field.pitch * blur, factor=factor))[0]
+                    for factor in FACTORS_TRIED
+                ]
+                for blur in BLURS_TRIED
+            ]
+        )
+        best = np.argmax(found.max(axis=1) > found.max() - 0.5)
+        return field._replace(blur=field.pitch * BLURS_TRIED[best], factor=FACTORS_TRIED[found[best].argmax()])
 
-    def log_likelihood(self, nodes: np.ndarray, blur: float) -> tuple[float, np.ndarray]:
+    def log_likelihood(self, nodes: np.ndarray, field: Field) -> tuple[float, np.ndarray]:
         """With each event's gradient in its `nodes`."""
-        sd = np.hypot(self.radii.sd, blur)[:, None]
+        sd = np.hypot(field.factor * self.radii.sd, field.blur)[:, None]
         pull = (self.radii.fitted[:, None] - nodes + sd**2 / (2 * np.maximum(nodes, sd))) / sd  # the wall is curved
         pull[:, 0] = np.inf
         spacing = np.maximum(np.diff(nodes**2), 1e-5)
@@ -171,14 +197,14 @@ class _Problem(NamedTuple):
 
     def improved(self, field: Field, prior: Prior, free: np.ndarray) -> tuple[Field, Prior]:
         """Newton steps, with the scores' outer product for the information (Berndt, Hall, Hall and Hausman, 1974)."""
-        coefficients, now = field.coefficients, self.log_likelihood(self.nodes(field.coefficients), field.blur)
+        coefficients, now = field.coefficients, self.log_likelihood(self.nodes(field.coefficients), field)
         for _ in range(STEPS):
             scores, precision = now[1] @ self.by_radius * (self.by_event * free), prior.precision
             covariance = covariance_of(scores.T @ scores, precision)
             change = covariance @ (scores.sum(axis=0) - precision * coefficients)
             for size in 0.4 ** np.arange(5):
                 tried = coefficients + size * change
-                then = self.log_likelihood(self.nodes(tried), field.blur)
+                then = self.log_likelihood(self.nodes(tried), field)
                 if then[0] - precision @ tried**2 / 2 > now[0] - precision @ coefficients**2 / 2 - 0.01:
                     coefficients, now = tried, then
                     break

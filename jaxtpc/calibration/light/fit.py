@@ -62,7 +62,9 @@ def step(state: State, fits: EventFit, rough: bool, renew: bool) -> State:
     top, sideways = state.start.tubes.n_top, known.sideways[:512]
     own = (top * (len(TUBE_KINDS) - len(OWN)) <= free) & (free < top * len(TUBE_KINDS))
     unseen = UNSEEN_SHIFT * np.std(sideways[:, own] @ parameters[free][own])
-    mean = np.asarray(state.start.tubes.alive[:top]) / np.sum(state.start.tubes.alive[:top], dtype=float)  # only differences are measured
+    mean = np.asarray(state.start.tubes.alive[:top]) / np.sum(
+        state.start.tubes.alive[:top], dtype=float
+    )  # only differences are measured
     square, _ = noise.model_error(fits, state.error, rough * ROUGH_DIFFUSE * state.error, top)
     return state._replace(
         parameters=parameters,

@@ -90,7 +90,9 @@ def fit_event(light_map: LightMap, errors: Array, steps: Array, given: tuple[Eve
         mean, variance = jnp.maximum(mean, 1e-9), variance.at[:top].add(squared * strays / top)
 
         # Saturation is undone to first order about the mean, which stays finite while the curve is still far off.
-        kept, response = jax.jvp(lambda mean: tubes.recorded(mean) / tubes.recorded_per_pe, (mean,), (jnp.ones_like(mean),))
+        kept, response = jax.jvp(
+            lambda mean: tubes.recorded(mean) / tubes.recorded_per_pe, (mean,), (jnp.ones_like(mean),)
+        )
         area, above = live * (mean + (recorded - kept) / response), mean[:top]
         unsure = errors[0] ** 2 + (SATURATION_FORM * (kept / (response * mean) - 1)[:top]) ** 2
         total = variance[:top] + above * (unsure * above + errors[1] ** 2 * above.mean()) + 1e-9

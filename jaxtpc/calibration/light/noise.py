@@ -168,4 +168,4 @@ def _bottom_expectation(fits: EventFit, top: int, radius: float) -> tuple[np.nda
     weighted = terms * even.sum(axis=1, keepdims=True) / (even.sum() + 1e-9)
     ratio = np.where(even > 0, area / (even + 1e-9), 1)
     coefficients = np.linalg.lstsq(np.float64(weighted.T @ terms), weighted.T @ ratio)[0]
-    return even * (terms @ coefficients.astype("f")), np.full_like(area, 1 - 1 / max(area.shape[1], 1))
+    return even * np.maximum(terms @ coefficients.astype("f"), 0), np.full_like(area, 1 - 1 / max(area.shape[1], 1))

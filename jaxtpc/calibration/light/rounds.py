@@ -8,25 +8,34 @@ from jaxtpc.calibration.light.fit import Sample, fitted, step, with_noise
 from jaxtpc.calibration.light.model import EventFit
 from jaxtpc.calibration.light.state import State
 from jaxtpc.calibration.light.table import with_table
+from jaxtpc.errors import InputError
 from jaxtpc.parallel import Progress
+from jaxtpc.reconstruction.pattern.fit import FEW_TUBES
 
 ROUGH_EVENTS, FEWEST_ROUGH_ROUNDS, MOST_ROUGH_ROUNDS = 2048, 6, 30
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 12
 RENEWED = 0, 2, 5, 8  # the rounds that compute the information
 SHADOW_ROUNDS, SATURATION_ROUND = (1, 2, 3), 2
 CONVERGED = 0.02  # the gain in log posterior that a step promises, for each event
+LEAST_BRIGHTNESS_RANGE = 2.5  # among the events, that can show saturation
 OUTLIER_RATIO = 8.0  # times the usual tube's squared pull
 
 
 def fitted_light(state: State, sample: Sample, advance: Progress) -> tuple[State, EventFit, np.ndarray]:
     """The last state, and its fits of the good events, with their rows."""
+    total = np.nansum(sample.events.area, axis=1)
+    if np.subtract(*np.log(np.quantile(total, [0.97, 0.03]))) < np.log(LEAST_BRIGHTNESS_RANGE):
+        state = state.linear()  # saturation would look like a flatter peak
     state = _rough(state, sample, advance)
-    found = assess(with_table(state.light_map()), sample.events)  # the better map may favour another peak
-    sample = sample._replace(x=found.x_s2, y=found.y_s2)
+    sample = _searched(state, sample)
     for count in range(MOST_ROUNDS):
         fits, good, sample = _refitted(state, sample)
         state = _without_outliers(state, fits)
-        if count in SHADOW_ROUNDS and (count == SHADOW_ROUNDS[0] or state.shadows.height):
+        if (
+            count in SHADOW_ROUNDS
+            and state.start.tubes.n_top > FEW_TUBES
+            and (count == SHADOW_ROUNDS[0] or state.shadows.height)
+        ):
             state = state._replace(shadows=state.shadows.refitted(state.start, fits))
             fits, good, sample = _refitted(state, sample) if state.shadows.height else (fits, good, sample)
         state = step(state, fits, rough=False, renew=count in RENEWED)
@@ -66,9 +75,19 @@ def _rough(state: State, sample: Sample, advance: Progress) -> State:
     return state
 
 
+def _searched(state: State, sample: Sample) -> Sample:
+    """At the best positions on the whole disc. A better map may favour another peak, above all under few tubes."""
+    found = assess(with_table(state.light_map()), sample.events)
+    return sample._replace(x=found.x_s2, y=found.y_s2)
+
+
 def _refitted(state: State, sample: Sample, rough: bool = False) -> tuple[EventFit, np.ndarray, Sample]:
     """The fits of the good events, which those are, and the sample at its new positions."""
+    if state.start.tubes.n_top <= FEW_TUBES:
+        sample = _searched(state, sample)
     fits, good = fitted(state, sample, rough)
+    if not good.any():
+        raise InputError("no event can be fitted; check the detector, and the order of the channels")
     x, y = (np.where(np.isfinite(new), new, old) for new, old in zip(fits.normal[:2], sample[1:], strict=True))
     return jax.tree.map(lambda field: field[good], fits), good, sample._replace(x=x, y=y)
 

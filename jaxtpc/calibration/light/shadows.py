@@ -14,7 +14,7 @@ from jaxtpc.parallel.devices import in_threads
 from jaxtpc.parallel.events import Chunk, map_events
 
 HEIGHTS = np.geomspace(0.03, 0.5, 11)
-LEAST_POWER = 100.0  # summed over the significant modes, in units of the noise
+LEAST_POWER = 2000.0  # summed over the significant modes, in units of the noise
 SEARCHED_EVENTS, STEPS = 6000, 4
 
 

@@ -123,6 +123,10 @@ class State(NamedTuple):
         change, least = abs(self.parameters[-2]), max(LEAST_SATURATION, SIGNIFICANT * self.variances[-2] ** 0.5)
         if change > least and np.median(self.detector().tubes.saturation_area) > LEAST_SATURATION_AREA:  # type: ignore[arg-type]
             return self
+        return self.linear()
+
+    def linear(self) -> "State":
+        """With the start's saturation, for good."""
         groups = [TUBE_KINDS.index("saturation"), *self.prior.group[-2:]]
         return self._replace(
             parameters=np.where(np.isin(self.prior.group, groups), 0, self.parameters),
