@@ -15,8 +15,10 @@ _EXPONENT = r"(?:[eE][-+]?\d+)?"
 # Numbers that show which mark a file uses. Any mark for thousands counts as a point.
 _MARKED = {",": rf"[-+−]?\d*,\d+{_EXPONENT}", ".": rf"[-+−]?[\d,]*(?:\.\d|\d\s\d{{3}},)[\d,]*{_EXPONENT}"}
 _WHOLE = r"0|-?[1-9]\d*"
-_SAVETXT = r"-?\d\.\d{18}e[-+]\d+"
-_NO_NUMBER = r"|-?inf|nan|NaN"
+_FLOAT = r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]\d+)?|-?inf|nan|NaN"
+_LOST_DIGITS = r".*\.\d+0(?:[eE].*)?|.*[1-9](?:\.?\d){17}.*"  # a trailing zero, or more than a float holds
+_SAVETXT = "%.18e"
+_NO_IDS = "valid", "centroid", "grid"
 
 
 def marked_number(columns: Iterable[pa.ChunkedArray], mark: str, separator: str) -> str | None:
@@ -38,14 +40,15 @@ def marked_number(columns: Iterable[pa.ChunkedArray], mark: str, separator: str)
 
 
 def measured(column: pa.ChunkedArray, decimal: str) -> np.ndarray:
-    """A column that Arrow has typed. Text is numbers if only spaces or a typeset minus stood in the way."""
+    """A column that Arrow has typed. Text is numbers or booleans if only spaces or a typeset minus stood in the way."""
     if pa.types.is_string(column.type):
         column = _trimmed(column)
         column = pc.if_else(pc.is_in(column, pa.array(MISSING)), None, column)
         column = _with_plain_marks(column, decimal)
-    if column.type in (pa.string(), pa.null()):
+    for kind in (pa.float64(), pa.bool_()) if column.type in (pa.string(), pa.null()) else ():
         with suppress(pa.ArrowInvalid):
-            column = column[:1].cast(pa.float64()) and column.cast(pa.float64())
+            column[:1].cast(kind)  # a cast of much text is slow to fail
+            return column.cast(kind).to_numpy()
     return column.to_numpy()
 
 
@@ -66,30 +69,28 @@ def verbatim(name: str, column: pa.ChunkedArray, decimal: str) -> np.ndarray:
                 whole = cells.cast(kind)
                 return np.array(whole.to_pylist(), object) if whole.null_count else whole.to_numpy()
         return cells.to_numpy()
-    is_label = (is_identifier(name) and "time" not in name) or name.endswith("id")
+    is_label = (is_identifier(name) and "time" not in name) or (name.endswith("id") and not name.endswith(_NO_IDS))
     if not is_label and _all_match(cells, "(?i:true|false)"):
         return cells.cast(pa.bool_()).to_numpy()
     pointed = cells
     if not is_label:
         pointed = _with_plain_marks(cells, decimal)
-        if _any_match(pointed, r"-?\d+\.\d*[1-9]") and not _any_match(pointed, r".*\.\d+0"):  # a measured quantity
+        if _any_match(pointed, r"-?\d+\.\d*[1-9]") and not _any_match(pointed, _LOST_DIGITS):  # a measured quantity
             pointed = pc.if_else(pc.is_in(pointed, pa.array(MISSING)), None, pointed)
     return pointed.cast(pa.float64()).to_numpy() if _are_floats(pointed.drop_null(), is_label) else cells.to_numpy()
 
 
 def _are_floats(cells: pa.ChunkedArray, is_label: bool) -> bool:
-    if not _all_match(cells, rf"-?(?:0|[1-9]\d{{0,14}})(?:\.\d+)?(?:[eE][-+]\d+)?{_NO_NUMBER}"):
+    """Whether they lose no digit as floats, or one format writes them all again."""
+    if not _all_match(cells, _FLOAT):
         return False
-    if _all_match(cells, f"{_SAVETXT}|nan") and _any_match(cells, _SAVETXT):
+    if not (is_label or _any_match(cells, _LOST_DIGITS)):
         return True
-    if not is_label:
-        first = cells.filter(pc.match_substring(cells, "."))[:1].to_pylist()
-        decimals = len(re.sub(r".*\.|[eE].*", "", first[0])) if first else 1
-        fixed, shortest = rf"-?\d+\.\d{{{min(decimals, 99)}}}", r"-?\d+(?:\.\d*[1-9])?"
-        if any(_all_match(cells, f"{form}{_EXPONENT}{_NO_NUMBER}") for form in (fixed, shortest)):
-            return True
-    values = cells.cast(pa.float64()).to_numpy()
-    return bool((values.astype(str) == cells.to_numpy()).all() and not (is_label and np.isnan(values).any()))
+    text, values = cells.to_numpy(), cells.cast(pa.float64()).to_numpy()
+    text, values = (text, values) if is_label else (text[values == values], values[values == values])
+    found = re.search(r"\.(\d{,99})([eE]?)", "".join(text[:1]))
+    forms = ["%s", _SAVETXT] + ([f"%.{len(found[1])}{found[2] or 'f'}"] if found and not is_label else [])
+    return not np.isnan(values).all() and any((np.strings.mod(form, values) == text).all() for form in forms)
 
 
 def _with_plain_marks(cells: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:

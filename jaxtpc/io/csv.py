@@ -26,6 +26,8 @@ from jaxtpc.io.sheets import MOST_TOTALS, Totals, find_header, has_values, may_b
 _LINE = "characters in a line"
 _HEADER_WITHIN = 1000  # lines
 _MOST_TEXT = 2**25  # characters in a piece
+_COMMENT = "# ", "##"
+_OPEN_QUOTE = re.compile(r'(^|[,;\t|] *)"([^"]|"")*$')
 _FORMULA = r"^([=@\t\r]|[+\-](?:$|.*[^\d.]))"  # a signed number is no formula
 
 
@@ -40,7 +42,7 @@ class _Parser:
         is_padded = len(cells) >= named and not "".join(cells[len(names) :]).strip()
         self.width, self._header_width = len(cells) if is_padded else len(names), len(names)
         self.names = {place: name for place, name in enumerate(names) if name and request.wanted(name)}
-        self._copied = {place for place, name in self.names.items() if request.copies(name)}
+        self.copied = {place for place, name in self.names.items() if request.copies(name)}
         self._is_spaced = f'{separator} "' in header + first_row
         # In a table of nothing but areas, a row of empty cells is how an event with no data is written.
         self._only_areas = all(re.fullmatch(r"\w*area\w*_\d+", name) for name in names[:named])
@@ -49,10 +51,10 @@ class _Parser:
         return next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
 
     def is_row(self, line: str) -> bool:
-        if line.startswith("#") or not has_values(line):
-            is_whole = line.count(self.separator) + 1 >= max(self.width, 2)
-            return is_whole and (self._only_areas or line.startswith("#"))
-        return True
+        """A line such as `#7,1.5,2` is no comment, if it has a cell for each column."""
+        if has_values(line) and not line.startswith("#"):
+            return True
+        return line.count(self.separator) + 1 >= max(self.width, 2) and (self._only_areas or line.startswith("#"))
 
     def __call__(self, rows: list[str]) -> dict[int, np.ndarray]:
         text = "".join(rows)
@@ -61,51 +63,40 @@ class _Parser:
         read = cache(partial(self._table, text.encode() or b"\n"))
         for mark, other in [(",", "."), (".", ",")] if self.separator != "," else []:
             if mark not in self._examples and mark in text:
-                columns = (column for place, column in read(other).items() if place not in self._copied)
+                columns = (column for place, column in read(other).items() if place not in self.copied)
                 self._examples |= {mark: found} if (found := marked_number(columns, mark, self.separator)) else {}
         if len(self._examples) > 1:
             both = " and ".join(repr(self._examples[mark]) for mark in ",.")
             raise InputError(f"has numbers such as {both}; use one decimal mark, and none for thousands")
         decimal = next(iter(self._examples), ".")
         return {
-            place: verbatim(self.names[place], column, decimal) if place in self._copied else measured(column, decimal)
+            place: verbatim(self.names[place], column, decimal) if place in self.copied else measured(column, decimal)
             for place, column in read(decimal).items()
         }
 
     def _table(self, text: bytes, decimal: str) -> dict[int, pa.ChunkedArray]:
-        padding, uneven = range(self._header_width, self.width), []
-
-        def note(row: pyarrow.csv.InvalidRow) -> str:
-            uneven.append(row)
-            return "error"
-
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(text),
-                pyarrow.csv.ReadOptions(
-                    column_names=list(map(str, range(self.width))), use_threads=False, block_size=2 * LIMITS[_LINE]
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.separator,
-                    newlines_in_values=b'"' in text,
-                    invalid_row_handler=note,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    include_columns=list(map(str, [*self.names, *padding])),
-                    column_types={str(place): pa.string() for place in self._copied},
-                    null_values=MISSING,
-                    decimal_point=decimal,
-                ),
-            )
-        except pa.ArrowInvalid:
-            if not uneven:
-                raise
-            cause = "more values than the header has names; name every column"
-            if uneven[0].actual_columns < self.width:
-                cause = "fewer values than the header has names; check that it is not cut short"
-            raise InputError(f"row {uneven[0].number - 1} has {cause}") from None
-        if any(str(cell or "").strip() for place in padding for cell in table[str(place)].unique().to_pylist()):
-            raise InputError("a row has more values than the header has names; name every column")
+        padding, uneven = range(self._header_width, self.width), list[pyarrow.csv.InvalidRow]()
+        places = list(map(str, range(self.width)))
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(text),
+            pyarrow.csv.ReadOptions(column_names=places, use_threads=False, block_size=2 * LIMITS[_LINE]),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=b'"' in text,
+                invalid_row_handler=lambda row: uneven.append(row) or "skip",  # type: ignore[func-returns-value]
+            ),
+            pyarrow.csv.ConvertOptions(
+                include_columns=[places[place] for place in [*self.names, *padding]],
+                column_types={places[place]: pa.string() for place in self.copied},
+                null_values=MISSING,
+                decimal_point=decimal,
+            ),
+        )
+        row = f"row {uneven[0].number - 1}" if uneven else "a row"
+        if uneven and uneven[0].actual_columns < self.width:
+            raise InputError(f"{row} has fewer values than the header has names; check that it is not cut short")
+        if uneven or any(str(cell or "").strip() for i in padding for cell in table[str(i)].unique().to_pylist()):
+            raise InputError(f"{row} has more values than the header has names; name every column")
         return dict(zip(self.names, table.columns, strict=False))
 
 
@@ -113,22 +104,25 @@ def csv_pieces(path: Path, request: Request) -> Iterator[Piece]:
     if not request.rows:
         check_size(path.stat().st_size)
     with open_text(path) as file:
-        lines = _lines(file)
-        start = _taken(lines, _HEADER_WITHIN, _MOST_TEXT)
+        records = _records(file)
+        start = _taken(records, _HEADER_WITHIN, _MOST_TEXT)
         index, separator = find_header(start, request)
-        first_row = next((row for row in _records(start[index + 1 :]) if has_values(row) and row[0] != "#"), "")
+        first_row = next((row for row in start[index + 1 :] if has_values(row) and row[0] != "#"), "")
         parse = _Parser(start[index].lstrip("\ufeff# "), first_row, separator, request)
-        rows, totals, first = filter(parse.is_row, _records(chain(start[index + 1 :], lines))), Totals(), 0
-        for block, footer in _blocks(rows, request.rows):
+        body = (row for row in chain(start[index + 1 :], records) if not row.startswith(_COMMENT))
+        totals, first = Totals(parse.copied), 0
+        for block, footer in _blocks(filter(parse.is_row, body), request.rows):
             with concerning(f"counting from row {first}") if first else nullcontext():
                 totals.add(columns := parse(block))
                 events = []
-                for row in footer:
+                for row in footer or ():
                     if totals.are_in(parse.cells(row), parse.width):
                         LOG.info("Skipped a row of totals at the end of %s: %.40s", path, row.strip())
                     else:
                         events.append(row)
                         totals.add(parse([row]) if len(parse.cells(row)) == parse.width else {})
+                if footer is not None:
+                    totals.check_last_row()
                 columns = parse(block + events) if events else columns
                 yield Piece(fields_from((parse.names[place], values) for place, values in columns.items()), None)
             first += len(block)
@@ -154,23 +148,18 @@ def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.assign(**text).rename(columns=lambda name: re.sub(_FORMULA, r"'\1", name))
 
 
-def _lines(file: TextIO) -> Iterator[str]:
-    for line in iter(partial(file.readline, LIMITS[_LINE] + 1), ""):
-        check_limit(_LINE, len(line))
-        yield line
-
-
-def _records(lines: Iterable[str]) -> Iterator[str]:
+def _records(file: TextIO) -> Iterator[str]:
     """The lines, with those that end inside a quoted cell joined to the next."""
-    lines = iter(lines)
+    lines = iter(partial(file.readline, LIMITS[_LINE] + 1), "")
     for line in lines:
-        if '"' in line and line.count('"') % 2 and re.search(r'(^|[,;\t|] *)"([^"]|"")*$', line):
+        if '"' in line and line.count('"') % 2 and not line.startswith(_COMMENT) and _OPEN_QUOTE.search(line):
             for following in lines:
                 check_limit(_LINE, len(line := line + following))
                 if following.count('"') % 2:
                     break
             else:
                 raise InputError(f"a quote is never closed, in {line[:40]!r}; check that it is not cut short")
+        check_limit(_LINE, len(line))
         yield line
 
 
@@ -184,7 +173,7 @@ def _taken(lines: Iterator[str], count: int | None, most_text: float) -> list[st
     return taken
 
 
-def _blocks(rows: Iterator[str], count: int | None) -> Iterator[tuple[list[str], list[str]]]:
+def _blocks(rows: Iterator[str], count: int | None) -> Iterator[tuple[list[str], list[str] | None]]:
     """So many rows at a time. With the last block, and apart from it, come the final rows that may be totals."""
     take = partial(_taken, rows, count, _MOST_TEXT if count else LIMITS["bytes, once decompressed, to hold at a time"])
     block = take()
@@ -192,7 +181,7 @@ def _blocks(rows: Iterator[str], count: int | None) -> Iterator[tuple[list[str],
         if len(following) <= MOST_TOTALS and all(map(may_be_total, following)):
             block += following
         else:
-            yield block, []
+            yield block, None
             block = following
     footer: list[str] = []
     while block and len(footer) < MOST_TOTALS and (may_be_total(block[-1]) or not has_values(block[-1])):

@@ -1,7 +1,7 @@
 """What a sheet holds around its table: titles above the header, and totals below the rows."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import isclose, isfinite, nan
 
 import numpy as np
@@ -10,8 +10,8 @@ from jaxtpc.errors import InputError
 from jaxtpc.io.pieces import Request
 
 SEPARATORS = ",;\t|"
-MOST_TOTALS = 4  # rows
-_WORD = r"(?:grand )?(?:(total|sum|summe|gesamt)|mean|average)s?\b"
+MOST_TOTALS, FEWEST_SUMMED = 8, 4  # rows
+_WORD = r"(?:grand )?(?:(?P<sum>total|sum|summe|gesamt)|(?P<mean>mean|average)|median|std|stdev|min|max|count)s?\b"
 _LABEL = re.compile(rf"'?{_WORD}(\s*[:(].*)?", re.IGNORECASE)
 _LABELLED = re.compile(rf"""(?:^|[{SEPARATORS}])[ "']*{_WORD}""", re.IGNORECASE)
 
@@ -44,9 +44,11 @@ def may_be_total(line: str) -> bool:
 
 
 class Totals:
-    """Of the rows so far: the sum, the count and the last value of each column that is read, by its place."""
+    """Of the rows so far: the sum, the count and the last value of each column that is read, by its place. The
+    `identifiers` are no evidence of a total, since event 3 follows 1 and 2."""
 
-    def __init__(self) -> None:
+    def __init__(self, identifiers: Collection[int]) -> None:
+        self._identifiers, self._in_footer = identifiers, False
         self._columns: dict[int, tuple[float, int, float]] = {}
 
     def add(self, columns: Mapping[int, np.ndarray]) -> None:
@@ -60,30 +62,46 @@ class Totals:
 
     def are_in(self, cells: Sequence[str], width: int) -> bool:
         """Whether a last row, in a table of this `width`, sums up those above it. A label alone does not show that,
-        since an event may be called "sum peak": its numbers must add up too."""
+        since an event may be called "sum peak": its numbers must add up too, or it must follow a row that does."""
         labels = {place: match for place, cell in enumerate(cells) if (match := _LABEL.match(cell.strip()))}
         if not labels:
             return False
         place, label = min(labels.items())
         is_bare, numbers = label.end() == len(label.string), list(map(_number, cells))
         among_numbers = is_bare and isfinite(self._columns.get(place, [nan])[0])
-        # A number that repeats the one above it, such as the 0 of a dead tube, is no evidence.
+        # A number that repeats the one above it, as a dead tube's does, is no evidence; but a 0 below light is.
         adds_up = [
-            any(
-                isclose(value, each, rel_tol=0.01, abs_tol=0.006)
-                for each in ([total, count] if label[1] else [total / count])
+            isclose(
+                value,
+                total if label["sum"] else total / count if label["mean"] else nan,
+                rel_tol=0.01,
+                abs_tol=0.5 if among_numbers else 0.006,  # a sheet saves its numbers as rounded as it shows them
             )
             for column, (total, count, last) in self._columns.items()
-            if count and column < len(cells) and isfinite(value := numbers[column]) and value != last
+            if count and column not in self._identifiers and column < len(cells)
+            if isfinite(value := numbers[column]) and (value != last or value == 0 != total)
         ]
+        if self._in_footer and is_bare:
+            return True
         if not adds_up:
             return among_numbers or (not any(map(isfinite, numbers)) and (is_bare or len(cells) < width))
-        if among_numbers and 2 * sum(adds_up) <= len(adds_up):
+        self._in_footer = 2 * sum(adds_up) > len(adds_up)
+        if among_numbers and not self._in_footer:
             raise InputError(
                 f"its last row {label.string!r} does not sum up those above it; remove it, or if it is an event, "
                 "give it a number as they have"
             )
-        return 2 * sum(adds_up) > len(adds_up)
+        return self._in_footer
+
+    def check_last_row(self) -> None:
+        """Refuse sums that have no label, or one that is not known here."""
+        is_sum = [
+            isclose(total, 2 * last, rel_tol=1e-3)
+            for column, (total, count, last) in self._columns.items()
+            if count > FEWEST_SUMMED and column not in self._identifiers and isfinite(last) and (total or last)
+        ]
+        if sum(is_sum) >= max(2, 0.9 * len(is_sum)):
+            raise InputError("its last row is the sum of those above it; remove it, or label it 'Total'")
 
 
 def _number(cell: str) -> float:

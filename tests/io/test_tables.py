@@ -48,6 +48,7 @@ def test_what_is_written_is_read_back(tmp_path, suffix, rows):
         ("Run 7, area_0, calibrated\n" + CLEAN).encode(),
         CLEAN.replace("-", "−").encode(),
         (CLEAN + ",,,\nTotal,1,2,34.25\n,,,\n").encode(),
+        (CLEAN.replace("25\n", '25\n# gain, high, from, "here\n') + "# saved, checked, and, signed\n").encode(),
         ("# columns: time, area_0, area_1, ... in pe\n" + CLEAN).encode(),
         ("Run 7, März\n\n" + CLEAN.replace("25\n", "25\n\n,,,\n")).encode("cp1252"),
         b",area_2,area_1,time,area_0\n0,30.25,2,1700000000000000001,1.5\n1,4,,1700000000000000003,-0.5\n",
@@ -70,6 +71,7 @@ def test_a_csv_as_users_save_it_reads_like_a_clean_one(tmp_path, content):
         ("area_0\tarea_1\n980\t1,250\n", "decimal comma or a mark for thousands"),
         ("area_0;area_1\n980;5\n1.250;7\n", "decimal point or a mark for thousands"),
         ("event,area_0\n1,5\n2,6\nTotal,40\n", "does not sum up"),
+        ("event,area_0,area_1\n1,5,1\n2,6,0\n3,1,4\n4,2,2\n,14,7\n", "last row is the sum"),
         ("area_0,area_1\n1\n2,3\n", "row 0 has fewer"),
         ("area_0,area_2\n1,2\n", "'area_1' is missing"),
         ("area_0,area_1,area_1\n1,2,3\n", "more than once"),
@@ -112,6 +114,8 @@ def test_an_identifier_keeps_its_leading_zeros(tmp_path):
         (["Total,6,12", "Mean,2,4", "# saved on Monday"], 0),
         (["sum peak,3,1", "Sum of all,9,13"], 1),
         (["Total: 3 events"], 0),
+        (["Mean,2,4", "Std,1.7,2.6", "Max,4,7"], 0),
+        (["max,9,8"], 1),
     ],
 )
 @pytest.mark.parametrize("rows", [None, 3])
@@ -127,6 +131,8 @@ def test_a_last_row_is_a_total_only_if_it_adds_up(tmp_path, last, kept, rows):
         (["7", "-8"], [7, -8], [7, -8]),
         (["1.10", "2.25"], ["1.10", "2.25"], [1.1, 2.25]),
         (["3", "1.5"], ["3", "1.5"], [3.0, 1.5]),
+        (["2.0", "0.00001"], ["2.0", "0.00001"], [2.0, 1e-5]),
+        (["1700000000.123456789"],) * 3,
         (["1.10", "1.1"], ["1.10", "1.1"], ["1.10", "1.1"]),
         (["12E4", "NA"], ["12E4", "NA"], ["12E4", "NA"]),
         ([str(2**62 + 1), ""], [2**62 + 1, None], [2**62 + 1, None]),
@@ -136,6 +142,23 @@ def test_a_kept_column_becomes_numbers_only_if_that_loses_nothing(tmp_path, cell
     (tmp_path / "t.csv").write_text("run,energy,area_0\n" + "".join(f"{cell},{cell},1\n" for cell in cells))
     [piece] = read_pieces(tmp_path / "t.csv", Request(["area_0"], keep=["energy"]))
     assert (piece.fields["run"].tolist(), piece.fields["energy"].tolist()) == (run, energy)
+
+
+@pytest.mark.parametrize(("last", "events"), [("3,sum peak,0,5", [1, 2, 3]), ("Average,,0,3", [1, 2])])
+def test_only_measured_numbers_show_a_total_and_they_may_be_rounded(tmp_path, last, events):
+    (tmp_path / "t.csv").write_text(f"event,kind,area_0,area_1\n1,a,0,0.4\n2,b,0,5\n{last}\n")
+    assert read_table(tmp_path / "t.csv")["event"].tolist() == events
+
+
+def test_a_dim_event_is_no_total(tmp_path):
+    (tmp_path / "t.csv").write_text("run,area_0,area_1\na,1,1\nb,0,0\nsum peak,1,0\n")
+    assert len(read_table(tmp_path / "t.csv")["run"]) == 3
+
+
+def test_booleans_after_a_space_and_a_name_on_two_lines_are_read(tmp_path):
+    (tmp_path / "t.csv").write_text('"Drift\ntime", area_0, alive_0, valid\n5, 1, True, False\n')
+    [(fields, *_)] = read_pieces(tmp_path / "t.csv", Request(["area_0"], keep=["valid"]))
+    assert [fields[name].tolist() for name in ("drift_time", "alive", "valid")] == [[5], [[1]], [False]]
 
 
 def test_a_parquet_list_column_is_an_array(tmp_path):
