@@ -32,8 +32,8 @@ def source_files(path: Path) -> list[Path]:
         raise InputError("is a Delta table, whose folder also holds deleted rows; export it as plain Parquet")
     parts = [
         part
-        for part in path.rglob("*")
-        if part.is_file() and not any(name.startswith((".", "_")) for name in part.relative_to(path).parts)
+        for part in path.rglob("*", recurse_symlinks=True)
+        if not part.is_dir() and not any(name.startswith((".", "_")) for name in part.relative_to(path).parts)
         if part.suffix.lower() in (".parquet", ".pq", ".parq") or part.name.startswith("part")
     ]
     if not parts:
@@ -63,7 +63,10 @@ def parquet_pieces(path: Path, request: Request) -> Iterator[Piece]:
         while missing > 0:
             some.append(next(tables))
             missing -= len(some[-1])
-        held = pa.concat_tables([table for table in some if len(table)] or some, promote_options="permissive")
+        try:
+            held = pa.concat_tables([table for table in some if len(table)] or some, promote_options="permissive")
+        except (pa.ArrowTypeError, pa.ArrowInvalid) as error:
+            raise InputError(f"its parts differ in a column's type ({error}); give each the same") from error
         yield Piece(from_arrow(held[:wanted]), count)
         held = held[wanted:]
 

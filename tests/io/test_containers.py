@@ -125,3 +125,21 @@ def test_pieces_are_written_as_one_table(tmp_path, suffix):
     fields = read_table(path)
     np.testing.assert_array_equal(fields["area_per_channel"], AREAS)
     assert (fields["drift_time"] == DRIFT).all() and list(tmp_path.iterdir()) == [path]
+
+
+def test_no_part_of_a_folder_is_lost_behind_a_link(tmp_path):
+    for name, rows in {"all": FLAT[:5], "more": FLAT[5:]}.items():
+        (tmp_path / name).mkdir()
+        rows.to_parquet(tmp_path / name / "part.0.parquet")
+    (tmp_path / "all/run7").symlink_to(tmp_path / "more")
+    np.testing.assert_array_equal(read_table(tmp_path / "all")["area_per_channel"], AREAS)
+    (tmp_path / "all/part.1.parquet").symlink_to(tmp_path / "gone.parquet")
+    with pytest.raises(InputError, match=r"part\.1\.parquet: no such file"):
+        read_table(tmp_path / "all")
+
+
+def test_parts_whose_types_differ_are_refused(tmp_path):
+    FLAT.to_parquet(tmp_path / "part.0.parquet")
+    FLAT.assign(event="a").to_parquet(tmp_path / "part.1.parquet")
+    with pytest.raises(InputError, match=r"differ in a column's type .*event"):
+        read_table(tmp_path)
