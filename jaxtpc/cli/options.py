@@ -52,6 +52,8 @@ def naming_of(rename: list[str] | None, ignore: list[str] | None) -> "Naming":
     from jaxtpc.io.pieces import Naming
 
     renamed = {canonical(theirs): canonical(ours) for theirs, ours in named("--rename", rename or []).items()}
+    if len(set(renamed.values())) < len(renamed):
+        raise InputError(f"--rename gives two columns one name, in {', '.join(rename or [])}; read only one as it")
     return Naming(renamed, list(map(canonical, items(*ignore or []))))
 
 

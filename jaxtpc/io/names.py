@@ -16,9 +16,10 @@ LOG = logging.getLogger("jaxtpc.input")
 # For each of our units, the size of the others in it.
 UNITS: dict[str, dict[str, float]] = {
     "": {},
-    "ns": {"ps": 1e-3, "ns": 1, "nsec": 1, "us": 1e3, "usec": 1e3, "ms": 1e6, "s": 1e9, "sec": 1e9},
+    "ns": {"ps": 1e-3, "ns": 1, "nsec": 1, "us": 1e3, "mus": 1e3, "usec": 1e3, "ms": 1e6, "s": 1e9, "sec": 1e9},
     "cm": {"mm": 0.1, "cm": 1, "m": 100},
     "pe": {"pe": 1},
+    "fractions": {"percent": 0.01, "pct": 0.01},
     "pb": {"fb": 1e-3, "pb": 1, "nb": 1e3, "ub": 1e6, "mb": 1e9},
 }
 MISSPELT = 0.8  # the share of its letters that a name keeps after one slip
@@ -102,9 +103,9 @@ def _listed(names: list[str]) -> str:
 @lru_cache(2**16)
 def spelt(column: str, name: Name) -> Source | None:
     """The column as a source of this name, if it is a spelling of it."""
-    if re.fullmatch(name.same, squeezed(column)) and not (name.unit and re.search(r"[\W_]s\W*$", canonical(column))):
+    sizes, text = UNITS[name.unit], re.sub("[µμ]", "u", canonical(column)).replace("%", "_percent")
+    if re.fullmatch(name.same, squeezed(text)) and not (name.unit and re.search(r"[\W_]s\W*$", text)):
         return Source(column)
-    sizes, text = UNITS[name.unit], re.sub("[µμ]", "u", canonical(column))
     # A unit of one letter must stand apart, since the last letter of `drift_times` is no second.
     parts = re.fullmatch(rf"(.+?)(?:[\W_]+(?:in_)?|(?=\w\w))({'|'.join(sizes)})\W*", text) if sizes else None
     if parts and re.fullmatch(name.same, squeezed(parts[1])):

@@ -103,7 +103,7 @@ def checked_events(
 
 
 def check_drift_unit(fields: Mapping[str, Any], detector: Detector) -> bool:
-    """Refuse drift times that would fit the detector in µs, and in ns would all lie in its top thousandth. Events at
+    """Refuse drift times that would fit the detector in µs, and in ns would lie in its top thousandth. Events at
     the surface may do so, but they gather at its own time. Gives whether there were any times to judge."""
     times = numbers("drift_time", fields.get("drift_time", ()))
     if not (times := times[(times > 0) & np.isfinite(times)]).size:
@@ -112,7 +112,9 @@ def check_drift_unit(fields: Mapping[str, Any], detector: Detector) -> bool:
     full = surface + float(detector.drift_length) / float(detector.drift_velocity)
     low, middle, high = np.quantile(times, [0.1, 0.5, 0.9])
     at_surface = abs(middle - surface) < 0.05 * surface and 0.8 * surface < low <= high < 1.2 * surface
-    if high < (1 + 4 * DRIFT_TOLERANCE) * full / 1000 and not at_surface and not states_drift_unit(fields):
+    # An S2 that is paired with the wrong S1 may have several times the full drift.
+    are_short = high < (1 + 4 * DRIFT_TOLERANCE) * full / 1000 or (middle < full / 1000 and high < 5 * full / 1000)
+    if are_short and not at_surface and not states_drift_unit(fields):
         raise InputError(
             f"'drift_time' is mostly under {high:.4g}, but the full drift takes {full:,.0f} ns; give it in ns, or "
             "state its unit in its name, such as 'drift_time_us' (--rename drift_time=drift_time_us)"

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxtpc.errors import InputError, concerning, unknown
 from jaxtpc.io.arrow import from_awkward
-from jaxtpc.io.columns import Fields, canonical, fields_of, is_awkward, is_identifier, with_joined
+from jaxtpc.io.columns import Fields, canonical, fields_of, is_awkward, is_identifier, numbers, with_joined
 from jaxtpc.io.names import Name, Source, resembles, sources_of, spelt
 from jaxtpc.io.pieces import Naming, Piece, Request
 from jaxtpc.io.tables import EVENT_LANDMARKS, read_pieces
@@ -19,7 +19,12 @@ from jaxtpc.reconstruction.scores import STRAXEN_POSITIONS, TRUTH_NAMES, truth_o
 AREAS = "area_per_channel"
 _TUBES = "(per)?(channels?|tubes?|pmts?|mask)"
 NAMES = {
-    "drift_time": Name("(s2)?(drifttimes?|tdrift)", "ns", doubtful=r".*drifttime.*|t?drift.{0,4}|timedrift.*"),
+    "drift_time": Name(
+        "(s2)?(drifttimes?|tdrift)",
+        "ns",
+        # `max_drift_time` and the like are a detector's settings.
+        doubtful=r"(?!.*(max|full|gate|cathode|offset)).*(drift(time|duration)|timedrift).*|t?drift.{0,4}",
+    ),
     "s1_area": Name("s1area", "pe"),
     "alive": Name(f"(is)?alive({_TUBES})?", doubtful=rf".*alive.*|(is)?(dead|live)({_TUBES})?\d*"),
     "saturated_channel": Name(f"(is)?saturated{_TUBES}", doubtful=rf"(is)?saturated({_TUBES})?\d*"),
@@ -97,8 +102,13 @@ def request_for(
 
 
 def states_drift_unit(fields: Mapping[str, Any]) -> bool:
-    """Whether the drift times came from a column whose name gives their unit."""
-    return any(source.unit for name in fields if (source := spelt(name, NAMES["drift_time"])))
+    """Whether the drift times are durations, or came from a column whose name gives their unit."""
+    times = np.asarray(fields["drift_time"])
+    stated = (source for name in fields if (source := spelt(name, NAMES["drift_time"])) and source.unit)
+    return times.dtype.kind == "m" or any(
+        np.array_equal(numbers("drift_time", times), numbers(each.column, each.of(fields)), equal_nan=True)
+        for each in stated
+    )
 
 
 def _check_columns(piece: Piece, request: Request, field: str | None) -> None:

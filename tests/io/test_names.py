@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 
 from jaxtpc import InputError
+from jaxtpc.cli.options import naming_of
 from jaxtpc.io.columns import numbers
 from jaxtpc.io.pieces import Naming
+from jaxtpc.reconstruction.events import check_drift_unit
 from jaxtpc.reconstruction.fields import named_fields, read_events, request_for
 from jaxtpc.reconstruction.scores import truth_of
 from jaxtpc.unfolding.inputs.files import Sources, read_study
@@ -59,6 +61,22 @@ def test_our_own_name_settles_any_doubt_and_two_spellings_do_not(given):
     assert named_fields(given(AREAS | others | {"drift_time": [5, 6]}))["drift_time"].tolist() == [5, 6]
     with pytest.raises(InputError, match="both 'drift_time_us' and 'drift_time_ns'"):
         named_fields(given(AREAS | others | {"drift_time_ns": [5, 6]}))
+
+
+def test_a_detectors_setting_raises_no_doubt(given):
+    assert "drift_time" not in named_fields(given(AREAS | {"max_drift_time": 2e6}))
+
+
+def test_microseconds_are_refused_beside_a_column_with_a_unit_and_among_wrong_pairs(xenon1t):
+    times = np.linspace(10, 600, 8)
+    for columns in [{"drift_time": times, "drift_time_us": times}, {"drift_time": np.append(times, [1200, 1900])}]:
+        with pytest.raises(InputError, match="give it in ns"):
+            check_drift_unit(columns, xenon1t)
+
+
+def test_two_columns_cannot_be_given_one_name():
+    with pytest.raises(InputError, match="two columns one name"):
+        naming_of(["a=drift_time", "b=drift_time"], None)
 
 
 def test_the_user_names_or_leaves_out_a_column_and_is_told_what_was_read(tmp_path, caplog):
