@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from collections.abc import Mapping, Sequence
 from itertools import permutations
 from math import prod
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from jaxtpc.errors import InputError
 from jaxtpc.io.arrays import read_archive
+from jaxtpc.io.columns import canonical
 from jaxtpc.io.files import format_of, open_bytes, read_text, reading
 from jaxtpc.io.limits import LIMITS, check_limit
 
@@ -117,7 +119,9 @@ def _coordinates(content: Mapping[str, Any], most: int) -> tuple[tuple[str, ...]
         for (_, nodes), count in zip(system, shape, strict=True)
     ]
     points = np.stack(np.meshgrid(*axes, indexing="ij", copy=False), axis=-1) if axes else np.zeros((1, 0))
-    names = tuple(given) or tuple(name.strip().lower() for name, _ in system)
+    names = tuple(given) or tuple(
+        re.split(r"[\W_]+[cm]?m\b", canonical(name))[0] for name, _ in system
+    )  # less any unit
     return names, shape, points.reshape(prod(shape), len(axes))
 
 

@@ -36,6 +36,7 @@ def plane(points):
         {"coordinate_system": SCATTERED, "map": plane(SCATTERED)},
         {"coordinate_system": [GRID[0], ["y", [-4, 4, 11]]], "map": plane(POINTS).reshape(21, 21)[:, ::2].T},
         {"coordinate_system": GRID[::-1], "map": plane(POINTS).reshape(21, 21).T},
+        {"coordinate_system": [["Y [cm]", [-4, 4, 21]], ["x_cm", [-4, 4, 21]]], "map": plane(POINTS[:, ::-1])},
         {"coordinate_system": POINTS[21:], "map": plane(POINTS[21:]).reshape(20, 21).T},
         {
             "x": POINTS[:, 0].reshape(21, 21).T,
@@ -86,6 +87,28 @@ def test_a_tube_tables_columns_are_read_in_any_spelling_or_refused(lab, lab_file
     for column, cause in [({"dead": 0}, "may or may not be 'alive'"), ({"gain": 1.1}, "'gain' reaches 1.1")]:
         table.assign(**column).to_csv(path)
         with pytest.raises(InputError, match=cause):
+            Detector.load(lab_file)
+
+
+def test_a_polar_map_is_not_taken_for_one_over_x_and_y(lab):
+    with pytest.raises(InputError, match=r"runs over \(r, phi\)"):
+        lab.with_maps(light_yield={"coordinate_system": [["r", [0, 4, 2]], ["phi", [-3, 3, 2]]], "map": [1] * 4})
+
+
+def test_a_share_in_percent_is_converted(lab_file):
+    pd.read_csv(path := lab_file.with_name("tubes.csv")).assign(**{"Afterpulses [%]": 0.5}).to_csv(path)
+    assert_close(Detector.load(lab_file).tubes.afterpulses, np.full(7, 0.005))
+
+
+def test_a_detector_saved_in_format_1_opens_with_the_ranges_of_that_format(lab_file):
+    pd.read_csv(path := lab_file.with_name("tubes.csv")).assign(gain=1.1).to_csv(path)
+    text = lab_file.read_text()
+    lab_file.write_text(f"format_version = 1\ndrift_offset = 10\nelectron_lifetime = 2000\n{text}")
+    with pytest.warns(UserWarning, match="Correct it"):
+        assert Detector.load(lab_file).drift_offset == 10
+    for start in ("format_version = 1\ndrift_velocity = 1.44", "format_version = 2\ndrift_offset = 10"):
+        lab_file.write_text(f"{start}\n{text}")
+        with pytest.raises(InputError, match="it must be"):
             Detector.load(lab_file)
 
 

@@ -156,7 +156,7 @@ def test_a_damaged_map_gives_a_result_or_an_input_error(tmp_path, lab):
 def test_a_damaged_detector_file_gives_a_result_or_an_input_error(lab_file, monkeypatch):
     monkeypatch.setattr("jaxtpc.detector.files.config.with_pattern", lambda detector, _: detector)  # it would compile
     draw, text = random.Random(0), lab_file.read_text()
-    settings = tomllib.loads(text) | {"format_version": 1, "dead": [1], "drift_velocity": 1e-4, "diffusion": 20}
+    settings = tomllib.loads(text) | {"format_version": 2, "dead": [1], "drift_velocity": 1e-4, "diffusion": 20}
     settings |= {"light_yield": {"slope_x": 0.1}, "gas_gap": {"centre": 0.3}, "notes": {}}
     changed = [trees(settings | ({"base": "xenon1t"} if i % 5 == 0 else {}), draw) for i in range(250)]
     texts = [tomli_w.dumps(each) for each in changed if isinstance(each, dict)]

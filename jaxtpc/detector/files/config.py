@@ -1,6 +1,7 @@
 """A detector from a built-in name or a TOML file: its keys, their defaults and their limits."""
 
 import tomllib
+import warnings
 from dataclasses import replace
 from functools import cache
 from numbers import Real
@@ -113,6 +114,13 @@ FORMULAS = {
     },
     "gas_gap": {"centre": Key(0.266, unit="cm"), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY, unit="cm"))},
 }
+# What format 1 allowed beyond the ranges above. A detector that was saved in it still opens, with a warning.
+FORMAT_1_RANGES = {
+    **dict.fromkeys(["radius", "drift_length", "photons_per_electron", "tail_photons", "noise"], (1e-9, 1e30)),
+    **dict.fromkeys(["drift_offset", "wire_zone", "wire_radius", *FORMULAS["pattern"]], (1e-9, 1e30)),
+    **{name: (1e-9, TIMING[name].most) for name in ("diffusion", "trapping", "stray_delay", "stray_spread")},
+    "drift_velocity": (1e-9, 1e-2),
+}
 MAPS = ["pattern_map", "light_yield_map", "distortion_map", "distortion_error_map"]
 YIELD_AT = ["interaction", "s2"]
 FILES = ["pmts", *MAPS]
@@ -193,7 +201,7 @@ def _settings(source: str | Path) -> dict[str, Any]:
 def _build[Model: ForwardModel](cls: type[Model], settings: dict[str, Any]) -> Model:
     constants = _numbers(settings, CONSTANTS)
     radius = float(constants["radius"])
-    _check_lifetime(constants)
+    _check_lifetime(constants, version := settings.get("format_version"))
     tubes = _tubes(settings, radius)
     if tubes.n_top == len(tubes):
         constants["top_fraction"] = np.float32(1)
@@ -202,7 +210,7 @@ def _build[Model: ForwardModel](cls: type[Model], settings: dict[str, Any]) -> M
         with concerning(f"[{name}]"):
             if strange := settings[name].keys() - FORMULAS[name].keys():
                 raise unknown("key", min(strange), FORMULAS[name])
-            return _numbers(defaults | settings[name], FORMULAS[name], tubes.n_top)
+            return _numbers(defaults | settings[name] | {"format_version": version}, FORMULAS[name], tubes.n_top)
 
     if (yield_at := settings.get("light_yield_at", YIELD_AT[0])) not in YIELD_AT:
         raise unknown("'light_yield_at'", str(yield_at), YIELD_AT)
@@ -230,13 +238,20 @@ def _build[Model: ForwardModel](cls: type[Model], settings: dict[str, Any]) -> M
     return jax.device_put(maps.with_maps(detector, **files)).with_dead(settings.get("dead", []))
 
 
-def _check_lifetime(constants: dict[str, Any]) -> None:
+def _check_lifetime(constants: dict[str, Any], version: int | None) -> None:
     lifetime, drift = constants["electron_lifetime"], constants["drift_length"] / constants["drift_velocity"]
     if drift > MOST_LIFETIMES * lifetime:
-        raise InputError(
+        _out_of_range(
             f"'electron_lifetime' is {lifetime:g} ns, so no electron would survive the full drift of {drift:,.0f} ns; "
-            "give it in ns, 'drift_velocity' in cm/ns and 'drift_length' in cm"
+            "give it in ns, 'drift_velocity' in cm/ns and 'drift_length' in cm",
+            was_allowed=version == 1,
         )
+
+
+def _out_of_range(message: str, was_allowed: bool) -> None:
+    if not was_allowed:
+        raise InputError(message)
+    warnings.warn(f"{message}. Correct it before this detector is saved again", stacklevel=2)
 
 
 def _error_grid(path: Path) -> Grid:
@@ -256,7 +271,7 @@ def _tubes(settings: dict[str, Any], radius: float) -> Tubes:
     table = read_tube_table(source) if isinstance(source, Path) else source
     threshold = _numbers(settings, THRESHOLD)
     with concerning(source if isinstance(source, Path) else "the base's tubes"):
-        fields, n_top = tube_fields(table, radius, **threshold)
+        fields, n_top = tube_fields(table, radius, **threshold, is_saved="format_version" in settings)
     per_tube: dict[str, Any] = dict.fromkeys(["afterpulses", "saturation_area"])
     per_tube |= {name: values.astype(np.float32) for name, values in fields.items()}
     return Tubes(n_top=n_top, **per_tube, **_numbers(settings, RESPONSE))
@@ -305,7 +320,9 @@ def _numbers(given: dict[str, Any], keys: dict[str, Key], n_top: int = 0) -> dic
         for cell in cells:
             if not (key.least <= cell <= key.most or (key.or_zero and cell == 0)):
                 allowed = f"{'0, or ' * key.or_zero}from {key.least:g} to {key.most:g} {key.unit}"
-                raise InputError(f"{name!r} is {cell}; it must be {allowed.strip()}")
+                least, most = FORMAT_1_RANGES.get(name, (key.least, key.most))
+                was_allowed = given.get("format_version") == 1 and least <= cell <= most
+                _out_of_range(f"{name!r} is {cell}; it must be {allowed.strip()}", was_allowed)
         with np.errstate(over="ignore"):
             checked[name] = np.full(shape, np.asarray(value, float), np.float32)
     return checked

@@ -36,14 +36,10 @@ def with_maps[Model: ForwardModel](detector: Model, **sources: Any) -> Model:
 
 def _pattern_grid(detector: ForwardModel, content: Any) -> Grid:
     """Light per top tube over (x, y). A map of all tubes is cut to the top array."""
-    (_, points, values, _), n_top, n_tubes = (
-        point_map(content, ["map", "lce"]),
-        detector.tubes.n_top,
-        len(detector.tubes),
-    )
-    if values.shape[1] not in (n_top, n_tubes):
-        raise InputError(f"is for {values.shape[1]} tubes, but the detector has {n_top} on top, {n_tubes} in all")
-    nodes, low, high = _positive(points, values[:, :n_top], float(detector.radius))
+    found, n_top, n_tubes = point_map(content, ["map", "lce"]), detector.tubes.n_top, len(detector.tubes)
+    if (given := found.values.shape[1]) not in (n_top, n_tubes):
+        raise InputError(f"is for {given} tubes, but the detector has {n_top} on top, {n_tubes} in all")
+    nodes, low, high = _positive(found._replace(values=found.values[:, :n_top]), float(detector.radius))
     _check_orientation(nodes, low, high, np.asarray(detector.tubes.position[:n_top]))
     return _grid(np.maximum(nodes * (1 / nodes.max(axis=-1).mean()), DARKEST), low, high)
 
@@ -65,16 +61,15 @@ def _yield_grid(detector: ForwardModel, content: Any) -> Grid:
     found, radius = point_map(content, ["map"]), float(detector.radius)
     if found.values.shape[1] != 1:
         raise InputError(f"holds {found.values.shape[1]} values at each point; a light yield map holds one")
-    points, values = _over_the_disc(found, radius) if found.points.shape[1] < 2 else (found.points, found.values)
-    return _grid(*_positive(points, values, radius))
+    return _grid(*_positive(_over_the_disc(found, radius) if found.points.shape[1] < 2 else found, radius))
 
 
-def _over_the_disc(found: PointMap, radius: float) -> tuple[np.ndarray, np.ndarray]:
-    """The points and values over (x, y) of a placeholder, or of a map over one coordinate."""
+def _over_the_disc(found: PointMap, radius: float) -> PointMap:
+    """A placeholder, or a map over one coordinate, as a map over (x, y)."""
     nodes = np.linspace(-radius, radius, PROFILE_NODES if found.points.size else 2)
     points = np.stack(np.meshgrid(nodes, nodes), axis=-1).reshape(-1, 2)
     if not found.points.size:
-        return points, found.values.repeat(len(points), axis=0)
+        return PointMap(found.name, points, found.values.repeat(len(points), axis=0))
     _check_extent(found.points, radius)
     [axis] = found.axes or ["x" if found.points.min() < 0 else ""]  # pax looks such a map up by x
     coordinates = {"x": points[:, 0], "y": points[:, 1], "r": np.hypot(*points.T)}
@@ -84,7 +79,8 @@ def _over_the_disc(found: PointMap, radius: float) -> tuple[np.ndarray, np.ndarr
     if not known.size:
         raise InputError("holds no usable value")
     known = known[np.argsort(found.points[known, 0])]
-    return points, np.interp(coordinates[axis], found.points[known, 0], found.values[known, 0])[:, None]
+    values = np.interp(coordinates[axis], found.points[known, 0], found.values[known, 0])
+    return PointMap(found.name, points, values[:, None])
 
 
 def _distortion_grid(detector: ForwardModel, content: Any) -> Grid:
@@ -127,10 +123,13 @@ def _inverted(to_true: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndar
     return found.x.reshape(r.shape)
 
 
-def _positive(points: np.ndarray, values: np.ndarray, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _positive(found: PointMap, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A grid over (x, y) in which nodes with no light count as unknown."""
+    _, points, values, axes = found
     if points.shape[1] != 2:
         raise InputError(f"has {points.shape[1]} coordinates; it must run over (x, y)")
+    if {"r", "z", "phi", "theta"} & set(axes):
+        raise InputError(f"runs over ({', '.join(axes)}); it must run over (x, y)")
     _check_extent(points, radius)
     nodes, low, high = _regular(points, values)
     nodes[~(nodes > 0).any(axis=-1)] = np.nan

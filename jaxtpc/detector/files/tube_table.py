@@ -18,13 +18,13 @@ NAMES = {
     "array": Name("array"),
     **{f"{axis}_cm": Name(f"{axis}(pos|position)?|pos(ition)?{axis}", "cm") for axis in "xy"},
     "channel": Name("(ch|channel)(id|no|number)?"),
-    "qe": Name("qes?|quantumefficiency", doubtful="qe(pct|percent)|eff|(rel|relative)?efficiency"),
+    "qe": Name("qes?|quantumefficiency", "fractions", doubtful="eff|(rel|relative)?efficiency"),
     "alive": Name("(is)?alive", doubtful="(is)?(dead|live|active|enabled|working|masked|off)"),
     "gain": Name("(pmt)?gains?"),
     "area_scale": Name("areascales?"),
     "threshold_pe": Name("thresholds?(in)?pe", doubtful="thresholds?(adc)?", instead=("zle_threshold_adc",)),
     "zle_threshold_adc": Name("zlethresholds?adc"),
-    "afterpulses": Name("afterpulses?"),
+    "afterpulses": Name("afterpulses?", "fractions"),
     "saturation_area": Name("saturationarea", "pe"),
 }
 REMEDY = "If it is, give it that name; if not, remove it or give it another"
@@ -59,8 +59,11 @@ def _is_shuffled(name: str, values: np.ndarray) -> bool:
     return is_whole and bool((np.diff(np.sort(values)) == 1).all() and (np.diff(values) != 1).any())
 
 
-def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: float) -> tuple[Fields, int]:
-    """The per-tube fields of `Tubes`, in channel order, and the number of top tubes."""
+def tube_fields(
+    table: Fields, radius: float, threshold: float, adc_per_pe: float, is_saved: bool = False
+) -> tuple[Fields, int]:
+    """The per-tube fields of `Tubes`, in channel order, and the number of top tubes. A table that `is_saved` by
+    jaxtpc holds the gains that its detector had, on whatever scale."""
     count = len(table["array"])
     check_limit("tubes", count)
     channel = _column(table, "channel", np.arange(count))
@@ -79,7 +82,7 @@ def tube_fields(table: Fields, radius: float, threshold: float, adc_per_pe: floa
         raise InputError(f"tubes reach r = {outermost:g}, but the radius is {radius:g} cm; check that both are in cm")
 
     qe, gain, scale = _column(table, "qe", 1), _column(table, "gain", 3e6), _column(table, "area_scale", 1)
-    if not LEAST_GAIN <= gain.max() <= 1e12:
+    if not (gain.max() > 0 if is_saved else LEAST_GAIN <= gain.max() <= 1e12):
         raise InputError(
             f"'gain' reaches {gain.max():g}; give the electrons for one pe, such as 3e6. "
             "Relative gains are called 'area_scale'"
