@@ -69,7 +69,7 @@ class Totals:
         place, label = min(labels.items())
         is_bare, numbers = label.end() == len(label.string), list(map(_number, cells))
         among_numbers = is_bare and isfinite(self._columns.get(place, [nan])[0])
-        # A number that repeats the one above it, as a dead tube's does, is no evidence; but a 0 below light is.
+        # A number that repeats the one above it is no evidence, unless it is a 0 in a column whose sum is not.
         adds_up = [
             isclose(
                 value,

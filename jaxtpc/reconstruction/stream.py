@@ -75,13 +75,15 @@ def reconstruct_file(
     for path, fields, job, status, copies, first, total in devices.one_ahead(
         _checked(paths, request._replace(rows=rows), *given)
     ):
+        if not first:  # an empty file may have come before
+            first_events = fields
         if not tables:
-            first_events, progress = fields, bars(method, count or total)
+            progress = bars(method, count or total)
             if len(status) != (count or total):
                 store = Store.of(checkpoints, (jax.tree.leaves(detector), repr((settings, _identity(paths)))))
         with concerning(path):
             answers = job._replace(progress=progress).shared_out(
-                partial(_resumed, store, f"rows_{first}", run), method, options
+                partial(_resumed, store, f"rows_{first}_to_{first + len(status)}", run), method, options
             )
         tables.append(pd.DataFrame(beside(copies, columns_of(job, status, answers)), copy=False))
         truths.append(truth_of(fields, len(status)))

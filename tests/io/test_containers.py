@@ -14,6 +14,7 @@ from jaxtpc.io.columns import numbers
 from jaxtpc.io.identifiers import copied_fields
 from jaxtpc.io.tables import read_pieces, read_table, source_files, write_pieces
 from jaxtpc.reconstruction.fields import named_fields, request_for
+from jaxtpc.reconstruction.stream import reconstruct_file
 
 AREAS, DRIFT = np.arange(36, dtype="f4").reshape(12, 3), 1e4 * np.arange(12)
 FLAT = pd.DataFrame(AREAS).add_prefix("area_").assign(event=np.arange(12))
@@ -143,3 +144,12 @@ def test_parts_whose_types_differ_are_refused(tmp_path):
     FLAT.assign(event="a").to_parquet(tmp_path / "part.1.parquet")
     with pytest.raises(InputError, match=r"differ in a column's type .*event"):
         read_table(tmp_path)
+
+
+def test_an_empty_file_among_several_adds_no_row(tmp_path, lab):
+    paths = [tmp_path / "none.npz", tmp_path / "some.npz"]
+    for path, count in zip(paths, (0, 3), strict=True):
+        np.savez(path, area_per_channel=np.ones((count, 7)), event=np.arange(count))
+    unset = {"electrons": None, "seed": 0, "keep": [], "field": None, "bars": lambda *_: lambda _: None}
+    table, _, first_events = reconstruct_file(2 * paths, lab, "max-pmt", checkpoints=tmp_path / "resume", **unset)
+    assert table.event.tolist() == [0, 1, 2] * 2 and len(first_events["event"]) == 3
