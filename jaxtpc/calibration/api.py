@@ -30,7 +30,7 @@ from jaxtpc.reconstruction.misfit import SHIFT
 
 MAX_NONUNIFORMITY = 6.0  # standard deviations
 # How far short of the wall the light map alone may put the source's edge: in distances between tubes, and in radii.
-SHORT_BY_PITCH, SHORT_BY_RADIUS = 0.3, 0.07
+SHORT_BY_PITCH, SHORT_BY_RADIUS = 0.3, 0.08
 
 type Electrons = float | Sequence[float] | None
 
@@ -117,9 +117,6 @@ def _field(start: Detector, fits: EventFit, depth: np.ndarray) -> Field | None:
             f"the source stops {found.shortfall * radius:.2g} cm short of the wall, which would stretch the map. Give events "
             "that fill the liquid, with no fiducial cut; if these do, check 'radius' and the distortion at the surface"
         )
-    print("field", found.shortfall * radius, found.blur * radius, found.nonuniformity, found.harmonics) if __import__(
-        "os"
-    ).environ.get("V") else None
     return found if found.nonuniformity < MAX_NONUNIFORMITY else None
 
 

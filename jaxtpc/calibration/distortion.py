@@ -12,6 +12,7 @@ from jaxtpc.detector.physics.grid import Grid
 
 RADII, DEPTHS, ANGLES = 129, 33, 96
 INVERSION_STEPS = 30
+UNSEEN_STRETCH = 0.2  # the share of it that its few terms may miss, except at the wall, which the events pin down
 
 
 class Stretch:
@@ -43,6 +44,9 @@ def with_distortion(detector: Detector, field: Field, stretch: Stretch) -> Detec
     terms = field.terms(rho[::4], _angles()[None, None, ::5], depth[:, ::4])
     variance = np.sum(terms @ field.covariance * terms, axis=-1).mean(axis=-1)
     variance += (field.blur * np.exp((rho[::4, 0] - 1) / field.pitch)) ** 2
+    variance += (
+        UNSEEN_STRETCH * (1 - rho[::4, 0] ** 16) * stretch.table[::4].mean(axis=1, keepdims=True) / radius
+    ) ** 2
     error = Grid.of(radius * variance[..., None] ** 0.5, [0, -length], [radius, 0])
     if not field.shows_depth:
         return replace(detector, distortion_error_map=_combined(error, detector.distortion_error_map))

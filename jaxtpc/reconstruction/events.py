@@ -53,9 +53,8 @@ class Event(NamedTuple):
         """With the errors that hold for this event alone: its misfit, and that of undoing its tubes' saturation."""
         misfit, tubes = self.misfit, detector.tubes
         if tubes.saturation_area is not None:
-            area, _ = self.seen_by(detector)
-            lost = 1 - (tubes.recorded(area) / tubes.recorded_per_pe).sum() / area.sum()
-            misfit = misfit._replace(saturation=jnp.hypot(misfit.saturation, tubes.saturation_error * lost))
+            error = tubes.saturation_error * tubes.saturated_share(self.area)
+            misfit = misfit._replace(saturation=jnp.hypot(misfit.saturation, error))
         return misfit.widened(detector, self.depth)
 
     def seen_on_top(self, detector: Detector) -> tuple[Array, Array]:

@@ -93,7 +93,7 @@ class Digitiser:
         goodness = jnp.where(may_end, _goodness_of_split(area), 0)
         needed = jnp.interp(jnp.log10(jnp.maximum(area.sum(), 1)), SPLIT_LOG_AREA, SPLIT_GOODNESS)
         splits = (goodness.max() > needed) & jnp.isfinite(self.peak_gap)
-        return sample < jnp.where(splits, goodness.argmax().astype(end.dtype), end)
+        return jnp.where(splits, goodness.argmax().astype(end.dtype), end) > sample
 
 
 def _goodness_of_split(area: Float[Array, " samples"]) -> Float[Array, " samples"]:

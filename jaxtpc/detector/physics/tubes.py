@@ -103,6 +103,11 @@ class Tubes:
         usable = ~jnp.isnan(recorded) & (self.alive > 0)
         return usable if self.saturation_area is None else usable & (self._saturation(recorded) < 1 - LEAST_RESPONSE)
 
+    def saturated_share(self, recorded: PerTube) -> Scalar:
+        """The share of an event's light that saturation has taken. A tube that no longer `responds` counts whole."""
+        area = jnp.where(jnp.isnan(recorded), 0, self.alive * self.true_area(recorded))
+        return 1 - jnp.where(self.responds(recorded), recorded / self.recorded_per_pe, 0).sum() / area.sum()
+
     def zero_chance(self, photons: PerTube) -> PerTube:
         """The chance that a working tube records nothing, for `photons` expected in it."""
         rate = jnp.minimum(photons, 4 * ALWAYS_SEEN)
