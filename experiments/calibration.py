@@ -76,14 +76,18 @@ def on_rough_maps() -> Iterator[list[str]]:
         yield [f"{length} cm", f"{source:,}", f"{found.tubes.model_error:.1%}", *cells]
 
 
+def print_table(rows: Iterator[list[str]]) -> None:
+    print("\n|", " | ".join(header := next(rows)), "|\n" + "|---" * len(header) + "|")
+    for row in rows:
+        print("|", " | ".join(row), "|", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, nargs="?")
     data = parser.parse_args().data
     for rows in [*([on_pax(data)] if data else []), on_rough_maps()]:
-        print("\n|", " | ".join(header := next(rows)), "|\n" + "|---" * len(header) + "|")
-        for row in rows:
-            print("|", " | ".join(row), "|", flush=True)
+        print_table(rows)
 
 
 if __name__ == "__main__":

@@ -59,6 +59,11 @@ def data():
 
 
 @pytest.fixture(scope="session")
+def real_data():
+    return shared("xenon1t_real")
+
+
+@pytest.fixture(scope="session")
 def zjets():
     return shared("zjets")
 

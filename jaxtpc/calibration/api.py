@@ -108,14 +108,15 @@ def _for_each(samples: Mapping[str, Any], electrons: Electrons) -> dict[str, flo
     return dict(zip(samples, np.resize(numbers, len(samples)).tolist(), strict=True))
 
 
-def _field(start: Detector, fits: EventFit, depth: np.ndarray) -> Field | None:
+def _field(start: Detector, fits: EventFit, depth: Any) -> Field | None:
     """None if the source is not uniform."""
     radius = float(start.radius)
     found = fitted_field(start, Radii.of(start, fits.normal, fits.information.sum(axis=1), depth))
     if found.shortfall > min(SHORT_BY_PITCH * found.pitch, SHORT_BY_RADIUS):
         raise InputError(
-            f"the source stops {found.shortfall * radius:.2g} cm short of the wall, which would stretch the map. Give events "
-            "that fill the liquid, with no fiducial cut; if these do, check 'radius' and the distortion at the surface"
+            f"the source stops {found.shortfall * radius:.2g} cm short of the wall, which would stretch the map. "
+            "Give events that fill the liquid, with no fiducial cut; if these do, check 'radius' and the "
+            "distortion at the surface"
         )
     return found if found.nonuniformity < MAX_NONUNIFORMITY else None
 

@@ -191,7 +191,8 @@ def _level(fit: _Regression, first: int, sources: list[str], electrons: dict[str
             f"{electrons[name] * np.exp(level - levels[0]):.4g}" for name, level in zip(sources, levels, strict=True)
         )
         raise InputError(
-            f"the samples' lines are in the proportion {found}, unlike the numbers of electrons; give one number for each, in order"
+            f"the samples' lines are in the proportion {found}, unlike the numbers of electrons; "
+            "give one number for each, in order"
         )
     return levels.mean(), levels.var() + fit.covariance[first:, first:].mean()
 

@@ -9,7 +9,7 @@ where no tube lies beyond to hold the light map in place. The coefficients maxim
 for an even density in ρ² that each event's resolution blurs.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -56,7 +56,7 @@ class Radii(NamedTuple):
     depth: np.ndarray
 
     @staticmethod
-    def of(detector: Detector, fits: Gaussian2D, information: np.ndarray, depth: np.ndarray) -> "Radii":
+    def of(detector: Detector, fits: Gaussian2D, information: Any, depth: np.ndarray) -> "Radii":
         """Only at the wall does the resolution matter, and the likelihood needs one that does not depend on the fitted
         radius. So each event gets that of the outer events at its angle, scaled to its own `information`."""
         r, angle = np.hypot(fits.x, fits.y, dtype=float) + 1e-9, np.arctan2(fits.y, fits.x, dtype=float)
@@ -71,8 +71,8 @@ class Radii(NamedTuple):
 class Field(NamedTuple):
     """The `coefficients` of `TERMS`, and their `covariance`. Lengths are shares of the radius.
 
-    `blur` is the scatter at the wall that the events' resolution, times the `factor`, does not explain. `nonuniformity` is in standard
-    deviations, and `shows_depth` says whether the depths vary enough to fit the distortion.
+    `blur` is the scatter at the wall that the events' resolution, times the `factor`, does not explain.
+    `nonuniformity` is in standard deviations, and `shows_depth` says whether the depths vary enough.
     """
 
     pitch: float
@@ -118,7 +118,7 @@ def fitted_field(start: Detector, radii: Radii) -> Field:
     )
     problem = _Problem(radii, unshifted, _by_event(radii.angle, radii.depth), _by_radius(NODES, field.pitch))
     is_round = (TERMS.harmonic == 0).to_numpy()
-    allowed, groups = IS_STRETCH | field.shows_depth, [GROUP == each for each in range(GROUP.max() + 1)]
+    allowed, groups = IS_STRETCH | field.shows_depth, [each == GROUP for each in range(GROUP.max() + 1)]
     prior = Prior.of(
         *((np.ones(group.sum()), *(ROUND_PRIOR if is_round[group][0] else ANGLE_PRIOR)) for group in groups)
     )

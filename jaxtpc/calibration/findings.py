@@ -29,12 +29,15 @@ def about_light(state: State, tubes: pd.DataFrame, good: int, count: int, error:
     if not state.afterpulses:
         yield "The afterpulses, which are unchanged: the tubes' scatter shows none."
     if not state.parameters[-2]:
-        yield f"The tubes' loss of linearity, which is unchanged. To see it takes sources of two brightnesses; these reach {state.reach:,.0f} pe in a tube."
+        yield (
+            "The tubes' loss of linearity, which is unchanged: it needs sources of two brightnesses, and shows only "
+            f"within their reach, here {state.reach:,.0f} pe in a tube."
+        )
 
 
 def about_field(field: Field | None) -> Iterator[str]:
     if field is None:
-        yield "The distortion, and the map at the wall: they rest on a uniform source, and the positions found are uneven."
+        yield "The distortion, and the map at the wall: they need a uniform source, and the positions are uneven."
     elif not field.shows_depth:
         yield "The distortion, which is unchanged: it needs events at all depths, with their drift times."
     elif not field.harmonics:

@@ -55,9 +55,8 @@ class Calibration(NamedTuple):
             )
         if tubes.saturation_area is not None:
             lost = np.median(1 - tubes.recorded(self.reach / tubes.recorded_per_pe) / self.reach)
-            lines.append(
-                f"Saturation: a typical tube loses {lost:.1%} ± {lost * tubes.saturation_error:.1%} of {self.reach:,.0f} pe"
-            )
+            error = lost * tubes.saturation_error
+            lines.append(f"Saturation: a typical tube loses {lost:.1%} ± {error:.1%} of {self.reach:,.0f} pe")
         return lines
 
     def headline(self) -> dict[str, dict[str, float]]:

@@ -89,3 +89,11 @@ def test_runs_that_share_a_cache_never_see_half_a_file(tmp_path):
 
     with ThreadPoolExecutor(4) as pool:
         assert not any(pool.map(run, range(40)))
+
+
+@pytest.mark.parametrize("name", ["report.pdf", "residuals.csv"])
+def test_calibrate_keeps_a_file_that_it_did_not_write(run, tmp_path, name):
+    np.savez("events.npz", area_per_channel=np.ones((2, 248)))
+    (tmp_path / name).write_text("my own")
+    code, _, err = run("calibrate events.npz -o .")
+    assert code == 2 and "would be lost" in err and (tmp_path / name).read_text() == "my own"

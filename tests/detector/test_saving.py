@@ -43,6 +43,6 @@ def test_no_file_of_the_users_is_lost(xenon1t, lab_file, tmp_path):
 
 def test_a_later_format_is_refused(xenon1t, tmp_path):
     path = xenon1t.save(tmp_path)
-    path.write_text(path.read_text().replace("format_version = 1", "format_version = 2"))
-    with pytest.raises(InputError, match="format version 2"):
+    path.write_text(path.read_text().replace("format_version = 2", "format_version = 3"))
+    with pytest.raises(InputError, match="format version 3"):
         Detector.load(tmp_path)

@@ -95,3 +95,16 @@ def test_any_number_of_events_shares_one_program_and_its_draws_with_jit(xenon1t,
     inside = jax.jit(lambda x: simulate(jax.random.key(0), xenon1t, x, 0.0, 25)["area_per_channel"])
     assert_close(inside(x[:5]), few, rtol=1e-4)
     assert inside.eval_shape(x[:0]).shape == (0, 248)
+
+
+def test_afterpulses_and_saturation_shape_the_recorded_areas(xenon1t):
+    """In the bottom array, which stray electrons do not make uneven."""
+    flaws = {"afterpulses": np.full(248, 0.1, "f"), "saturation_area": np.full(248, 500, "f")}
+    flawed = replace(xenon1t, tubes=replace(xenon1t.tubes, **flaws))
+    plain, recorded = (
+        np.asarray(simulate(0, each, np.zeros(500), 0.0, 1000)["area_per_channel"]) for each in (xenon1t, flawed)
+    )
+    linear = (recorded / (1 - recorded / 500))[:, 127:]
+    assert linear.mean() == pytest.approx(1.1 * plain[:, 127:].mean(), rel=0.005)
+    assert linear.var() == pytest.approx(1.1**2 * plain[:, 127:].var() + 0.1 * 6 * plain[:, 127:].mean(), rel=0.03)
+    assert_close(1.1 * flawed.tubes.true_area(recorded[0])[127:], linear[0], rtol=1e-4)

@@ -116,7 +116,7 @@ def test_a_model_error_covers_for_wrong_gains(xenon1t, coverage):
     for name in ("x", "y", "electrons"):
         assert 0.935 < coverage(table, events, name) < 0.965, name
     assert 0.035 < (table.p_value < 0.05).mean() < 0.065
-    assert coverage(reconstruct(events, xenon1t), events, "x") < 0.75
+    assert (reconstruct(events, xenon1t).p_value < 0.05).mean() > 0.3
 
 
 def test_the_p_value_rejects_two_events_in_one(xenon1t):

@@ -72,7 +72,7 @@ def information(light_map: LightMap, reach: float, fits: EventFit, free: np.ndar
             sideways.append(some)
     known = _assembled(total)[np.ix_(free, free)]
     matrix = known - absorbed + np.diag(ROUNDING * np.diag(known))
-    return Information(free, matrix, fits.information.sum(dtype=float), np.concatenate(sideways))
+    return Information(free, matrix, float(fits.information.sum(dtype=float)), np.concatenate(sideways))
 
 
 def nuisance_basis(fit: EventFit) -> Float[Array, "3 top"]:
@@ -100,7 +100,7 @@ def _chunks(fits: EventFit, rows: np.ndarray) -> Iterator[EventFit]:
 
 
 def _added(sums: _Sums, more: _Sums) -> _Sums:
-    return _Sums(*(np.add(old, new, dtype=float) for old, new in zip(sums, more, strict=True)))
+    return _Sums._make(np.add(old, new, dtype=float) for old, new in zip(sums, more, strict=True))
 
 
 def _known_positions(own: np.ndarray, shared: np.ndarray) -> _Sums:
@@ -149,7 +149,7 @@ def _slopes(light_map: LightMap, reach: Scalar, fit: EventFit) -> tuple[Array, A
     level = jnp.exp(sharpness * log_level) / sharpness
     loss = level * jnp.exp(sharpness * jnp.log(reach / tubes.saturation_area[:top]))
     by_sharpness = (1 / sharpness + loss) * jnp.log1p(sharpness * loss) - sharpness * loss * log_level
-    own = [1, fit.slope_threshold, -level, *own_terms(detector, x, y)]
+    own = [jnp.ones(top), fit.slope_threshold, -level, *own_terms(detector, x, y)]
     under = shared_terms(detector, *tubes.position[:top].T)
     shared = [term - at_tube for term, at_tube in zip(shared_terms(detector, x, y), under, strict=True)]
     return jnp.stack([root * each for each in own]), jnp.stack(

@@ -1,6 +1,6 @@
 """The fit of the tubes and the light map: an immutable state, and one `step` of Fisher scoring."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -28,8 +28,8 @@ class Sample(NamedTuple):
     """Events, and the positions (cm) from which their next fit starts."""
 
     events: Event
-    x: np.ndarray
-    y: np.ndarray
+    x: Any
+    y: Any
 
 
 def fitted(state: State, sample: Sample, rough: bool = False, steps: int = 2) -> tuple[EventFit, np.ndarray]:
@@ -73,7 +73,7 @@ def step(state: State, fits: EventFit, rough: bool, renew: bool) -> State:
         information=known,
         error=max(max(square, 0) ** 0.5, state.error / 2, LEAST_ERROR),
         position_variance=float(np.median(np.sum(sideways @ covariance * sideways, axis=1)) + unseen**2),
-        mean_light=fits.collection.mean(axis=0),
+        mean_light=np.asarray(fits.collection.mean(axis=0)),
         factor_variances=np.diag(covariance)[:top]
         - 2 * covariance[:top, :top] @ mean
         + mean @ covariance[:top, :top] @ mean,

@@ -43,7 +43,7 @@ class LightMap(NamedTuple):
         crossing = x + self.shadow_height * (tube_x - x), y + self.shadow_height * (tube_y - y)
         terms = zip([*self.shared, *self.own], shared_terms(detector, x, y) + own_terms(detector, x, y), strict=True)
         series = sum(coefficient * term for coefficient, term in terms) - self.offset
-        return detector.light_collection(x, y) * jnp.exp(series + jax.vmap(self.shadows)(*crossing)[:, 0])
+        return detector.light_collection(x, y) * jnp.exp(series + jax.vmap(self.shadows.__call__)(*crossing)[:, 0])
 
 
 class EventFit(NamedTuple):
@@ -70,7 +70,7 @@ class EventFit(NamedTuple):
 def fit_event(light_map: LightMap, errors: Array, steps: Array, given: tuple[Event, Scalar, Scalar]) -> EventFit:
     """After so many `steps` of Fisher scoring from the given position. `errors` are the even and the diffuse model
     error, as in `screening.counts.ModelError`."""
-    (event, *start), detector = given, light_map.detector
+    (event, start_x, start_y), detector = given, light_map.detector
     tubes, top = detector.tubes_at(event.depth), detector.tubes.n_top
     recorded, live = event.seen_by(replace(detector, tubes=replace(tubes, saturation_area=None)))
     unbounded = replace(detector, radius=BEYOND_WALL * detector.radius)
@@ -120,5 +120,5 @@ def fit_event(light_map: LightMap, errors: Array, steps: Array, given: tuple[Eve
         )
 
     photons, blank = event.seen_on_top(detector)[0].sum() / tubes.photon_moments()[0], jnp.zeros(top)
-    first = EventFit(Gaussian2D(*start, *jnp.ones(3)), photons, live, live, live, *[blank] * 7)
+    first = EventFit(Gaussian2D(start_x, start_y, *jnp.ones(3)), photons, live, live, live, *[blank] * 7)
     return jax.lax.fori_loop(0, steps, improve, first)

@@ -41,8 +41,8 @@ class Afterpulses(NamedTuple):
 
 
 def model_error(fits: EventFit, even: float, diffuse: float, top: int) -> tuple[float, float]:
-    """The square of the even model error, which may come out negative, and its standard error, by weighted regression of
-    the squared residuals. The diffuse error keeps its proportion. The tubes that fix the position count most."""
+    """The square of the even model error, which may come out negative, and its standard error, by weighted regression
+    of the squared residuals. The diffuse error keeps its proportion. The tubes that fix the position count most."""
     area, mean, variance = (field[:, :top] for field in (fits.area, fits.mean, fits.variance))
     effect = mean * (mean + (diffuse / even) ** 2 * mean.mean(axis=1, keepdims=True))
     total = variance + even**2 * effect + 1e-9

@@ -27,15 +27,11 @@ def fitted_light(state: State, sample: Sample, advance: Progress) -> tuple[State
     if np.subtract(*np.log(np.quantile(total, [0.97, 0.03]))) < np.log(LEAST_BRIGHTNESS_RANGE):
         state = state.linear()  # saturation would look like a flatter peak
     state = _rough(state, sample, advance)
-    sample = _searched(state, sample)
+    sample, many_tubes = _searched(state, sample), state.start.tubes.n_top > FEW_TUBES
     for count in range(MOST_ROUNDS):
         fits, good, sample = _refitted(state, sample)
         state = _without_outliers(state, fits)
-        if (
-            count in SHADOW_ROUNDS
-            and state.start.tubes.n_top > FEW_TUBES
-            and (count == SHADOW_ROUNDS[0] or state.shadows.height)
-        ):
+        if many_tubes and count in SHADOW_ROUNDS and (count == SHADOW_ROUNDS[0] or state.shadows.height):
             state = state._replace(shadows=state.shadows.refitted(state.start, fits))
             fits, good, sample = _refitted(state, sample) if state.shadows.height else (fits, good, sample)
         state = step(state, fits, rough=False, renew=count in RENEWED)
@@ -74,7 +70,9 @@ def _refitted(state: State, sample: Sample, rough: bool = False) -> tuple[EventF
     fits, good = fitted(state, sample, rough)
     if not good.any():
         raise InputError("no event can be fitted; check the detector, and the order of the channels")
-    x, y = (np.where(np.isfinite(new), new, old) for new, old in zip(fits.normal[:2], sample[1:], strict=True))
+    x, y = (
+        np.where(np.isfinite(np.asarray(new)), new, old) for new, old in zip(fits.normal[:2], sample[1:], strict=True)
+    )
     return jax.tree.map(lambda field: field[good], fits), good, sample._replace(x=x, y=y)
 
 

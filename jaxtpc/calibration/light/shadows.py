@@ -32,7 +32,7 @@ class Shadows(NamedTuple):
         return Shadows(plane, np.zeros((plane.nodes,) * 2, "f"), 0.0, np.zeros((plane.nodes,) * 2, bool))
 
     def refitted(self, detector: Detector, fits: EventFit) -> "Shadows":
-        """Steps of conjugate gradients on the residuals, within the modes that are significant in them or were before."""
+        """After steps of conjugate gradients, within the modes that are significant now or were before."""
         top, root = detector.tubes.n_top, np.sqrt(fits.information)
         tubes, basis = (
             np.asarray(detector.tubes.position[:top]),
@@ -70,7 +70,7 @@ class Shadows(NamedTuple):
 
 def _best_height(power: Callable[[float], float]) -> float:
     """0 if no height shows any structure."""
-    found = list(in_threads(power, HEIGHTS))
+    found = list(in_threads(power, HEIGHTS.tolist()))
     if max(found) < LEAST_POWER:
         return 0.0
     around = HEIGHTS[np.clip(np.argmax(found) + np.array([-1, 1]), 0, len(HEIGHTS) - 1)]

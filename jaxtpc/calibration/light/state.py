@@ -1,7 +1,7 @@
 """What the fit of the light has found so far, and the detector and the light map that follow from it."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,8 @@ FIRST_ERROR = 0.2
 LINEAR = 1e-7  # the saturation of a tube that has none
 SIGNIFICANT, LEAST_SATURATION, LEAST_SATURATION_AREA = 5.0, 0.02, 1000.0  # standard deviations; at the reach; pe
 SHARPNESS, SHARPNESS_RANGE = 1.5, (0.7, 8.0)  # the prior's centre, and the limits
-# The first, the least and the greatest width of each prior. The factors and the distance go first, or thresholds and the
-# wall would stand in for them.
+# The first, the least and the greatest width of each prior. The factors and the distance go first, or thresholds and
+# the wall would stand in for them.
 TUBE_PRIORS = {
     "factor": (0.3, 0.003, 3),
     "threshold": (0.05, 0.003, 0.5),
@@ -102,7 +102,7 @@ class State(NamedTuple):
         return float(self._start_saturation[1] * np.exp(self.parameters[-1]))
 
     @property
-    def _start_saturation(self) -> tuple[np.ndarray, float]:
+    def _start_saturation(self) -> tuple[Any, float]:
         tubes = self.start.tubes
         if tubes.saturation_area is None:
             return np.zeros(len(tubes)), SHARPNESS
@@ -152,6 +152,8 @@ class State(NamedTuple):
         tubes, below = self.start.tubes, (0, len(self.bottom))
         _, threshold, own_saturation, *_ = (np.pad(each, below) for each in self.of_tubes)
         saturation = self._start_saturation[0] + self.parameters[-2] + own_saturation
+        afterpulses: Any
+        area: Any
         afterpulses, area = (
             np.zeros(len(tubes)) if tubes.afterpulses is None else tubes.afterpulses,
             tubes.afterpulse_area,
@@ -159,7 +161,7 @@ class State(NamedTuple):
         if self.afterpulses:
             afterpulses, _, area = self.afterpulses
         level = np.mean((self.log_factors - self.log_gains)[tubes.alive > 0])
-        changes = {
+        changes: dict[str, Any] = {
             "area_scale": tubes.recorded_per_pe * np.exp(self.log_gains) / (1 + afterpulses),
             "efficiency": tubes.efficiency * np.exp(self.log_factors - self.log_gains - level),
             "threshold": np.clip(tubes.threshold + threshold.round(4), 0, MAX_THRESHOLD),
@@ -171,7 +173,7 @@ class State(NamedTuple):
         return replace(
             self.start,
             tubes=replace(tubes, **{name: np.asarray(values, np.float32) for name, values in changes.items()}),
-            top_fraction=np.float32(self.top_fraction),
+            top_fraction=np.float32(self.top_fraction),  # type: ignore[arg-type]
             photons_per_electron=np.float32(self.start.photons_per_electron * np.exp(level)),
         )
 

@@ -58,6 +58,10 @@ class Tubes:
     def __len__(self) -> int:
         return len(self.position)
 
+    def selected(self, channels: slice) -> "Tubes":
+        """These tubes alone, for their response."""
+        return jax.tree.map(lambda field: field[channels] if jnp.ndim(field) else field, self)
+
     def photon_moments(self) -> Float[Array, " 4"]:
         """E[q], ..., E[q⁴] of one photon's area q before any loss: a tube's cumulants per expected photon."""
         n = np.array([1.0, 2.0], np.float32)
@@ -114,7 +118,8 @@ class Tubes:
         return jnp.exp(-rate) * (1 + _series(self._loss_terms()[0], rate))
 
     def area_moments(self, photons: PerTube) -> tuple[PerTube, PerTube]:
-        """Mean (pe) and variance of the areas that `draw_areas` gives for `photons` expected in each tube."""
+        """Mean (pe) and variance of the areas that `draw_areas` gives for `photons` expected in each tube, or one
+        number for all."""
         rate = jnp.minimum(photons, 4 * ALWAYS_SEEN)  # nothing is lost here, and beyond it the series overflows
         lost, lost_square = (jnp.exp(-rate) * _series(terms, rate) for terms in self._loss_terms()[1:])
         per_photon, square, _, _ = self.photon_moments()
@@ -187,6 +192,8 @@ def _factorial(n: np.ndarray) -> np.ndarray:
 
 def _series(terms: Float[Array, "order tubes"], x: PerTube) -> PerTube:
     """terms[0] x + terms[1] x² + ..."""
+    if not jnp.ndim(x):  # under `vmap` this is a product of matrices, and far quicker
+        return jnp.matmul(jnp.cumprod(jnp.full(len(terms), x)), terms, precision="highest")
     total = jnp.zeros_like(x)
     for term in reversed(list(terms)):
         total = (total + term) * x

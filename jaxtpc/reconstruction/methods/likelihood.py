@@ -23,15 +23,23 @@ from jaxtpc.parallel.events import BATCH_AXIS, Chunk
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, filled, interval
 from jaxtpc.reconstruction.pattern.charge import drift_variance, light_at, live_share
-from jaxtpc.reconstruction.pattern.fit import HitPattern, local_fit, search
+from jaxtpc.reconstruction.pattern.fit import HitPattern, is_plain, local_fit, search
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 from jaxtpc.reconstruction.pattern.goodness import p_value, stray_widening
-from jaxtpc.reconstruction.pattern.quadrature import GRID_SIGMAS, PosteriorMap, nodes_between, posterior_map, summarise
+from jaxtpc.reconstruction.pattern.quadrature import (
+    GRID_SIGMAS,
+    PosteriorMap,
+    nearby_s2,
+    nodes_between,
+    posterior_map,
+    summarise,
+)
 from jaxtpc.reconstruction.pattern.whole_disc import scan_nodes, whole_disc_map
 from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
 BROAD_CHUNK = Chunk(16, 64)
 NODES = 12
+ROUGH_TOLERANCE = 3.0  # of the search, since `local_fit` takes one more step
 NORMAL_BELOW = 0.6  # √(var x + var y), in steps of the whole disc's scan, under which the likelihood is taken as normal
 
 
@@ -68,9 +76,8 @@ def likelihood_maps(job: Job) -> list[PosteriorMap]:
 
 def _fit(detector: Detector, event: Event) -> PatternFit:
     area, live = event.seen_on_top(detector)
-    x_s2, y_s2, multimodal = search(
-        detector, HitPattern.of(detector, area, live), step_tolerance=3
-    )  # `local_fit` takes one more step
+    pattern = HitPattern.of(detector, area, live)
+    x_s2, y_s2, multimodal = search(detector, pattern, ROUGH_TOLERANCE, is_plain(detector, pattern))
     light = light_at(detector, event, x_s2, y_s2)
     pattern = HitPattern.of(detector, area, light.response)
     local = local_fit(detector, pattern, x_s2, y_s2)
@@ -101,7 +108,8 @@ def _fit(detector: Detector, event: Event) -> PatternFit:
 def _normal_map(detector: Detector, event: Event, fit: PatternFit) -> PosteriorMap:
     within_s2_radius = fit.normal.within_s2_radius(detector, event.depth, (fit.x_s2, fit.y_s2))
     box = within_s2_radius.source_box(detector, event.depth, GRID_SIGMAS, count=8)
-    return posterior_map(detector, event.depth, lambda x, y: -fit.normal.chi2(x, y) / 2, box, NODES)
+    to_s2 = partial(nearby_s2, detector, event.depth)
+    return posterior_map(detector, to_s2, lambda x, y: -fit.normal.chi2(x, y) / 2, box, NODES)
 
 
 def _broad_map(detector: Detector, event: Event, fit: PatternFit) -> PosteriorMap:

@@ -10,7 +10,7 @@ from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, interval
 from jaxtpc.reconstruction.methods.baselines import point_answer
 from jaxtpc.reconstruction.pattern.charge import light_at
-from jaxtpc.reconstruction.pattern.fit import HitPattern, best_position, local_fit
+from jaxtpc.reconstruction.pattern.fit import STEP_TOLERANCE, HitPattern, is_plain, local_fit, search
 from jaxtpc.reconstruction.pattern.goodness import p_value, stray_widening
 from jaxtpc.reconstruction.pattern.quadrature import Z_95
 from jaxtpc.reconstruction.screening.suspicion import is_suspect
@@ -27,7 +27,8 @@ def tpf(job: Job) -> Fields:
 
 def _tpf(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
     area, live = event.seen_on_top(detector)
-    x_s2, y_s2 = best_position(detector, area, live)
+    unweighted = HitPattern.of(detector, area, live)
+    x_s2, y_s2, _ = search(detector, unweighted, STEP_TOLERANCE, is_plain(detector, unweighted))
     answer = point_answer(detector, electrons, event, x_s2, y_s2)
 
     counts, mean = jnp.maximum(area, 0), live * detector.top_light(x_s2, y_s2)
@@ -35,7 +36,7 @@ def _tpf(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
     light = light_at(detector, event, x_s2, y_s2)
     pattern = HitPattern.of(detector, area, light.response)
     local = local_fit(detector, pattern, x_s2, y_s2)
-    region = local_fit(detector, HitPattern.of(detector, area, live), x_s2, y_s2).normal._replace(x=x_s2, y=y_s2)
+    region = local_fit(detector, unweighted, x_s2, y_s2).normal._replace(x=x_s2, y=y_s2)
     region = region.widened(stray_widening(detector, pattern, local, light)).with_model_errors(detector, event.depth)
     x_low, x_high, y_low, y_high = region.source_box(detector, event.depth, Z_95, count=24)
     return answer | {

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import PerTopTube, Scalar
+from jaxtpc.detector.physics.tubes import Tubes
 from jaxtpc.reconstruction.events import Event
 
 
@@ -30,13 +32,22 @@ def light_at(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> Li
     shares = detector.shares(x_s2, y_s2)
     guess = area.sum() / (detector.tubes.photon_moments()[0] * live_share(detector, event, x_s2, y_s2))
     tubes = detector.tubes_at(event.depth)
-    (mean, variance), (growth, _) = jax.jvp(tubes.area_moments, (guess * shares,), (guess * shares,))
-    total, growth = (live * mean).sum(), (live * growth).sum()
+    top, above = tubes.n_top, tubes.selected(slice(tubes.n_top))
+    mean, variance, growth = _moments(above, on_top := guess * shares[:top])
+    below = _moments(tubes.selected(slice(top, None)), guess * shares[-1])
+    total, total_variance, growth = (
+        (live[:top] * upper).sum() + (live[top:] * lower).sum()
+        for upper, lower in zip((mean, variance, growth), below, strict=True)
+    )
     photons = guess * jnp.exp(jnp.log(area.sum() / total) * total / growth)
-    response, dispersion = live * mean / (guess * shares), variance / jnp.maximum(mean, 1e-20)
-    dispersion -= tubes.model_error**2 * mean + tubes.afterpulse_dispersion
-    top = detector.tubes.n_top
-    return Light(photons, (live * variance).sum() / growth**2 * guess / photons, response[:top], dispersion[:top])
+    dispersion = variance / jnp.maximum(mean, 1e-20) - tubes.model_error**2 * mean - above.afterpulse_dispersion
+    return Light(photons, total_variance / growth**2 * guess / photons, live[:top] * mean / on_top, dispersion)
+
+
+def _moments(tubes: Tubes, photons: Array) -> tuple[Array, Array, Array]:
+    """Each tube's mean area, its variance, and the mean's derivative in the logarithm of the light."""
+    (mean, variance), (growth, _) = jax.jvp(tubes.area_moments, (photons,), (photons,))
+    return jax.lax.optimization_barrier((mean, variance, growth))  # fused into the sums, the series is slow
 
 
 def live_share(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> Scalar:

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import PerTopTube, Scalar, radius_of, sunflower
+from jaxtpc.parallel.events import BATCH_AXIS
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 
 FEW_TUBES, VERY_FEW_TUBES = 32, 6
@@ -57,11 +58,11 @@ class LocalFit(NamedTuple):
         return pattern.area.sum() * self.share / pattern.tube_weight * jnp.maximum(1 + moved, 0.5)
 
 
-def log_likelihood(detector: Detector, pattern: HitPattern, x: Array, y: Array) -> Array:
+def log_likelihood(detector: Detector, pattern: HitPattern, x: Array, y: Array, plain: Array | None = None) -> Array:
     """At many S2 positions. Under many tubes they are taken in blocks, since all their light would fill the memory."""
 
     def at(places: tuple[Array, Array]) -> Array:
-        return multinomial_log_likelihood(detector, pattern, jax.vmap(detector.top_light)(*places))
+        return multinomial_log_likelihood(detector, pattern, jax.vmap(detector.top_light)(*places), plain)
 
     if (blocks := -(-len(x) * detector.tubes.n_top // MOST_LIGHT)) == 1:
         return at((x, y))
@@ -70,15 +71,20 @@ def log_likelihood(detector: Detector, pattern: HitPattern, x: Array, y: Array) 
 
 
 def multinomial_log_likelihood(
-    detector: Detector, pattern: HitPattern, light: Float[Array, "places top"]
+    detector: Detector, pattern: HitPattern, light: Float[Array, "places top"], plain: Array | None = None
 ) -> Float[Array, " places"]:
     """Σ a_i log p_i / φ for each row of `light`, up to a constant. With the same rows for every event, `vmap` makes two
-    matrix products of it.
+    matrix products of it, or one if the batch `is_plain`.
     """
     area, weight, _ = pattern
     fit = jnp.matmul(area, jnp.log(light).T, precision="highest")
-    live = jnp.matmul(weight, light.T, precision="highest")
-    return (fit - area.sum() * jnp.log(live)) / detector.tubes.dispersion
+    of_all = jnp.log((detector.tubes.alive[None, : len(area)] * light).sum(axis=1))
+
+    def own() -> Array:
+        return jnp.log(jnp.matmul(weight, light.T, precision="highest"))
+
+    log_live = own() if plain is None else jax.lax.cond(plain, lambda: of_all, own)
+    return (fit - area.sum() * log_live) / detector.tubes.dispersion
 
 
 def local_fit(detector: Detector, pattern: HitPattern, x: Scalar, y: Scalar) -> LocalFit:
@@ -116,7 +122,9 @@ def best_position(detector: Detector, area: PerTopTube, live: PerTopTube) -> tup
     return search(detector, HitPattern.of(detector, area, live), STEP_TOLERANCE)[:2]
 
 
-def search(detector: Detector, pattern: HitPattern, step_tolerance: float) -> tuple[Scalar, Scalar, Array]:
+def search(
+    detector: Detector, pattern: HitPattern, step_tolerance: float, plain: Array | None = None
+) -> tuple[Scalar, Scalar, Array]:
     """The maximum-likelihood S2 position, and whether a second mode is nearly as likely.
 
     The fit ends with its first step shorter than `step_tolerance` standard deviations, which leaves an error of
@@ -127,7 +135,7 @@ def search(detector: Detector, pattern: HitPattern, step_tolerance: float) -> tu
     """
     if detector.tubes.n_top > FEW_TUBES:
         nodes_x, nodes_y = coarse_nodes(detector)
-        best = first_maximum(log_likelihood(detector, pattern, nodes_x, nodes_y))
+        best = first_maximum(log_likelihood(detector, pattern, nodes_x, nodes_y, plain))
         peak = _fisher_scoring(detector, pattern, nodes_x[best], nodes_y[best], step_tolerance)
         return peak.x, peak.y, jnp.array(False)
     peaks = jax.vmap(lambda x, y: _fisher_scoring(detector, pattern, x, y, STEP_TOLERANCE))(*_starts(detector, pattern))
@@ -143,9 +151,14 @@ def search(detector: Detector, pattern: HitPattern, step_tolerance: float) -> tu
     return peak.x, peak.y, second_mode.any()
 
 
+def is_plain(detector: Detector, pattern: HitPattern) -> Array:
+    """Whether every event of a batch of `map_events` weighs the detector's live tubes alike."""
+    return jax.lax.pmax(abs(pattern.weight - detector.tubes.alive[: detector.tubes.n_top]).max(), BATCH_AXIS) == 0
+
+
 def coarse_nodes(detector: Detector) -> tuple[Array, Array]:
-    """Evenly spread S2 positions, three for every two tubes."""
-    x, y = sunflower(3 * (max(detector.tubes.n_top, FEW_TUBES) + 1) // 2)
+    """Evenly spread S2 positions, one for each tube."""
+    x, y = sunflower(max(detector.tubes.n_top + 1, 2 * FEW_TUBES))
     return detector.radius * x, detector.radius * y
 
 

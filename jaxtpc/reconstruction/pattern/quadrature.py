@@ -9,12 +9,15 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtpc.detector.api import Detector
+from jaxtpc.detector.physics.grid import Grid
 from jaxtpc.detector.physics.optics import Scalar, radius_of
 from jaxtpc.roots import bracketed_root
 
 MASS, Z_95 = 0.95, 1.959964
 GRID_SIGMAS = 4.0  # standard deviations that a grid spans on either side
 BISECTIONS, SECANTS = 7, 2
+CHEBYSHEV_NODES = np.polynomial.chebyshev.chebpts2(7).astype(np.float32)
+TO_COEFFICIENTS = np.linalg.inv(np.vander(CHEBYSHEV_NODES))
 
 type Nodes = Float[Array, " nodes"]
 
@@ -33,7 +36,7 @@ def nodes_between(low: Scalar, high: Scalar, count: int) -> Nodes:
 
 def posterior_map(
     detector: Detector,
-    depth: Scalar,
+    to_s2: Callable[[Array, Array], tuple[Array, Array]],
     log_likelihood: Callable[[Array, Array], Array],
     box: tuple[Array, ...],
     count: int,
@@ -45,10 +48,31 @@ def posterior_map(
     # A cell that the wall cuts counts by its share inside, so that the result moves smoothly with the grid.
     across = (abs(mesh_x) * (x[1] - x[0]) + abs(mesh_y) * (y[1] - y[0])) / r
     inside = jnp.clip(0.5 + (detector.radius - r) / across, 0, 1)
-    log_density = log_likelihood(*jax.vmap(detector.to_s2, (0, 0, None))(mesh_x, mesh_y, depth))
-    log_density = jnp.where(inside > 0, log_density, -jnp.inf)
+    log_density = log_likelihood(*to_s2(mesh_x, mesh_y))
+    inside, log_density = jax.lax.optimization_barrier((inside, jnp.where(inside > 0, log_density, -jnp.inf)))
     density = inside * jnp.exp(log_density - log_density.max())
     return PosteriorMap(x, y, density.reshape(count, count))
+
+
+def exact_s2(detector: Detector, depth: Scalar, x: Array, y: Array) -> tuple[Array, Array]:
+    return jax.vmap(detector.to_s2, (0, 0, None))(x, y, depth)
+
+
+def nearby_s2(detector: Detector, depth: Scalar, x: Array, y: Array) -> tuple[Array, Array]:
+    """`exact_s2` for points that lie close together. A table over (r, z) is slow to read, so it is read at a few
+    Chebyshev nodes of the radius, and a polynomial goes through those."""
+    if not (isinstance(detector.distortion, Grid) and len(detector.distortion.low) == 2):
+        return exact_s2(detector, depth, x, y)
+    r = radius_of(x, y)
+    high = jnp.minimum(r.max(), detector.radius)
+    middle, half = (high + r.min()) / 2, (high - r.min()) / 2 + 1e-6
+    knots = middle + half * CHEBYSHEV_NODES
+    shifts = exact_s2(detector, depth, knots, 0 * knots)[0] - knots
+    shift, t = jnp.zeros_like(r), jnp.minimum((r - middle) / half, 1)
+    for coefficient in (TO_COEFFICIENTS * shifts[None]).sum(axis=1):
+        shift = shift * t + coefficient
+    scale = jnp.maximum(1 + shift / r, 0)
+    return scale * x, scale * y
 
 
 def summarise(nodes: Nodes, density: Nodes) -> tuple[Scalar, Scalar, Scalar, Scalar]:

@@ -1,5 +1,7 @@
 """The posterior of a dim event, whose likelihood may have any shape and extend across the disc."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -7,7 +9,7 @@ from jaxtyping import Array, Float
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.reconstruction.pattern.fit import HitPattern, log_likelihood
-from jaxtpc.reconstruction.pattern.quadrature import PosteriorMap, nodes_between, posterior_map
+from jaxtpc.reconstruction.pattern.quadrature import PosteriorMap, exact_s2, nodes_between, posterior_map
 
 NODES = 32
 RESOLVED = 2.5  # the most standard deviations between nodes
@@ -40,7 +42,7 @@ def whole_disc_map(detector: Detector, pattern: HitPattern, depth: Scalar, least
         def interpolated(x_s2: Array, y_s2: Array) -> Array:
             return inverse_temperature * _cubic(padded, (x_s2 - axis[0]) / step, (y_s2 - axis[0]) / step)
 
-        return posterior_map(detector, depth, interpolated, box, NODES)
+        return posterior_map(detector, partial(exact_s2, detector, depth), interpolated, box, NODES)
 
     coarse = on_grid((-detector.radius, detector.radius) * 2)
     kept = coarse.density > np.exp(-NEGLIGIBLE) * coarse.density.max()

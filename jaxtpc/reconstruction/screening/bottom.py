@@ -37,7 +37,7 @@ class BottomArray(NamedTuple):
         level = jnp.where(lit > 0, jnp.clip(implied, level, level * live.sum() / lit), implied)
         hot = area > HOT_FACTOR * level + HOT_SIGMAS * jnp.sqrt(level) + HOT_MARGIN
 
-        expected = (live * tubes.zero_chance(level / tubes.photon_moments()[0])[top:]).sum() + 1e-6
+        expected = (live * tubes.selected(slice(top, None)).zero_chance(level / tubes.photon_moments()[0])).sum() + 1e-6
         expected_lit = jnp.maximum(live.sum() - expected, 1e-6)
         deviance = 2 * (xlogy(count, count / expected) + xlogy(lit, lit / expected_lit))
         dead = jnp.round((count - expected) * live.sum() / expected_lit)

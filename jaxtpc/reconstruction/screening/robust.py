@@ -83,9 +83,9 @@ def robust_fit(detector: Detector, event: Event) -> RobustFit:
     detected = (-jnp.log(tubes.zero_chance(typical)) / typical)[: len(area)]  # the share that thresholds let count
 
     def improve(_: Array, fit: RobustFit) -> RobustFit:
-        share, *slopes = light_and_slopes(detector, *fit.expected.normal[:2], live > 0)
+        share, slope_x, slope_y = light_and_slopes(detector, *fit.expected.normal[:2], live > 0)
         photons, error = fit.photons * share / share.sum(), fit.error
-        before = Expectation(fit.expected.normal, light.response * photons, *slopes, live)
+        before = Expectation(fit.expected.normal, light.response * photons, slope_x, slope_y, live)
         zero = jnp.exp(-jnp.log1p(error.even**2 * detected * photons) / error.even**2)  # a good tube's chance of none
         dead = jnp.where(area <= 0, live * fit.dead_share / (fit.dead_share + (1 - fit.dead_share) * zero), 0)
         counts = Counts.of(detector, area, before.mean, live)
