@@ -20,7 +20,7 @@ from jaxtpc.reconstruction.scores import headline, truth_of
 def real_light_events(
     random: np.random.Generator, light: pd.DataFrame, electrons: float, count: int
 ) -> dict[str, np.ndarray]:
-    """S2s within 44 cm of the axis, under the XENON Collaboration's fit of each top tube's light, dead ones included."""
+    """S2s within 44 cm of the axis, under the XENON Collaboration's fit of each top tube's light."""
     at = 44 * np.sqrt(random.random(count)) * np.exp(2j * np.pi * random.random(count))
     distance = abs(at[:, None] - light.pmtx.to_numpy() - 1j * light.pmty.to_numpy())
     top = sum(light[f"amp{k}"].to_numpy() * np.exp(-distance / light[f"tao{k}"].to_numpy()) for k in (0, 1))

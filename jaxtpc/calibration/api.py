@@ -20,7 +20,7 @@ from jaxtpc.calibration.light.rounds import fitted_light
 from jaxtpc.calibration.light.state import State
 from jaxtpc.calibration.light.table import with_table
 from jaxtpc.calibration.result import Calibration, tube_table
-from jaxtpc.calibration.selection import selected
+from jaxtpc.calibration.selection import FEWEST_EVENTS, selected
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.files.config import MOST_ERROR
 from jaxtpc.errors import InputError
@@ -30,7 +30,7 @@ from jaxtpc.reconstruction.misfit import SHIFT
 
 MAX_NONUNIFORMITY = 6.0  # standard deviations
 # How far short of the wall the light map alone may put the source's edge: in distances between tubes, and in radii.
-SHORT_BY_PITCH, SHORT_BY_RADIUS = 0.3, 0.08
+SHORT_BY_PITCH, SHORT_BY_RADIUS = 0.28, 0.08
 
 type Electrons = float | Sequence[float] | None
 
@@ -71,14 +71,18 @@ def calibrate_samples(
     before = assess(with_table(unchanged.light_map()), events)
     state, fits, good = fitted_light(state, Sample(events, before.x_s2, before.y_s2), progress or (lambda count: None))
 
-    drift = _field(start, fits, events.depth[good])
+    # Beside events that have a drift time, the others would pass for ones at the surface.
+    placed = selection.timed | (selection.timed.sum() < FEWEST_EVENTS)
+    drift = _field(start, jax.tree.map(lambda field: field[placed[good]], fits), events.depth[good[placed[good]]])
+    untimed = set(source) - set(source[placed])
+    means = {name: mean for name, mean in (means or {}).items() if name not in untimed} or None
     stretch = drift and Stretch(start, drift, float(np.quantile(events.depth[good], 0.01)))
     error = model_error(fits, state.error, 0.0, start.tubes.n_top)
     fitted = _with_errors(with_table(state.light_map(), stretch), state, expected_square(*error) ** 0.5)
     after = assess(fitted, events)
     fitted = with_distortion(fitted, drift, stretch) if drift and stretch else fitted
     of_events = after.table(fitted, events, source).assign(depth=events.depth, photons=after.photons)
-    charge = fitted_charge(fitted, of_events.assign(good=of_events.index.isin(good)), means)
+    charge = fitted_charge(fitted, of_events.assign(good=of_events.index.isin(good) & placed), means)
 
     calibrated, tubes = (
         jax.device_put(state.without_absent_flaws(charge.detector)),
@@ -128,4 +132,8 @@ def _with_errors(detector: Detector, state: State, error: float) -> Detector:
         "model_error": np.float32(min(error, MOST_ERROR)),
         "saturation_error": np.float32(state.saturation_error),
     }
-    return replace(detector, tubes=replace(detector.tubes, **numbers), position_error=np.float32(position))  # type: ignore[arg-type]
+    return replace(
+        detector,
+        tubes=replace(detector.tubes, **numbers),
+        position_error=np.float32(max(position, detector.position_error)),
+    )  # type: ignore[arg-type]

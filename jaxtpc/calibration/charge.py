@@ -24,7 +24,7 @@ from jaxtpc.detector.physics.grid import Grid
 from jaxtpc.errors import InputError
 
 WIDEST_LINE = 0.3  # relative spread of the charge, beyond which a source has no fixed energy
-FEWEST_EVENTS = 30
+FEWEST_IN_LINE = 30
 ORDERS, BANDS = 16, (2, 4, 8)  # of the cosines; those of one band share a prior
 WALL_LENGTHS = np.array([0.15, 0.4, 1.0])  # in distances between tubes
 ROUNDS = 8
@@ -106,7 +106,7 @@ def _line_of(events: pd.DataFrame) -> np.ndarray:
         log -= time * (log[late].median() - log[early].median()) / span
     deviation = abs(log - log.median())
     spread = 1.4826 * deviation.median()
-    return events.index[(deviation < 4 * spread) & (spread < WIDEST_LINE) & (len(log) >= FEWEST_EVENTS)].to_numpy()
+    return events.index[(deviation < 4 * spread) & (spread < WIDEST_LINE) & (len(log) >= FEWEST_IN_LINE)].to_numpy()
 
 
 class _Basis(NamedTuple):
@@ -187,12 +187,10 @@ def _level(fit: _Regression, first: int, sources: list[str], electrons: dict[str
         return 0.0, 0.0
     levels = fit.coefficients[first:] - np.log([electrons[name] for name in sources])
     if np.ptp(levels) > MOST_DISAGREEMENT:
-        found = ", ".join(
-            f"{electrons[name] * np.exp(level - levels[0]):.4g}" for name, level in zip(sources, levels, strict=True)
-        )
+        low, high = sources[levels.argmin()], sources[levels.argmax()]
         raise InputError(
-            f"the samples' lines are in the proportion {found}, unlike the numbers of electrons; "
-            "give one number for each, in order"
+            f"an electron of {high} gives {np.exp(np.ptp(levels)):.3g} times the light of one of {low}; "
+            "give each sample's own number of electrons, in the same order"
         )
     return levels.mean(), levels.var() + fit.covariance[first:, first:].mean()
 

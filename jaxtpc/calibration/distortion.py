@@ -47,12 +47,14 @@ def with_distortion(detector: Detector, field: Field, stretch: Stretch) -> Detec
     variance += (
         UNSEEN_STRETCH * (1 - rho[::4, 0] ** 16) * stretch.table[::4].mean(axis=1, keepdims=True) / radius
     ) ** 2
+    variance += (3 * field.doubtful_shortfall * rho[::4, 0]) ** 2
     error = Grid.of(radius * variance[..., None] ** 0.5, [0, -length], [radius, 0])
     if not field.shows_depth:
         return replace(detector, distortion_error_map=_combined(error, detector.distortion_error_map))
-    detector = replace(detector, distortion_error=np.float32(0), distortion_error_map=error)  # type: ignore[arg-type]
+    old, detector = detector.distortion_error_map, replace(detector, distortion_error=0 * detector.distortion_error)
     if not field.is_significant(~IS_STRETCH & (field.coefficients != 0)):
-        return detector
+        return replace(detector, distortion_error_map=_combined(error, old))
+    detector = replace(detector, distortion_error_map=error)
 
     def shift(r: np.ndarray, angle: np.ndarray, depth: np.ndarray) -> np.ndarray:
         fitted = s2_radii(detector, r, angle, length * depth) + radius * field.shift(r / radius, angle, depth)
@@ -68,7 +70,7 @@ def with_distortion(detector: Detector, field: Field, stretch: Stretch) -> Detec
 
 
 def _combined(error: Grid, old: Grid | None) -> Grid:
-    """With an earlier calibration's error, which events at one depth do not replace."""
+    """With an earlier calibration's error, which stays as long as its distortion does."""
     if old is None or old.values.shape != error.values.shape:
         return error
     return error._replace(values=np.maximum(error.values, old.values))  # type: ignore[arg-type]

@@ -30,8 +30,9 @@ MISPLACED = 2e-3  # the share of events whose position is wrong altogether
 BLURS = 0.5 ** np.arange(2, 5)  # in distances between tubes: the wall is found from afar, and then sharpened
 BLURS_TRIED, FACTORS_TRIED = np.geomspace(0.004, 0.15, 7), (1.0, 1.25, 1.6)
 OUTER_QUANTILE, NEIGHBOURS = 0.8, 15
+USUAL_SHORTFALL = 0.15  # distances between tubes
 SLICES, SLICE_EVENTS = 16, 200
-STEPS, SIGNIFICANT = 4, 1e-4
+STEPS, SIGNIFICANT_P_VALUE = 4, 1e-4
 
 TERMS = pd.DataFrame(
     [(0, 0, power, depth, 0) for depth in DEPTH_POWERS for power in RADIAL_POWERS]
@@ -94,7 +95,10 @@ class Field(NamedTuple):
     def is_significant(self, terms: np.ndarray) -> bool:
         """Whether these terms together differ from 0."""
         some = self.coefficients[terms]
-        return chi2.sf(some @ np.linalg.solve(self.covariance[np.ix_(terms, terms)], some), len(some)) < SIGNIFICANT
+        return (
+            chi2.sf(some @ np.linalg.solve(self.covariance[np.ix_(terms, terms)], some), len(some))
+            < SIGNIFICANT_P_VALUE
+        )
 
     @property
     def harmonics(self) -> list[int]:
@@ -107,6 +111,11 @@ class Field(NamedTuple):
         the light map is better held."""
         terms = self.terms(np.array(0.9), np.array(0.0), np.array(0.0))
         return -float((terms * self.coefficients)[TERMS.harmonic == 0].sum()) / 0.9
+
+    @property
+    def doubtful_shortfall(self) -> float:
+        """The part of it that is more than a light map is usually off by, and may be a cut on the events."""
+        return max(self.shortfall - USUAL_SHORTFALL * self.pitch, 0)
 
 
 def fitted_field(start: Detector, radii: Radii) -> Field:

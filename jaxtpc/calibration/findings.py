@@ -6,7 +6,7 @@ import pandas as pd
 
 from jaxtpc.calibration.charge import Charge
 from jaxtpc.calibration.field import Field
-from jaxtpc.calibration.light.state import State
+from jaxtpc.calibration.light.state import SATURATION, State
 
 MAX_FACTOR_ERROR, MAX_LEFT_OUT = 0.05, 0.05
 UNCONVERGED = 0.3  # the gain in log posterior that the last step promised, for each event
@@ -25,10 +25,10 @@ def about_light(state: State, tubes: pd.DataFrame, good: int, count: int, error:
         limit = (max(error[0], 0) + 2 * error[1]) ** 0.5
         yield f"The map's own error, except that it is under {limit:.1%}. Brighter events would show it."
     if not state.shadows.height:
-        yield "Any shadow of wires: the events show none."
+        yield "Any further shadow of wires: the events show none."
     if not state.afterpulses:
-        yield "The afterpulses, which are unchanged: the tubes' scatter shows none."
-    if not state.parameters[-2]:
+        yield "The afterpulses, which are unchanged: the tubes' scatter shows none of significance."
+    if not state.parameters[SATURATION]:
         yield (
             "The tubes' loss of linearity, which is unchanged: it needs sources of two brightnesses, and shows only "
             f"within their reach, here {state.reach:,.0f} pe in a tube."
@@ -38,7 +38,10 @@ def about_light(state: State, tubes: pd.DataFrame, good: int, count: int, error:
 def about_field(field: Field | None) -> Iterator[str]:
     if field is None:
         yield "The distortion, and the map at the wall: they need a uniform source, and the positions are uneven."
-    elif not field.shows_depth:
+        return
+    if field.doubtful_shortfall:
+        yield "Whether the source reaches the wall: it seems a little short, so the distortion's error was widened."
+    if not field.shows_depth:
         yield "The distortion, which is unchanged: it needs events at all depths, with their drift times."
     elif not field.harmonics:
         yield "Any change of the distortion with the angle: the events show none."

@@ -36,6 +36,12 @@ class Calibration(NamedTuple):
         """The channels that are alive in the `start`, and that the events show to be dead."""
         return np.flatnonzero(np.asarray(self.start.tubes.alive) > np.asarray(self.detector.tubes.alive)).tolist()
 
+    @property
+    def linear_reach(self) -> float:
+        """What a typical tube that records the `reach` would record if it were linear."""
+        tubes = self.detector.tubes
+        return float(np.median(tubes.recorded_per_pe * tubes.true_area(np.full(len(tubes), self.reach, "f"))))  # type: ignore[arg-type]
+
     def determined(self) -> list[str]:
         """The fitted constants that differ from the start's, in words."""
         detector, tubes, radius = self.detector, self.detector.tubes, float(self.detector.radius)
@@ -54,9 +60,9 @@ class Calibration(NamedTuple):
                 f"Afterpulses: {self.tubes.afterpulses.mean():.1%} of the area, at {tubes.afterpulse_area:.1f} pe each"
             )
         if tubes.saturation_area is not None:
-            lost = np.median(1 - tubes.recorded(self.reach / tubes.recorded_per_pe) / self.reach)
+            lost = 1 - self.reach / self.linear_reach
             error = lost * tubes.saturation_error
-            lines.append(f"Saturation: a typical tube loses {lost:.1%} ± {error:.1%} of {self.reach:,.0f} pe")
+            lines.append(f"Saturation: a typical tube loses {lost:.1%} ± {error:.1%} of {self.linear_reach:,.0f} pe")
         return lines
 
     def headline(self) -> dict[str, dict[str, float]]:

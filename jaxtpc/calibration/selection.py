@@ -13,20 +13,23 @@ from jaxtpc.errors import InputError, concerning
 from jaxtpc.reconstruction.api import job_for
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.fields import named_fields
-from jaxtpc.reconstruction.misfit import NO_MISFIT, Misfit
+from jaxtpc.reconstruction.misfit import no_misfit
 
 DIMMEST = 50.0  # pe in the top array; a dimmer event has no single peak to sum over
 FEWEST_EVENTS, MOST_EVENTS = 100, 20_000
+ABSURD_SHARE = 0.95  # of an event's light, in one tube
+NEIGHBOURS_WITHIN = 2.5  # distances between tubes
 DEAD_BELOW = 0.03  # of the area expected
 
 
 class Selection(NamedTuple):
-    """The `detector` lacks the tubes that are dead throughout, of which the input itself had `masked` some. A tube
+    """The events that are `timed` have a drift time. The `detector` lacks the tubes that are dead throughout, of which the input itself had `masked` some. A tube
     that only some events lack is NaN in those. `log_factors` start the fit of the tubes that are far off, and
     `reach` is the area (pe) that the brightest tube of one event in a hundred exceeds."""
 
     events: Event
     source: np.ndarray
+    timed: np.ndarray
     detector: Detector
     masked: np.ndarray
     log_factors: np.ndarray
@@ -35,7 +38,7 @@ class Selection(NamedTuple):
 
 
 def selected(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int) -> Selection:
-    area, depth, source = _bright_events(samples, start, seed)
+    area, depth, source, timed = _bright_events(samples, start, seed)
     masked, notes = np.isnan(area).all(axis=0), []
     x, y = (float(start.radius) * unit for unit in sunflower(2048))
     expected = np.asarray(expected_signal(start, x, y, 1e4)).mean(axis=0)  # from a uniform source
@@ -54,18 +57,26 @@ def selected(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int) -
             notes.append(f"Whether tubes {', '.join(map(str, off))} work: they are dead in {name} alone, and are kept.")
     if (~dead[: start.tubes.n_top]).sum() < 3:
         raise InputError("fewer than three top tubes see light; check the events, and the order of the channels")
+    _check_order(start, area)
     log = np.log(np.where(dead, 1, np.maximum(ratios(area), DEAD_BELOW)))
     reach = float(np.quantile(np.fmax.reduce(area[:, : start.tubes.n_top], axis=1), 0.99))
-    events = Event._make(
-        [area, depth, np.arange(len(area), dtype=np.int32), Misfit._make(np.zeros((len(NO_MISFIT), len(area)), "f"))]
-    )
+    events = Event._make([area, depth, np.arange(len(area), dtype=np.int32), no_misfit((len(area),))])
     return Selection(
-        events, source, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), reach, notes
+        events, source, timed, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), reach, notes
     )
+
+
+def _check_order(start: Detector, area: np.ndarray) -> None:
+    """An S2's two brightest tubes are neighbours, whatever the light map. Each tube is taken against its own mean."""
+    top = np.nan_to_num(area[:, : start.tubes.n_top])
+    top = top / np.maximum(top.mean(axis=0), top.mean() / 3)
+    first, second = np.asarray(start.tubes.position)[np.argpartition(top, -2)[:, -2:].T]
+    if np.median(np.linalg.norm(first - second, axis=1)) > NEIGHBOURS_WITHIN * start.pitch:
+        raise InputError("in most events the two brightest top tubes lie far apart; check the order of the channels")
 
 
 def _bright_events(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int) -> list[np.ndarray]:
-    """Their areas, depths and samples. Reservoir sampling keeps the events with the lowest random keys."""
+    """Their areas, depths, samples and whether they have a drift time. Reservoir sampling keeps the events with the lowest random keys."""
     random = np.random.default_rng(seed)
     held: list[np.ndarray] = []
     read = dict.fromkeys(samples, 0)
@@ -76,7 +87,14 @@ def _bright_events(samples: Mapping[str, Iterable[Any]], start: Detector, seed: 
         tubes, rows = job.detector.tubes, job.rows
         area = np.where(np.asarray(tubes.alive) > 0, job.events.area[rows], np.nan)
         bright = np.nansum((area / np.asarray(tubes.area_scale))[:, : tubes.n_top], axis=1) >= DIMMEST
-        new = [area[bright], job.events.depth[rows][bright], np.full(bright.sum(), name), random.random(bright.sum())]
+        bright &= np.fmax.reduce(abs(area), axis=1) < ABSURD_SHARE * np.nansum(abs(area), axis=1)
+        new = [
+            area[bright],
+            job.events.depth[rows][bright],
+            np.full(bright.sum(), name),
+            job.has_s1[rows][bright],
+            random.random(bright.sum()),
+        ]
         held = [np.concatenate(pair) for pair in zip(held, new, strict=True)] if held else new
         held = [each[np.sort(np.argsort(held[-1])[:MOST_EVENTS])] for each in held]
     if len(held[0]) < FEWEST_EVENTS:

@@ -75,7 +75,8 @@ def print_calibration(
     """`Calibration.headline`, and its findings."""
     _print_table(scores, CALIBRATION, "")
     print(*determined, sep="\n")
-    print("The events could not determine:", *undetermined, sep="\n- ")
+    if undetermined:
+        print("The events could not determine:", *undetermined, sep="\n- ")
 
 
 def print_unfolding(scores: Mapping[str, Mapping[str, float]], noise: float) -> None:

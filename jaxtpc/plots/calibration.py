@@ -51,7 +51,7 @@ def _events_figure(result: Calibration) -> Figure:
     lines = [
         f"Model error: {result.detector.tubes.model_error:.1%}. Yield error: {result.detector.yield_error:.1%}.",
         *result.determined(),
-        "The events could not determine:",
+        "The events could not determine:" if result.undetermined else "",
         *(f"• {note}" for note in result.undetermined),
     ]
     panels["notes"].text(0, 1, "\n".join(fill(line, 64) for line in lines), va="top", fontsize=8, parse_math=False)

@@ -37,14 +37,14 @@ def response_figure(result: Calibration) -> Figure:
     title = f"afterpulses of {tubes.afterpulse_area:.1f} pe" if len(table) else "no afterpulses were found"
     afterpulses.set(title=title, xlabel="channel", ylabel="share of the area (%)")
 
-    area = result.reach * np.geomspace(0.01, 5, 60, dtype="f")
+    area = result.linear_reach * np.geomspace(0.01, 5, 60, dtype="f")
     kept = np.array([tubes.recorded(each / tubes.recorded_per_pe) / each for each in area])[:, : tubes.n_top]
     typical = np.median(kept, axis=1)
     error = (1 - typical) * float(tubes.saturation_error)
     linearity.plot(area, kept, color=COLOURS["before"], lw=0.3)
     linearity.plot(area, typical, color=COLOUR, label="a typical top tube; the others in grey")
     linearity.fill_between(area, typical - error, typical + error, color=COLOUR, alpha=0.3, zorder=3)
-    linearity.axvline(result.reach, color="black", ls=":", label="the sources' reach")
+    linearity.axvline(result.linear_reach, color="black", ls=":", label="the sources' reach")
     title = "no loss of linearity was found" if tubes.saturation_area is None else "loss of linearity"
     linearity.set(title=title, xscale="log", xlabel="area if linear (pe)", ylabel="recorded share", ylim=(None, 1.02))
     linearity.legend(frameon=False, loc="lower left")

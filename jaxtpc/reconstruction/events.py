@@ -14,7 +14,7 @@ from jaxtpc.errors import InputError
 from jaxtpc.io.columns import numbers
 from jaxtpc.io.identifiers import per_event
 from jaxtpc.reconstruction.fields import AREAS, missing_areas, states_drift_unit
-from jaxtpc.reconstruction.misfit import NO_MISFIT, Misfit
+from jaxtpc.reconstruction.misfit import NO_MISFIT, Misfit, no_misfit
 
 STATUSES = (
     "ok",
@@ -54,7 +54,7 @@ class Event(NamedTuple):
         misfit, tubes = self.misfit, detector.tubes
         if tubes.saturation_area is not None:
             error = tubes.saturation_error * tubes.saturated_share(self.area)
-            misfit = misfit._replace(saturation=jnp.hypot(misfit.saturation, error))
+            misfit = misfit._replace(charge=jnp.hypot(misfit.charge, error))
         return misfit.widened(detector, self.depth)
 
     def seen_on_top(self, detector: Detector) -> tuple[Array, Array]:
@@ -90,7 +90,7 @@ def checked_events(
         outside = abs(depth / length - 0.5) > 0.5 + DRIFT_TOLERANCE
         depth = np.clip(np.nan_to_num(depth), 0, length)
     rows = np.arange(first_row, first_row + len(area), dtype=np.int32)
-    events = Event._make([area, depth, rows, Misfit._make(np.zeros((len(NO_MISFIT), len(area)), np.float32))])
+    events = Event._make([area, depth, rows, no_misfit((len(area),))])
     status = _status(area, detector)
     status[outside & (status == 0)] = STATUSES.index("drift time out of range")
     if "type" in fields:

@@ -24,12 +24,13 @@ SHIFT, SHIFT_AT_WALL = 0.12, 0.8
 
 class Misfit(NamedTuple):
     """Errors beyond the detector's own. `size` is the share by which the light of a typical tube is off. The methods
-    take it as a model error, `pattern`, and an error of the `position` (cm). `saturation` is a share of the total."""
+    take it as a model error, `pattern`, and an error of the `position` (cm). `charge` is a further share of
+    the total, through saturation or a faulty array."""
 
     size: Scalar
     pattern: Scalar
     position: Scalar
-    saturation: Scalar
+    charge: Scalar
 
     def widened(self, detector: Detector, depth: Scalar) -> Detector:
         """The detector with these errors added to its own, in quadrature, for an event at this depth."""
@@ -38,12 +39,16 @@ class Misfit(NamedTuple):
             detector,
             tubes=replace(detector.tubes, model_error=_sum(detector.tubes.model_error, self.pattern)),
             position_error=_sum(detector.position_error, self.position),
-            yield_error=_sum(detector.yield_error, YIELD * self.size, of_lifetime, self.saturation),
+            yield_error=_sum(detector.yield_error, YIELD * self.size, of_lifetime, self.charge),
             distortion_error=_sum(detector.distortion_error, DISTORTION * self.size * detector.radius),
         )
 
 
-NO_MISFIT = Misfit._make([np.float32(0)] * 4)
+def no_misfit(shape: tuple[int, ...] = ()) -> Misfit:
+    return Misfit._make(np.zeros((len(Misfit._fields), *shape), np.float32))
+
+
+NO_MISFIT = no_misfit()
 
 
 def _sum(*errors: Scalar) -> Scalar:

@@ -42,11 +42,12 @@ def test_bad_tubes_bad_events_and_a_rough_map_leave_intervals_that_cover(xenon1t
 
 @pytest.fixture(scope="module")
 def flawed(tmp_path_factory):
-    """A TPC of 37 top tubes, its drawing, and two sources. Some events are double, one tube is noisy, one is infinite."""
+    """A TPC of 37 top tubes, its drawing, and two sources, with double events, a noisy tube, absurd areas and no S1."""
     tpc, random = FlawedTpc(rings=3, length=50, lifetime=4e5, ceiling=3e4, seed=1), np.random.default_rng(0)
     dim, bright = tpc.events(random, 4000, 600, 0.06), tpc.events(random, 1500, 6000, 0.03)
     dim["area_per_channel"][:150] += dim["area_per_channel"][-150:]
-    dim["area_per_channel"][200, 4] = np.inf
+    dim["area_per_channel"][200, 4], dim["area_per_channel"][201, 50] = np.inf, 1e28
+    dim["drift_time"][300:700] = np.nan
     for source in (dim, bright):
         source["area_per_channel"][:, 20] = random.exponential(500, len(source["x"]))
     return tpc, tpc.drawing(tmp_path_factory.mktemp("flawed")), [dim, bright]
@@ -58,7 +59,7 @@ def test_a_flawed_tpc_is_right_after_calibration(flawed, coverage, errors, tmp_p
     detector = Detector.load(found.detector.save(tmp_path))
     assert found.found_dead == sorted({20, *np.flatnonzero(tpc.tubes.gain == 0)})
     assert (
-        detector.electron_lifetime == pytest.approx(4e5, rel=4 * detector.lifetime_error)
+        detector.electron_lifetime == pytest.approx(4e5, rel=4 * float(detector.lifetime_error))
         and detector.lifetime_error < 0.01
     )
     assert found.tubes.afterpulses.mean() * detector.tubes.afterpulse_area == pytest.approx(0.033 * 5, rel=0.4)
@@ -87,6 +88,12 @@ def test_a_source_that_stops_short_of_the_wall_is_refused(flawed):
 def test_wrong_numbers_of_electrons_are_refused(flawed, electrons, message):
     with pytest.raises(InputError, match=message):
         calibrate(flawed[2], flawed[1], electrons=electrons)
+
+
+def test_channels_in_a_wrong_order_are_refused(xenon1t):
+    areas = uniform_source(0, xenon1t, 200, (400, 400))["area_per_channel"]
+    with pytest.raises(InputError, match="far apart; check the order"):
+        calibrate(areas[:, ::-1])
 
 
 def test_too_few_bright_events_are_refused(xenon1t):

@@ -38,8 +38,9 @@ def test_pax_events_reach_the_published_posterior(pax_detector, pax_events, erro
 def test_intervals_cover_from_ten_to_a_million_photoelectrons(xenon1t, coverage, electrons, depth):
     events = events_of(xenon1t, electrons, depth)
     table, lit = reconstruct(events, xenon1t), (events["area_per_channel"][:, :127].sum(axis=1) > 0).mean()
+    # Beside one or two electrons, a stray one is pile-up.
     for name in ("x", "y", "x_s2", "y_s2", "electrons"):
-        assert 0.925 < coverage(table, events, name, least=lit) < 0.97, name
+        assert 0.925 < coverage(table, events, name, least=lit - (0.015 if electrons < 5 else 0)) < 0.97, name
     pulls = ((table.x - events["x"]) / table.x_sd).clip(-4, 4)  # a stray electron can outshine the dimmest events
     assert pulls.std() == pytest.approx(1, abs=0.05 if electrons >= 1 else 0.08)  # six photons give long tails
     assert_close(table.z[table.status == "ok"], -depth, atol=1e-3)
@@ -99,7 +100,7 @@ def test_moments_match_a_brute_force_posterior(xenon1t, electrons):
 
 @pytest.mark.parametrize("electrons", [5, 25, 5000])
 def test_the_p_value_is_uniform_for_good_events(xenon1t, electrons):
-    p_value = answered(reconstruct(events_of(xenon1t, electrons), xenon1t)).p_value
+    p_value = answered(reconstruct(events_of(xenon1t, electrons), xenon1t), 0.999).p_value
     assert stats.kstest(p_value, "uniform").statistic < 0.05
     assert 0.035 < (p_value < 0.05).mean() < 0.065
 

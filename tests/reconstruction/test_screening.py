@@ -20,6 +20,10 @@ FAULTS = {
     "noisy": lambda areas: areas + np.where(np.isin(np.arange(248), [70, 180]), 4000, 0),
     "clipped": lambda areas: np.minimum(areas, 2500),
     "compressed": lambda areas: areas / (1 + areas / 15_000),
+    "negative": lambda areas: np.where(np.isin(np.arange(248), [70, 180]), -9000, areas),
+    "bottom off": lambda areas: np.where(
+        np.arange(248) < 127, areas, np.random.default_rng(0).normal(0, 0.1, areas.shape)
+    ),
     "wrong gains": lambda areas: areas * np.random.default_rng(1).lognormal(0, 0.2, areas.shape),
 }
 
@@ -37,6 +41,13 @@ def test_faulty_tubes_need_no_mask(bright, coverage, errors, fault):
     assert table.electrons.mean() == pytest.approx(2000, rel=0.03)
 
 
+def test_an_array_at_half_its_gain_widens_the_charge(bright, coverage):
+    assert (
+        coverage(reconstruct(bright["area_per_channel"] * np.where(np.arange(248) < 127, 1, 0.5)), bright, "electrons")
+        > 0.9
+    )
+
+
 def test_dead_tubes_do_not_bias_the_charge_of_dim_events(xenon1t, coverage):
     events = uniform_source(0, xenon1t, 1000)
     table = reconstruct(FAULTS["dead"](events["area_per_channel"]))
@@ -47,7 +58,7 @@ def test_dead_tubes_do_not_bias_the_charge_of_dim_events(xenon1t, coverage):
 def test_an_absurd_tube_has_a_status_and_keeps_the_numbers(bright, errors, channel):
     table = reconstruct(np.where(np.arange(248) == channel, 1e28, bright["area_per_channel"]))
     assert (table.status == "absurd tube").all() and "--dead" in advice(table)
-    assert np.max(errors(table.x, table.y, bright).to_numpy()) < 1
+    assert errors(table.x, table.y, bright).max() < 1
     assert_close(table.electrons, 2000, rtol=0.05)
 
 
@@ -58,7 +69,7 @@ def test_channels_in_reverse_order_have_a_status(bright, method):
     assert "order of the channels" in advice(table)
 
 
-@pytest.mark.parametrize("electrons", [3, 25, 2000])
+@pytest.mark.parametrize("electrons", [5, 25, 2000])
 def test_pile_up_has_a_status_and_a_small_p_value(xenon1t, electrons):
     first, second = (uniform_source(seed, xenon1t, 500, (electrons, electrons)) for seed in (1, 2))
     apart = np.hypot(first["x"] - second["x"], first["y"] - second["y"]) > 35

@@ -49,8 +49,12 @@ def score(light_map: LightMap, reach: float, fits: EventFit) -> np.ndarray:
     return sum(in_threads(of_block, _blocks(fits)))  # type: ignore[return-value]
 
 
-def information(light_map: LightMap, reach: float, fits: EventFit, free: np.ndarray) -> Information:
-    """That for known positions, less what the nuisance parameters take: a Schur complement."""
+def information(light_map: LightMap, reach: float, fits: EventFit, free: np.ndarray, anchoring: float) -> Information:
+    """That for known positions, less what the nuisance parameters take: a Schur complement.
+
+    The share `anchoring` of what the positions take is left in. That damps the steps which move the events and hardly
+    change the fit, such as a stretch of the map, and which the slightest misfit would otherwise drive far.
+    """
 
     def of_block(rows: np.ndarray) -> tuple[_Sums, np.ndarray, np.ndarray]:
         parts = (run(_design, light_map, np.float32(reach), chunk) for chunk in _chunks(fits, rows))
@@ -61,7 +65,9 @@ def information(light_map: LightMap, reach: float, fits: EventFit, free: np.ndar
             )
             lost.append(by_parameter if len(free) == by_parameter.shape[-1] else by_parameter[..., free])
             sums = _added(sums, _known_positions(own, shared))
-        stacked = np.concatenate([each[:, 1:] for each in lost]).reshape(-1, len(free))
+        stacked = np.concatenate([each[:, 1:] for each in lost])
+        stacked[:, 1:] *= np.float32(1 - anchoring) ** 0.5
+        stacked = stacked.reshape(-1, len(free))
         return sums, stacked.T @ stacked, lost[0][:, 0].copy()
 
     total, absorbed, sideways = _Sums(0.0, 0.0, 0.0), np.zeros((len(free),) * 2), []  # type: ignore[arg-type]

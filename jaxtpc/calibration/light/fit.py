@@ -9,7 +9,7 @@ from scipy.stats import chi2
 from jaxtpc.calibration.light import noise
 from jaxtpc.calibration.light.equations import TUBE_KINDS, information, score
 from jaxtpc.calibration.light.model import EventFit, fit_event
-from jaxtpc.calibration.light.state import State
+from jaxtpc.calibration.light.state import SATURATION, State
 from jaxtpc.calibration.light.terms import OWN
 from jaxtpc.calibration.priors import covariance_of
 from jaxtpc.parallel.events import Chunk, map_events
@@ -20,6 +20,8 @@ MIN_P_VALUE, LEAST_BAD_RATIO, MAX_REJECTED_SHARE = 1e-4, 2.0, 0.25
 MAX_STEP = 0.7  # in the logarithm of the light
 # Tubes that are misplaced together move the positions unseen: by this share of what their own terms undo.
 UNSEEN_SHIFT = 0.4
+# The first steps find the map's scale, while the narrow priors still hold its shape. The later ones keep that scale.
+FREE_STEPS, ANCHORING = 4, 0.02
 LEAST_ERROR = 0.002
 ROUGH_DIFFUSE = 1.7  # the diffuse error over the even one, while the map is far off
 
@@ -50,14 +52,13 @@ def step(state: State, fits: EventFit, rough: bool, renew: bool) -> State:
     moves only the factors and the shared terms. Unless told to `renew` it, I is the last one, rescaled."""
     light_map, known, precision = jax.device_put(state.light_map()), state.information, state.prior.precision
     if renew or known is None:
-        known = information(
-            light_map, state.reach, fits, state.rough_parameters if rough else np.arange(len(precision))
-        )
+        free = state.rough_parameters if rough else np.arange(len(precision))
+        known = information(light_map, state.reach, fits, free, ANCHORING * (state.steps >= FREE_STEPS))
     free, gradient = known.free, score(light_map, state.reach, fits) - precision * state.parameters
     covariance = covariance_of(known.matrix * (fits.information.sum(dtype=float) / known.total), precision[free])
     change, variances = np.zeros_like(precision), 1 / precision
     change[free], variances[free] = covariance @ gradient[free], np.diag(covariance)
-    parameters = state.parameters + change * min(1, MAX_STEP / abs(change[:-2]).max())
+    parameters = state.parameters + change * min(1, MAX_STEP / abs(change[:SATURATION]).max())
 
     top, sideways = state.start.tubes.n_top, known.sideways[:512]
     own = (top * (len(TUBE_KINDS) - len(OWN)) <= free) & (free < top * len(TUBE_KINDS))
@@ -68,6 +69,7 @@ def step(state: State, fits: EventFit, rough: bool, renew: bool) -> State:
     square, _ = noise.model_error(fits, state.error, rough * ROUGH_DIFFUSE * state.error, top)
     return state._replace(
         parameters=parameters,
+        steps=state.steps + 1,
         prior=state.prior.updated(parameters, variances),
         variances=variances,
         information=known,

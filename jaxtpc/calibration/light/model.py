@@ -94,8 +94,8 @@ def fit_event(light_map: LightMap, errors: Array, steps: Array, given: tuple[Eve
             lambda mean: tubes.recorded(mean) / tubes.recorded_per_pe, (mean,), (jnp.ones_like(mean),)
         )
         area, above = live * (mean + (recorded - kept) / response), mean[:top]
-        unsure = errors[0] ** 2 + (SATURATION_FORM * (kept / (response * mean) - 1)[:top]) ** 2
-        total = variance[:top] + above * (unsure * above + errors[1] ** 2 * above.mean()) + 1e-9
+        relative_variance = errors[0] ** 2 + (SATURATION_FORM * (kept / (response * mean) - 1)[:top]) ** 2
+        total = variance[:top] + above * (relative_variance * above + errors[1] ** 2 * above.mean()) + 1e-9
         square_pull = live[:top] * (area[:top] - above) ** 2 / (total + SOFTENING)
         weight = above / total / jnp.maximum(square_pull / OUTLIER_PULL**2, 1)
         pattern = HitPattern(*(tubes.dispersion * weight * each for each in (area[:top], live[:top], 1)))

@@ -19,7 +19,7 @@ BRIGHT_ENOUGH = 4.0  # pe, plus as many times the threshold's square: thresholds
 DIM_ENOUGH = 0.05  # the model error's variance over the rest, under which a tube shows its own noise
 MOST_PULL = 7.0
 AFTERPULSE_AREAS = np.geomspace(1, 30, 24)  # pe
-SIGNIFICANT = 5.0  # standard deviations
+LEAST_SIGMAS = 5.0
 GAIN_PRIOR_SD, SHARE_PRIOR_SD = 0.3, 0.5
 
 
@@ -102,7 +102,7 @@ def afterpulses_of(detector: Detector, scatter: Scatter) -> Afterpulses | None:
     share, variance, _ = fits[best]
     variance = np.where(deciding & np.isfinite(ratios).all(axis=0), variance, 1e6)
     shrunk, sd, mean, mean_sd = _shrunk(share, variance, np.ones((1, len(share))), np.zeros(1), np.ones(1))
-    if mean[0] < SIGNIFICANT * mean_sd[0] and (share / variance**0.5).max() < SIGNIFICANT + 1:
+    if mean[0] < LEAST_SIGMAS * mean_sd[0] and (share / variance**0.5).max() < LEAST_SIGMAS + 1:
         return None
     return Afterpulses(shrunk.clip(0, 1), sd, float(AFTERPULSE_AREAS[best]))
 

@@ -17,9 +17,10 @@ from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.tubes import MAX_THRESHOLD
 from jaxtpc.parallel.programs import run
 
+SATURATION, LOG_SHARPNESS = -2, -1  # their places among the parameters
 FIRST_ERROR = 0.2
 LINEAR = 1e-7  # the saturation of a tube that has none
-SIGNIFICANT, LEAST_SATURATION, LEAST_SATURATION_AREA = 5.0, 0.02, 1000.0  # standard deviations; at the reach; pe
+LEAST_SIGMAS, LEAST_SATURATION, LEAST_SATURATION_AREA = 5.0, 0.02, 1000.0  # standard deviations; at the reach; pe
 SHARPNESS, SHARPNESS_RANGE = 1.5, (0.7, 8.0)  # the prior's centre, and the limits
 # The first, the least and the greatest width of each prior. The factors and the distance go first, or thresholds and
 # the wall would stand in for them.
@@ -57,6 +58,7 @@ class State(NamedTuple):
     information: Information | None = None
     position_variance: float = 0.0  # cm², through the parameters' uncertainty
     factor_variances: np.ndarray = np.zeros(0)
+    steps: int = 0
     improvement: float = np.inf  # in log posterior, that the last step promised
 
     @staticmethod
@@ -99,7 +101,7 @@ class State(NamedTuple):
 
     @property
     def sharpness(self) -> float:
-        return float(self._start_saturation[1] * np.exp(self.parameters[-1]))
+        return float(self._start_saturation[1] * np.exp(self.parameters[LOG_SHARPNESS]))
 
     @property
     def _start_saturation(self) -> tuple[Any, float]:
@@ -113,21 +115,30 @@ class State(NamedTuple):
     @property
     def saturation_error(self) -> float:
         """As a share of the light that is lost. That of the sharpness matters as much, away from the `reach`."""
-        if not self.parameters[-2]:
+        if not self.parameters[SATURATION]:
             return float(self.start.tubes.saturation_error)
-        return float(np.sqrt(self.variances[-2] / self.parameters[-2] ** 2 + self.variances[-1] + SATURATION_FORM**2))
+        return float(
+            np.sqrt(
+                self.variances[SATURATION] / self.parameters[SATURATION] ** 2
+                + self.variances[LOG_SHARPNESS]
+                + SATURATION_FORM**2
+            )
+        )
 
     def without_doubtful_saturation(self) -> "State":
         """With the start's saturation for good, unless the fitted one is significant, and one that a tube can have.
         A wrong one would do harm, since it is extrapolated to brighter events."""
-        change, least = abs(self.parameters[-2]), max(LEAST_SATURATION, SIGNIFICANT * self.variances[-2] ** 0.5)
+        change, least = (
+            abs(self.parameters[SATURATION]),
+            max(LEAST_SATURATION, LEAST_SIGMAS * self.variances[SATURATION] ** 0.5),
+        )
         if change > least and np.median(self.detector().tubes.saturation_area) > LEAST_SATURATION_AREA:  # type: ignore[arg-type]
             return self
         return self.linear()
 
     def linear(self) -> "State":
         """With the start's saturation, for good."""
-        groups = [TUBE_KINDS.index("saturation"), *self.prior.group[-2:]]
+        groups = [TUBE_KINDS.index("saturation"), *self.prior.group[SATURATION:]]
         return self._replace(
             parameters=np.where(np.isin(self.prior.group, groups), 0, self.parameters),
             prior=self.prior.pinned(groups),
@@ -136,22 +147,25 @@ class State(NamedTuple):
 
     def without_absent_flaws(self, detector: Detector) -> Detector:
         """With None for what neither the start nor the fit has."""
-        tubes, found = self.start.tubes, {"afterpulses": self.afterpulses, "saturation_area": self.parameters[-2]}
+        tubes, found = (
+            self.start.tubes,
+            {"afterpulses": self.afterpulses, "saturation_area": self.parameters[SATURATION]},
+        )
         absent = {name: None for name, fitted in found.items() if not fitted and getattr(tubes, name) is None}
         return replace(detector, tubes=replace(detector.tubes, **absent))  # type: ignore[arg-type]
 
     def within_bounds(self) -> "State":
         """No tube gains light by saturating."""
         (saturation, sharpness), parameters = self._start_saturation, self.parameters.copy()
-        parameters[-2] = 0 if self.is_linear else max(parameters[-2], -saturation.min())
-        parameters[-1] = np.clip(parameters[-1], *np.log(np.divide(SHARPNESS_RANGE, sharpness)))
+        parameters[SATURATION] = 0 if self.is_linear else max(parameters[SATURATION], -saturation.min())
+        parameters[LOG_SHARPNESS] = np.clip(parameters[LOG_SHARPNESS], *np.log(np.divide(SHARPNESS_RANGE, sharpness)))
         return self._replace(parameters=parameters)
 
     def detector(self) -> Detector:
         """The start, with the fitted tubes. Their optional fields are all present, so one program serves throughout."""
         tubes, below = self.start.tubes, (0, len(self.bottom))
         _, threshold, own_saturation, *_ = (np.pad(each, below) for each in self.of_tubes)
-        saturation = self._start_saturation[0] + self.parameters[-2] + own_saturation
+        saturation = self._start_saturation[0] + self.parameters[SATURATION] + own_saturation
         afterpulses: Any
         area: Any
         afterpulses, area = (
@@ -178,7 +192,7 @@ class State(NamedTuple):
         )
 
     def light_map(self) -> LightMap:
-        shared, shadows = self.parameters[self.of_tubes.size : -2], self.shadows
+        shared, shadows = self.parameters[self.of_tubes.size : SATURATION], self.shadows
         numbers = shared, self.of_tubes[3:], shared @ self.under, shadows.height, self.mean_light
         shared, own, offset, height, mean_light = (np.asarray(each, np.float32) for each in numbers)
         return LightMap._make(

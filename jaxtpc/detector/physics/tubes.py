@@ -17,6 +17,7 @@ type PerTube = Float[Array, " tubes"]
 
 MAX_THRESHOLD = 3.0  # pe
 ALWAYS_SEEN = 16  # this many pe pass MAX_THRESHOLD
+LEAST_AREA = -20.0  # pe: no baseline's noise gives less
 LEAST_RESPONSE = 0.5  # of a saturating tube to a relative change of its light, under which it is left out
 
 
@@ -103,13 +104,13 @@ class Tubes:
         return area * jnp.exp(-jnp.log1p(-lost) / self.saturation_sharpness)
 
     def responds(self, recorded: PerTube) -> Array:
-        """Whether each tube is alive, has a number, and is far enough below saturation to follow its light."""
-        usable = ~jnp.isnan(recorded) & (self.alive > 0)
+        """Whether each tube is alive, has a plausible area, and is far enough below saturation to follow its light."""
+        usable = (recorded > LEAST_AREA) & (self.alive > 0)
         return usable if self.saturation_area is None else usable & (self._saturation(recorded) < 1 - LEAST_RESPONSE)
 
     def saturated_share(self, recorded: PerTube) -> Scalar:
         """The share of an event's light that saturation has taken. A tube that no longer `responds` counts whole."""
-        area = jnp.where(jnp.isnan(recorded), 0, self.alive * self.true_area(recorded))
+        area = jnp.where(recorded > LEAST_AREA, self.alive * self.true_area(recorded), 0)
         return 1 - jnp.where(self.responds(recorded), recorded / self.recorded_per_pe, 0).sum() / area.sum()
 
     def zero_chance(self, photons: PerTube) -> PerTube:

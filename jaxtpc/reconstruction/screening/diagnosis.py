@@ -66,7 +66,9 @@ def diagnose(detector: Detector, _: Scalar | None, event: Event) -> Diagnosis:
     # Where tubes saturate, the two fits differ by about as much as the second is off.
     shift = jnp.hypot(expected.normal.x - fit.expected.normal.x, expected.normal.y - fit.expected.normal.y) / 2
     misfit = _misfit(detector, area, _Candidate(expected, used), posterior)
-    misfit = misfit._replace(position=jnp.hypot(misfit.position, shift), saturation=UNSEEN_SATURATION * lost)
+    misfit = misfit._replace(
+        position=jnp.hypot(misfit.position, shift), charge=jnp.hypot(UNSEEN_SATURATION * lost, bottom.imbalance / kept)
+    )
     return Diagnosis(faulty & jnp.isfinite(kept + shift), jax.tree.map(jnp.nan_to_num, misfit), status)
 
 

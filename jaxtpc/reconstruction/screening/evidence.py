@@ -23,7 +23,7 @@ CONTRAST = 0.5  # the standard deviation of `Counts.contrast` for a misfit of 1
 
 
 class MisfitPosterior(NamedTuple):
-    """The roots of the mean squares of both parts of the error, the chance that together they exceed `MOST_MISFIT`,
+    """The roots of the mean squares of both parts of the error, the chance that together they are gross,
     and the log marginal likelihood."""
 
     error: ModelError
@@ -56,4 +56,5 @@ def misfit_posterior(detector: Detector, counts: Counts, dof: PerTopTube, has_de
     wider = variance + (CONTRAST * sizes) ** 2
     posterior = jax.nn.softmax(log_joint - (contrast**2 / wider + jnp.log(wider)) / 2)
     error = ModelError(*(jnp.sqrt((posterior * part**2).sum()) for part in errors))
-    return MisfitPosterior(error, jnp.where(sizes > MOST_MISFIT, posterior, 0).sum(), jax.nn.logsumexp(log_joint))
+    most = jnp.where(own > 0, jnp.maximum(MOST_MISFIT / 2, 2 * own), MOST_MISFIT)  # a measured map is held to more
+    return MisfitPosterior(error, jnp.where(sizes > most, posterior, 0).sum(), jax.nn.logsumexp(log_joint))

@@ -16,8 +16,9 @@ from jaxtpc.reconstruction.screening.robust import Expectation, largest
 SECOND_SITE, EVEN_LIGHT = 8.0, 3.0  # log-likelihood ratios that chance hardly reaches
 MAP_GAIN = 0.04  # for each count: what a light map that is merely rough may leave to gain
 DEAD_TUBE = 2.0  # the log prior odds against one more
-STRAYS, STRAY_SHARE = 3.0, 0.3  # a second site of fewer electrons, and under this share, may be stray electrons
-SHARES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7], np.float32)
+SHARES = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.7], np.float32)  # of the second site
+# For each, the electrons that it must hold to be more than stray ones, which the model allows for.
+BEYOND_STRAYS = np.array([6, 6, 6, 2.7, 0, 0], np.float32)
 LONE_HOT_TUBES = 2
 
 
@@ -42,6 +43,5 @@ def has_second_site(detector: Detector, area: PerTopTube, one: Expectation, used
     second = used * light[first_maximum(multinomial_log_likelihood(detector, unexplained, light))]
     counts, excess = area / detector.tubes.dispersion, second / (second.sum() * share) - 1
     gains = (counts[None] * jnp.log1p(SHARES[:, None] * excess[None])).sum(axis=1)
-    best = jnp.asarray(SHARES)[first_maximum(gains)]
-    beyond_strays = (best > STRAY_SHARE) | (best * area.sum() > STRAYS * stray_area(detector))
+    beyond_strays = (SHARES * area.sum() > BEYOND_STRAYS * stray_area(detector))[first_maximum(gains)]
     return beyond_strays & (gains.max() > SECOND_SITE + MAP_GAIN * counts.sum())

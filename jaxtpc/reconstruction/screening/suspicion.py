@@ -28,4 +28,4 @@ def is_suspect(detector: Detector, event: Event, mean: PerTopTube) -> Array:
     fits = scatter < SIGMAS * jnp.sqrt((weight**2 * variance * (2 * variance + 1)).sum())
     fits &= contrast**2 < SIGMAS**2 * contrast_variance
     bottom = BottomArray.of(detector, event, mean.sum())
-    return ~fits | faulty.any() | bottom.hot.any() | bottom.significant
+    return ~fits | faulty.any() | bottom.hot.any() | bottom.significant | (bottom.imbalance > 0)
