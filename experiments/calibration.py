@@ -1,10 +1,9 @@
-"""`calibrate` on pax's events with unknown gains, and on a map that it cannot learn: tables of docs/calibration.md.
+"""`calibrate` on pax's events with unknown gains: a table of docs/calibration.md.
 
-python -m experiments.calibration [DATA]     # DATA holds the dev_*.npz files; without it, only the second table
+python -m experiments.calibration DATA     # DATA holds the dev_*.npz files
 """
 
 import argparse
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,11 +16,9 @@ import jaxtpc
 from experiments.accuracy import ratio
 from jaxtpc.detector.physics.grid import Grid
 from jaxtpc.detector.physics.strays import with_pattern
-from jaxtpc.detector.simulation.sources import uniform_source
-from jaxtpc.reconstruction.scores import compare, headline, truth_of
+from jaxtpc.reconstruction.scores import compare, truth_of
 
 FILES = ["e25", "e10", "e5to200"]
-ELECTRONS = [4, 35, 350, 3500, 35_000]  # 100 to 1,000,000 pe
 
 
 def geometry_alone(detector: jaxtpc.Detector, height: float = 7.0) -> jaxtpc.Detector:
@@ -42,15 +39,15 @@ def roughened(detector: jaxtpc.Detector, error: float, length: float, nodes: int
 
 
 def on_pax(data: Path) -> Iterator[list[str]]:
-    yield ["Start", "Calibrated on", "Time (s)", "Tested on", "Error (cm)", "Over TPF", "Uncalibrated", "Cover"]
+    yield ["Start", "Calibrated on", "Tested on", "Error (cm)", "Over TPF", "Uncalibrated", "Cover"]
     files = {name: dict(np.load(data / f"dev_{name}.npz")) for name in FILES}
     gain = np.exp(0.25 * np.random.default_rng(0).normal(size=248))
     built_in = jaxtpc.Detector.load("xenon1t")
     for label, start in [("built-in", built_in), ("solid angle", geometry_alone(built_in))]:
         for name, events in files.items():
-            others, began = [other for other in FILES if other != name], time.perf_counter()
+            others = [other for other in FILES if other != name]
             found = jaxtpc.calibrate([gain * files[other]["area_per_channel"] for other in others], start)
-            seconds, truth = time.perf_counter() - began, truth_of(events, len(events["x"]))
+            truth = truth_of(events, len(events["x"]))
             after, before = (
                 compare(jaxtpc.reconstruct(gain * events["area_per_channel"], each), truth)
                 for each in (found.detector, start)
@@ -58,22 +55,7 @@ def on_pax(data: Path) -> Iterator[list[str]]:
             pax = compare(pd.DataFrame(events["pax_tpf_xy"], columns=["x", "y"]), truth).error
             errors = [f"{after.error.mean():.3f}", ratio(after.error, pax), ratio(before.error, pax)]
             cover = after[["covers_x", "covers_y"]].mean().mean()
-            yield [label, ", ".join(others), f"{seconds:.0f}", name, *errors, f"{cover:.1%}"]
-
-
-def on_rough_maps() -> Iterator[list[str]]:
-    yield ["Smooth over", "Source (e)", "Model error", *(f"{count:,} e" for count in ELECTRONS)]
-    start = jaxtpc.Detector.load("xenon1t")
-    for length, source in [(1, 400), (5, 400), (20, 400), (5, 30_000), (5, 50)]:
-        true = roughened(start, 0.03, length)
-        found = jaxtpc.calibrate(uniform_source(0, true, 2000, (source, source)), start, electrons=source).detector
-        cells = []
-        for count in ELECTRONS:
-            events = uniform_source(1, true, 4000, (count, count))
-            tables = (jaxtpc.reconstruct(events, each) for each in (found, start))
-            after, before = (headline(table, truth_of(events, 4000), 1)["coverage"] for table in tables)
-            cells.append(f"{after:.1%} ({before:.0%})")
-        yield [f"{length} cm", f"{source:,}", f"{found.tubes.model_error:.1%}", *cells]
+            yield [label, ", ".join(others), name, *errors, f"{cover:.1%}"]
 
 
 def print_table(rows: Iterator[list[str]]) -> None:
@@ -84,10 +66,8 @@ def print_table(rows: Iterator[list[str]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, nargs="?")
-    data = parser.parse_args().data
-    for rows in [*([on_pax(data)] if data else []), on_rough_maps()]:
-        print_table(rows)
+    parser.add_argument("data", type=Path)
+    print_table(on_pax(parser.parse_args().data))
 
 
 if __name__ == "__main__":

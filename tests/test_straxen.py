@@ -19,7 +19,7 @@ def test_the_strax_plugin_places_s2s(xenon1t, tmp_path):
     exec(re.search(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1], names)
     events, peaks = uniform_source(0, xenon1t, 20, (200, 200)), np.zeros(20, strax.peak_dtype(248))
     peaks["time"], peaks["length"], peaks["dt"], peaks["type"] = 10**6 * np.arange(20), 100, 10, [1, 2] * 10
-    peaks["area_per_channel"] = events["area_per_channel"]
+    peaks["area_per_channel"] = events["area_per_channel"] * (np.arange(248) % 7 > 0)  # dead, as straxen has them
 
     class Peaks(strax.Plugin):
         provides, depends_on, dtype = "peaks", (), peaks.dtype
@@ -38,6 +38,8 @@ def test_the_strax_plugin_places_s2s(xenon1t, tmp_path):
     assert (
         np.isnan(found["x_s2"][::2]).all() and (abs(found["x_s2"] - events["x_s2"]) < 4 * found["x_s2_sd"])[1::2].all()
     )
+
+    assert found["ok"].tolist() == [False, True] * 10
 
     np.save(tmp_path / "peaks.npy", peaks)
     with pytest.raises(SystemExit, match="0"):

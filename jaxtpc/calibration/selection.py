@@ -23,8 +23,10 @@ DEAD_BELOW = 0.03  # of the area expected
 
 
 class Selection(NamedTuple):
-    """The events that are `timed` have a drift time. The `detector` lacks the tubes that are dead throughout, of which the input itself had `masked` some. A tube
-    that only some events lack is NaN in those. `log_factors` start the fit of the tubes that are far off, and
+    """The events that are `timed` have a drift time. The `detector` lacks the tubes that are dead throughout, of
+    which the input itself had `masked` some. A tube that only some events lack is NaN in those.
+
+    `log_factors` start the fit of the tubes that are far off, and
     `reach` is the area (pe) that the brightest tube of one event in a hundred exceeds."""
 
     events: Event
@@ -76,7 +78,9 @@ def _check_order(start: Detector, area: np.ndarray) -> None:
 
 
 def _bright_events(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int) -> list[np.ndarray]:
-    """Their areas, depths, samples and whether they have a drift time. Reservoir sampling keeps the events with the lowest random keys."""
+    """Their areas, depths, samples and whether they have a drift time.
+
+    Reservoir sampling keeps the events with the lowest random keys."""
     random = np.random.default_rng(seed)
     held: list[np.ndarray] = []
     read = dict.fromkeys(samples, 0)
