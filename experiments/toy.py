@@ -20,6 +20,7 @@ from jaxtpc import Detector, DiscNormal, Posterior
 from jaxtpc.detector.simulation.sources import uniform_source
 from jaxtpc.inference.abc import pmc
 from jaxtpc.inference.discrepancies import euclidean
+from jaxtpc.inference.layout import Layout
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import traced_simulator
 from jaxtpc.io.tables import read_table
@@ -68,7 +69,9 @@ def abc_mean(analysis: str, key: Array, detector: Detector, pattern: Array) -> A
 
 def generations(key: Array, detector: Detector, pattern: Array) -> list[Posterior]:
     """The posterior after each generation of the Euclidean analysis."""
-    simulate = traced_simulator(key, partial(simulator, detector), None, pattern, dim=2)
+    simulate = traced_simulator(
+        key, partial(simulator, detector), None, Layout.of(None, pattern, is_observed=True), dim=2
+    )
     plan = pmc.Plan.of("paper", MOST_SIMULATIONS)
     task = pmc.Task(plan, Prior.of(prior(detector, pattern)), simulate, pattern, euclidean)
     step, state, history = jax.jit(partial(pmc.step, task)), pmc.init(task), []

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtpc.errors import InputError
+from jaxtpc.inference.layout import Layout, Summary
 from jaxtpc.inference.posterior import Posterior
-from jaxtpc.inference.problem import Simulator, Summary, observed_summary, summaries_of
+from jaxtpc.inference.problem import Simulator, observed_summary, summaries_of
 from jaxtpc.parallel.keys import Key, key_of
 
 
@@ -96,9 +97,10 @@ def predictive_check(
     """
     if posterior.samples.ndim != 2:
         raise InputError("this is a batch of posteriors; take one with jax.tree.map(lambda field: field[i], batch)")
-    vector, keys = observed_summary(summary, observed), jax.random.split(key_of(key), draws + 1)
+    layout = Layout.of(summary, observed, is_observed=True)
+    vector, keys = observed_summary(summary, observed, layout), jax.random.split(key_of(key), draws + 1)
     theta = Posterior(posterior.samples, jnp.nan_to_num(posterior.weights, nan=1)).resample(keys[0], draws)
-    simulated = summaries_of(map(simulator, keys[1:], theta), summary, observed)
+    simulated = summaries_of(map(simulator, keys[1:], theta), summary, layout)
     if not (finite := np.isfinite(simulated).all(axis=1)).any():
         raise InputError(f"all {draws} simulations failed; check the simulator")
     return PredictiveCheck(np.asarray(vector), simulated[finite], int((~finite).sum()))

@@ -1,6 +1,7 @@
 """Distances between an observed summary and a simulated one (arXiv:1810.09930, Eqs. 3.4, 3.5 and 4.4)."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,8 @@ from jaxtpc.errors import InputError
 
 type Summary = Float[Array, "... summaries"]
 type Discrepancy = Callable[[Array, Array], Array]
+
+ROUNDING = 1e-5  # relative; a discrepancy that is no further below zero than this is zero
 
 
 def euclidean(observed: Summary, simulated: Summary) -> Float[Array, "..."]:
@@ -40,14 +43,38 @@ def energy(observed: Float[Array, " summaries"], simulated: Float[Array, " summa
     return ((below[0] - below[1]) ** 2).mean()
 
 
+@dataclass(frozen=True)
+class ShiftedDiscrepancy:
+    """A user's discrepancy, counted from its value for a perfect match if that is below zero, as a negative
+    log-likelihood's may be.
+
+    >>> float(ShiftedDiscrepancy(lambda a, b: (a - b) ** 2 - 20)(jnp.array(1.0), jnp.array(3.0)))
+    4.0
+    """
+
+    function: Discrepancy
+
+    def __call__(self, observed: Array, simulated: Array) -> Array:
+        origin = origin_of(self, observed)
+        excess = jnp.asarray(self.function(observed, simulated)).astype(float) - origin
+        return jnp.where((excess < 0) & (excess > ROUNDING * (origin - 1)), 0, excess)
+
+
+def origin_of(discrepancy: Discrepancy | None, observed: Array) -> Array | float:
+    """The value in the user's units from which the discrepancy is counted."""
+    if not isinstance(discrepancy, ShiftedDiscrepancy):
+        return 0.0
+    perfect = jnp.asarray(discrepancy.function(observed, observed))
+    if perfect.size != 1 or jnp.iscomplexobj(perfect):
+        raise InputError(f"the discrepancy gives {perfect.dtype} of shape {perfect.shape}; it must be one number, real")
+    return jnp.minimum(jnp.nan_to_num(perfect.reshape(()).astype(float), neginf=0), 0)
+
+
 def distances(
     discrepancy: Discrepancy, observed: Array, rows: Float[Array, "count summaries"]
 ) -> Float[Array, " count"]:
     """From the observation to each row."""
-    found = jax.vmap(discrepancy, (None, 0))(observed, rows)
-    if found.size != len(rows):
-        raise InputError(f"the discrepancy has shape {found.shape[1:]}; it must be one number")
-    return found.reshape(len(rows)).astype(float)
+    return jax.vmap(discrepancy, (None, 0))(observed, rows).reshape(len(rows)).astype(float)
 
 
 DISCREPANCIES: dict[str, Discrepancy] = {"euclidean": euclidean, "bray-curtis": bray_curtis, "energy": energy}

@@ -1,6 +1,6 @@
 """A posterior as weighted samples."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -12,6 +12,8 @@ from jaxtyping import Array, Float
 from jaxtpc.errors import InputError
 from jaxtpc.parallel.keys import Key, key_of
 
+TURN = 2 * np.pi
+
 
 class Status(IntEnum):
     """From best to worst. From `OUT_OF_REACH` on there is no answer."""
@@ -21,9 +23,17 @@ class Status(IntEnum):
     CHAINS_DID_NOT_MIX = 2
     OUT_OF_REACH = 3
     TOO_MANY_FAILURES = 4
+    NEGATIVE_DISCREPANCY = 5
 
 
-STATUSES = ("ok", "tolerance not reached", "chains did not mix", "observation out of reach", "too many failures")
+STATUSES = (
+    "ok",
+    "tolerance not reached",
+    "chains did not mix",
+    "observation out of reach",
+    "too many failures",
+    "negative discrepancy",
+)
 
 
 @jax.tree_util.register_dataclass
@@ -33,6 +43,9 @@ class Posterior:
     `simulations` run, of which `failures` gave no finite summary and were left out. BOLFI gives its chains'
     `r_hat` and its simulations, as `evidence`; ABC gives the `tolerance` that it reached.
     Under `vmap`, each field gains leading axes.
+
+    `angles` gives the column of each parameter that is an angle, and the lower end of its range. If its samples
+    straddle the ends, its mean, standard deviation and interval are taken across them.
 
     Where `status` shows that there is no answer, the weights are NaN, and so are the mean and the intervals; the
     samples still show which parameters came closest.
@@ -51,6 +64,7 @@ class Posterior:
     tolerance: Any = None
     evidence: Any = None
     code: Any = 0
+    angles: tuple[tuple[int, float], ...] = field(default=(), metadata={"static": True})
 
     @property
     def status(self) -> Any:
@@ -59,27 +73,42 @@ class Posterior:
 
     def mean(self) -> Float[Array, "... dim"]:
         """Each parameter's weighted mean."""
-        return self._average(self.samples)
+        return self._average(self.unwrapped())
 
     def sd(self) -> Float[Array, "... dim"]:
         """Each parameter's weighted standard deviation."""
-        return jnp.sqrt(self._average((self.samples - self.mean()[..., None, :]) ** 2))
+        return jnp.sqrt(self._variance(self.unwrapped()))
 
     def hpd(self, mass: float = 0.95) -> Float[Array, "... dim 2"]:
         """For each parameter, the highest posterior density interval: the shortest one that holds `mass`."""
         if not 0 < mass < 1:
             raise InputError(f"mass is {mass}; it must lie between 0 and 1, such as 0.95")
         shortest = jax.vmap(lambda values, weights: _shortest_interval(values, weights, mass), (1, None))
-        return jnp.vectorize(shortest, signature="(n,d),(n)->(d,2)")(self.samples, self.weights)
+        return jnp.vectorize(shortest, signature="(n,d),(n)->(d,2)")(self.unwrapped(), self.weights)
 
     def resample(self, key: Key, count: int) -> Float[Array, "count dim"]:
         """Samples of equal weight, from a single posterior."""
         return jax.random.choice(key_of(key), self.samples, (count,), p=self.weights) + 0 * self.weights.sum()
 
+    def unwrapped(self) -> Float[Array, "... draws dim"]:
+        """The samples, with angles moved by whole turns where that halves their variance. Their mean stays in range."""
+        samples = self.samples
+        for column, low in self.angles:
+            angle = jnp.asarray(samples[..., column, None])
+            centre = jnp.arctan2(self._average(jnp.sin(angle)), self._average(jnp.cos(angle)))[..., None]
+            around = angle - TURN * jnp.round((angle - centre) / TURN)
+            around -= TURN * jnp.floor((self._average(around) - low) / TURN)[..., None]
+            is_tighter = (2 * self._variance(around) < self._variance(angle))[..., None]
+            samples = jnp.asarray(samples).at[..., column].set(jnp.where(is_tighter, around, angle)[..., 0])
+        return samples
+
     def flagged(self, status: Status, applies: Array | bool) -> "Posterior":
         """With this status if it `applies`, unless there is a worse one."""
         code = jnp.maximum(self.code, jnp.where(applies, status, Status.OK))
         return replace(self, code=code, weights=jnp.where(code >= Status.OUT_OF_REACH, jnp.nan, self.weights))
+
+    def _variance(self, values: Array) -> Array:
+        return self._average((values - self._average(values)[..., None, :]) ** 2)
 
     def _average(self, values: Array) -> Array:
         first = values[..., :1, :]  # keeps the digits of a narrow posterior far from zero

@@ -1,19 +1,18 @@
 """NumPyro distributions joined into one prior over a flat vector."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from math import prod
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from numpyro.distributions import Distribution
+from numpyro.distributions import Delta, Distribution, TransformedDistribution
 from numpyro.distributions.transforms import IdentityTransform, Transform, biject_to
 
-from jaxtpc.errors import InputError
-from jaxtpc.parallel.programs import is_traced
+from jaxtpc.inference.prior_parts import Priors, angles_of, checked_parts
 
 MAX_UNCONSTRAINED = 16.0  # the unconstrained coordinate of a value on a bound: float32 resolves no more
 
@@ -25,8 +24,11 @@ def _with_numpyros_promotion() -> Iterator[None]:
         yield
 
 
-class Prior(NamedTuple):
-    """Independent parts, end to end. An integer is spread over the unit interval around it.
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Prior:
+    """Independent parts, end to end. An integer is spread over the unit interval around it. A `Delta` is a fixed
+    parameter, which has no unconstrained coordinate. `angles` are as for a `Posterior`.
 
     >>> import numpyro.distributions as dist
     >>> prior = Prior.of([dist.Uniform(0, 2), dist.Poisson(3.0)])
@@ -35,17 +37,12 @@ class Prior(NamedTuple):
     """
 
     parts: tuple[Distribution, ...]
+    angles: tuple[tuple[int, float], ...] = field(default=(), metadata={"static": True})
 
     @staticmethod
-    def of(prior: Distribution | Sequence[Distribution]) -> "Prior":
-        parts = tuple(prior) if isinstance(prior, Sequence) else (prior,)
-        if not parts or not all(isinstance(part, Distribution) for part in parts):
-            raise InputError("the prior must be a NumPyro distribution, or a list of independent ones")
-        for part in parts:
-            ends = [getattr(part.support, end, np.nan) for end in ("lower_bound", "upper_bound")]
-            if not is_traced(ends) and np.any(ends[0] > ends[1]):
-                raise InputError(f"the prior's {type(part).__name__} runs from {ends[0]} to {ends[1]}; swap the two")
-        return Prior(parts)
+    def of(prior: Priors) -> "Prior":
+        parts = checked_parts(prior)
+        return Prior(parts, angles_of(parts))
 
     @property
     def is_integer(self) -> np.ndarray:
@@ -57,6 +54,10 @@ class Prior(NamedTuple):
 
     def rounded(self, theta: Array) -> Array:
         """`theta` as the simulator and the user see it."""
+        for part, end in zip(self.parts, np.cumsum([prod(shape) for shape in self._shapes]), strict=True):
+            if isinstance(part, Delta):
+                fixed = jnp.ravel(part.v)
+                theta = jnp.asarray(theta).at[..., end - len(fixed) : end].set(fixed.astype(theta.dtype))
         return jnp.where(np.broadcast_to(self.is_integer, theta.shape), jnp.round(theta), theta)
 
     def on_integers(self, function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -79,10 +80,9 @@ class Prior(NamedTuple):
         """Minus infinity outside the support, which NumPyro's own `log_prob` does not promise under `jit`."""
         total = jnp.zeros(())
         for part, value in zip(self.parts, _split(self.rounded(theta), self._shapes), strict=True):
-            inside = jnp.all(part.support(value))
-            total += jnp.where(
-                inside, part.log_prob(value.astype(int) if part.support.is_discrete else value).sum(), -jnp.inf
-            )
+            if not isinstance(part, Delta):
+                log_prob = part.log_prob(value.astype(int) if part.support.is_discrete else value).sum()
+                total += jnp.where(_supports(part, value), log_prob, -jnp.inf)
         return total
 
     @property
@@ -129,7 +129,42 @@ class Prior(NamedTuple):
 
     @property
     def _bijections(self) -> list[Transform]:
-        return [IdentityTransform() if part.support.is_discrete else biject_to(part.support) for part in self.parts]
+        return [_bijection(part) for part in self.parts]
+
+
+class _Constant(Transform):
+    """From no coordinates to a fixed value."""
+
+    def __init__(self, value: Array) -> None:
+        self.value = value
+
+    def __call__(self, _: Array) -> Array:
+        return jnp.asarray(self.value, float)
+
+    def _inverse(self, _: Array) -> Array:
+        return jnp.zeros(0)
+
+    def log_abs_det_jacobian(self, *_: Array) -> Array:
+        return jnp.zeros(())
+
+    def inverse_shape(self, _: tuple[int, ...]) -> tuple[int, ...]:
+        return (0,)
+
+
+def _bijection(part: Distribution) -> Transform:
+    if isinstance(part, Delta):
+        return _Constant(part.v)
+    return IdentityTransform() if part.support.is_discrete else biject_to(part.support)
+
+
+def _supports(part: Distribution, value: Array) -> Array:
+    """A transformed distribution declares all that its transforms can give, though its base may give less."""
+    inside = jnp.all(part.support(value))
+    if type(part) is not TransformedDistribution:
+        return inside
+    for transform in reversed(part.transforms):
+        value = transform.inv(value)
+    return inside & _supports(part.base_dist, value)
 
 
 def _split(vector: Array, shapes: list[tuple[int, ...]]) -> list[Array]:

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-import numpy as np
 from jax.errors import ConcretizationTypeError, TracerArrayConversionError, TracerIntegerConversionError
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError
+from jaxtpc.inference.layout import Layout, Summary
 from jaxtpc.parallel.programs import without_addresses
 
 
 @dataclass(frozen=True)
-class _Program:
+class Program:
     """Equal to another if it comes from the same functions and reads the same."""
 
     identities: tuple[int, ...]
@@ -32,7 +32,7 @@ class Traced:
     """A pytree that gives one summary for each row of `theta`. The arrays that it closed over are its leaves."""
 
     constants: list[Any]
-    program: _Program = field(metadata={"static": True})
+    program: Program = field(metadata={"static": True})
 
     def __call__(self, key: Array, theta: Array) -> Array:
         def one(key: Array, theta: Array) -> Array:
@@ -43,26 +43,27 @@ class Traced:
 
 def traced(draw: Callable[[Array, Array], Array], key: Array, dim: int, sources: tuple[Any, ...]) -> Traced:
     """`draw(key, theta)`, which is made of the user's functions `sources`."""
-
-    def trace() -> Traced:
-        try:
-            closed = jax.make_jaxpr(lambda *inputs: draw(*inputs))(key, jax.numpy.zeros(dim))
-        except (ConcretizationTypeError, TracerArrayConversionError, TracerIntegerConversionError) as error:
-            raise InputError("JAX cannot trace the simulator or the summary; for plain Python, use AskTell") from error
-        # A bound method is a new object at every look-up.
-        identities = tuple(id(getattr(each, part, each)) for each in sources for part in ("__self__", "__func__"))
-        text = without_addresses(str(closed.jaxpr))
-        return Traced(list(closed.consts), _Program(identities, text, closed.jaxpr, sources))
-
-    first = trace()
-    jaxpr = first.program.jaxpr
-    if not any(variable is jaxpr.invars[0] for equation in jaxpr.eqns for variable in equation.invars):
-        second = trace()
-        pairs = zip(first.constants, second.constants, strict=False)
-        if first.program != second.program or any(_differ(*pair) for pair in pairs):
-            raise InputError("the simulator's randomness must come from its key; for NumPy's, use AskTell")
-    return first
+    closed = _jaxpr(draw, key, dim)
+    # A bound method is a new object at every look-up.
+    identities = tuple(id(getattr(each, part, each)) for each in sources for part in ("__self__", "__func__"))
+    return Traced(list(closed.consts), Program(identities, without_addresses(str(closed.jaxpr)), closed.jaxpr, sources))
 
 
-def _differ(a: Any, b: Any) -> bool:
-    return not isinstance(a, jax.core.Tracer) and not np.array_equal(a, b, equal_nan=True)
+def traced_layout(key: Array, simulator: Callable[[Array, Array], Any], summary: Summary, dim: int) -> Layout:
+    """The layout of the simulator's summaries, for a method that has no observation yet."""
+    found: list[Layout] = []
+    _jaxpr(lambda *inputs: found.append(Layout.of(summary, simulator(*inputs), is_observed=False)), key, dim)
+    return found[0]
+
+
+def _jaxpr(draw: Callable[[Array, Array], Any], key: Array, dim: int) -> Any:
+    try:
+        return jax.make_jaxpr(lambda *inputs: draw(*inputs))(key, jax.numpy.zeros(dim))
+    except (ConcretizationTypeError, TracerArrayConversionError, TracerIntegerConversionError) as error:
+        raise InputError("JAX cannot trace the simulator or the summary; use jaxtpc.on_host or AskTell") from error
+    except (IndexError, ValueError) as error:
+        if isinstance(error, IndexError) or "values to unpack" in str(error):
+            raise InputError(
+                f"the simulator fails ({error}); check that the prior's {dim} parameters are its own"
+            ) from error
+        raise

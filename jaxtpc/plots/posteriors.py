@@ -28,7 +28,7 @@ def corner_figure(posterior: Posterior, names: Sequence[str] | None = None, trut
     """
     if posterior.samples.ndim != 2 or np.isnan(np.asarray(posterior.weights)).any():
         raise InputError(f"only a single posterior with an answer can be drawn; the status is {posterior.status!r}")
-    samples, weights = np.asarray(posterior.samples), np.asarray(posterior.weights)
+    samples, weights = np.asarray(posterior.unwrapped()), np.asarray(posterior.weights)
     names, count = _names(names, samples.shape[1], "parameter"), samples.shape[1]
     if truth is not None and np.size(truth) != count:
         raise InputError(f"the truth has {np.size(truth)} values; give {count}, one for each parameter")

@@ -54,7 +54,7 @@ def test_a_given_discrepancy_is_calibrated_too():
         ({"discrepancy": "braycurtis"}, "did you mean 'bray-curtis'"),
         ({"preset": "elfi"}, "unknown preset"),
         ({"acquisition": "maxvar"}, "unknown acquisition"),
-        ({"summary": lambda data: np.asarray(data)}, "use AskTell"),
+        ({"summary": lambda data: np.asarray(data)}, "use jaxtpc.on_host or AskTell"),
     ],
 )
 def test_bad_input_is_refused(change, cause):

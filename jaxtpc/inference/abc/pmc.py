@@ -1,22 +1,23 @@
 """Approximate Bayesian computation by population Monte Carlo (arXiv:1810.09930, Algorithm 1)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
-from numpyro.distributions import Distribution
 
 from jaxtpc.errors import InputError, unknown
 from jaxtpc.inference.abc.kernels import KernelDensity, smoothed
 from jaxtpc.inference.abc.particles import Population, adjusted, effective_sample_size, pooled
-from jaxtpc.inference.discrepancies import Discrepancy, distances, euclidean
+from jaxtpc.inference.discrepancies import Discrepancy, distances, euclidean, origin_of
 from jaxtpc.inference.evidence import Evidence
+from jaxtpc.inference.layout import Layout, Summary
 from jaxtpc.inference.posterior import Posterior, Status
+from jaxtpc.inference.prior_parts import Priors
 from jaxtpc.inference.priors import Prior
-from jaxtpc.inference.problem import Simulator, Summary, distance_of, observed_summary, traced_simulator, usable
+from jaxtpc.inference.problem import Simulator, distance_of, observed_summary, traced_simulator, usable
 from jaxtpc.inference.reach import RECENT, noise_scale, out_of_reach
 from jaxtpc.inference.tracing import Traced
 from jaxtpc.parallel.keys import Key, key_of, philox_key
@@ -95,7 +96,7 @@ class State(NamedTuple):
 def abc_pmc(
     key: Key,
     simulator: Simulator,
-    prior: Distribution | Sequence[Distribution],
+    prior: Priors,
     observed: Any,
     *,
     max_simulations: int = 100_000,
@@ -122,10 +123,11 @@ def abc_pmc(
     """
     key, plan = key_of(key), Plan.of(preset, int(max_simulations), particles)
     distance = distance_of("euclidean" if discrepancy is None and preset == "paper" else discrepancy, "scaled")
-    if isinstance(tolerance, int | float) and not tolerance >= 0:
+    if isinstance(tolerance, int | float) and not tolerance >= (-jnp.inf if callable(discrepancy) else 0):
         raise InputError(f"tolerance is {tolerance}; it must be 0 or more, or be left out")
-    joined, vector = Prior.of(prior), observed_summary(summary, observed)
-    simulate = traced_simulator(key, simulator, summary, observed, joined.dim)
+    joined, layout = Prior.of(prior), Layout.of(summary, observed, is_observed=True)
+    vector = observed_summary(summary, observed, layout)
+    simulate = traced_simulator(key, simulator, summary, layout, joined.dim)
     return usable(_run(key, joined, vector, tolerance, simulate, distance, plan))
 
 
@@ -225,12 +227,15 @@ def conclude(task: Task, state: State, key: Array) -> Posterior:
         ess=jnp.full(task.prior.dim, ess),
         simulations=state.simulations,
         failures=state.failures,
-        tolerance=state.tolerance,
+        tolerance=state.tolerance + origin_of(task.discrepancy, task.observed),
+        angles=task.prior.angles,
     )
+    negative = ((task.distances(found.summary, jnp.ones_like(task.observed)) < 0) & (found.weights > 0)).any()
     return (
         posterior.flagged(Status.TOLERANCE_NOT_REACHED, extrapolates)
         .flagged(Status.OUT_OF_REACH, unreached)
         .flagged(Status.TOO_MANY_FAILURES, state.simulations - state.failures < task.plan.particles)
+        .flagged(Status.NEGATIVE_DISCREPANCY, negative)
     )
 
 
@@ -244,10 +249,11 @@ def _run(
     discrepancy: Discrepancy | None,
     plan: Plan,
 ) -> Posterior:
-    task = Task(plan, prior, simulate, observed, discrepancy, 0.0 if tolerance is None else tolerance)
+    target = 0.0 if tolerance is None else tolerance - origin_of(discrepancy, observed)
+    task = Task(plan, prior, simulate, observed, discrepancy, target)
     key, last_key = jax.random.split(key)
     state = jax.lax.while_loop(partial(should_continue, task), lambda state: step(task, state, key), init(task))
-    missed = False if tolerance is None else state.tolerance > tolerance
+    missed = False if tolerance is None else state.tolerance > target
     return conclude(task, state, last_key).flagged(Status.TOLERANCE_NOT_REACHED, missed)
 
 

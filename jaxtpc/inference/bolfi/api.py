@@ -1,13 +1,12 @@
 """Bayesian optimisation for likelihood-free inference (Gutmann and Corander, arXiv:1501.03291)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
-from numpyro.distributions import Distribution
 
 from jaxtpc.errors import InputError, unknown
 from jaxtpc.inference.bolfi import gp, hmc
@@ -16,9 +15,11 @@ from jaxtpc.inference.bolfi.strategies import PRESETS, ROUNDS, Strategy
 from jaxtpc.inference.bolfi.tempering import tempered_smc
 from jaxtpc.inference.discrepancies import Discrepancy, euclidean
 from jaxtpc.inference.evidence import Evidence
+from jaxtpc.inference.layout import Layout, Summary
 from jaxtpc.inference.posterior import Posterior, Status
+from jaxtpc.inference.prior_parts import Priors
 from jaxtpc.inference.priors import Prior
-from jaxtpc.inference.problem import Simulator, Summary, distance_of, observed_summary, traced_simulator, usable
+from jaxtpc.inference.problem import Simulator, distance_of, observed_summary, traced_simulator, usable
 from jaxtpc.inference.reach import RECENT, out_of_reach
 from jaxtpc.inference.tracing import Traced
 from jaxtpc.parallel.keys import Key, key_of, philox_key
@@ -38,7 +39,7 @@ class State(NamedTuple):
 def bolfi(
     key: Key,
     simulator: Simulator,
-    prior: Distribution | Sequence[Distribution],
+    prior: Priors,
     observed: Any,
     *,
     max_simulations: int = 300,
@@ -60,15 +61,14 @@ def bolfi(
     >>> [round(float(value), 1) for value in (*posterior.mean(), *posterior.sd())]
     [1.0, -2.0, 0.1, 0.1]
     """
-    key = key_of(key)
-    strategy = strategy_for(
-        prior, observed_summary(summary, observed), discrepancy, max_simulations, acquisition, preset
-    )
-    return usable(run(key, strategy, traced_simulator(key, simulator, summary, observed, strategy.prior.dim)))
+    key, layout = key_of(key), Layout.of(summary, observed, is_observed=True)
+    vector = observed_summary(summary, observed, layout)
+    strategy = strategy_for(prior, vector, discrepancy, max_simulations, acquisition, preset)
+    return usable(run(key, strategy, traced_simulator(key, simulator, summary, layout, strategy.prior.dim)))
 
 
 def strategy_for(
-    prior: Distribution | Sequence[Distribution],
+    prior: Priors,
     observed: Array,
     discrepancy: str | Discrepancy | None,
     max_simulations: int,
@@ -135,10 +135,11 @@ def conclude(strategy: Strategy, state: State, key: Array) -> Posterior:
     recent = evidence.latest(min(RECENT, len(evidence.used) // 3))
     unreached = out_of_reach(strategy.observed, evidence.summary, evidence.used, recent, strategy.discrepancy)
     return (
-        Posterior(samples, weights, ess, r_hat, evidence.filled, failures, evidence=evidence)
+        Posterior(samples, weights, ess, r_hat, evidence.filled, failures, evidence=evidence, angles=prior.angles)
         .flagged(Status.CHAINS_DID_NOT_MIX, (r_hat > MAX_R_HAT).any())
         .flagged(Status.OUT_OF_REACH, unreached)
         .flagged(Status.TOO_MANY_FAILURES, (evidence.used.sum() <= strategy.fewest) | ~jnp.isfinite(samples.sum()))
+        .flagged(Status.NEGATIVE_DISCREPANCY, (evidence.used & (evidence.discrepancy < 0)).any())
     )
 
 

@@ -1,6 +1,6 @@
 """BOLFI for simulators that JAX cannot run: it proposes parameters, and is told what they gave."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from numpyro.distributions import Distribution
 
 from jaxtpc.errors import InputError
 from jaxtpc.inference.bolfi.api import State, conclude, strategy_for
 from jaxtpc.inference.bolfi.strategies import Strategy
 from jaxtpc.inference.discrepancies import Discrepancy
 from jaxtpc.inference.evidence import Evidence
+from jaxtpc.inference.layout import Layout, Summary
 from jaxtpc.inference.posterior import Posterior
+from jaxtpc.inference.prior_parts import Priors
 from jaxtpc.inference.priors import Prior
-from jaxtpc.inference.problem import Summary, observed_summary, summaries_of, usable
+from jaxtpc.inference.problem import observed_summary, summaries_of, usable
 from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.files import reading
 from jaxtpc.parallel.keys import Key, key_of, philox_key
@@ -40,7 +41,7 @@ class AskTell:
     def __init__(
         self,
         key: Key,
-        prior: Distribution | Sequence[Distribution],
+        prior: Priors,
         observed: Any,
         *,
         max_simulations: int = 300,
@@ -48,7 +49,8 @@ class AskTell:
         discrepancy: str | Discrepancy | None = None,
         acquisition: str = "lcb",
     ) -> None:
-        self._summary, self._observed, vector = summary, observed, observed_summary(summary, observed)
+        self._summary, self._layout = summary, Layout.of(summary, observed, is_observed=True)
+        vector = observed_summary(summary, observed, self._layout)
         self._strategy = strategy_for(prior, vector, discrepancy, max_simulations, acquisition, "default")
         self._key, self._asked, self._outstanding = philox_key(key_of(key)), 0, 0
         self.theta, self.summaries = np.zeros((0, self._strategy.prior.dim)), np.zeros((0, len(vector)))
@@ -76,7 +78,7 @@ class AskTell:
 
     def tell(self, theta: Any, results: Iterable[Any]) -> None:
         """Add a result for each row of `theta`, which need not come from `ask`. None or NaN marks a failure."""
-        rows, dim = summaries_of(results, self._summary, self._observed), self._strategy.prior.dim
+        rows, dim = summaries_of(results, self._summary, self._layout), self._strategy.prior.dim
         theta = np.asarray(theta, float)
         theta = theta[:, None] if theta.ndim == dim == 1 else theta
         if theta.shape != (len(rows), dim) or not np.isfinite(theta).all():

@@ -83,4 +83,5 @@ def convergence(draws: Float[Array, "draws chains dim"]) -> tuple[Float[Array, "
     unit /= jnp.maximum(abs(unit).max(axis=(0, 1), keepdims=True), 1e-30)
     r_hat = blackjax().diagnostics.potential_scale_reduction(unit, chain_axis=1, sample_axis=0)
     ess = blackjax().diagnostics.effective_sample_size(unit, chain_axis=1, sample_axis=0)
-    return r_hat.reshape(-1), ess.reshape(-1)
+    is_fixed = (unit == 0).all(axis=(0, 1))
+    return jnp.where(is_fixed, 1, r_hat.reshape(-1)), jnp.where(is_fixed, len(unit) * unit.shape[1], ess.reshape(-1))

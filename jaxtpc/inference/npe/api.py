@@ -3,7 +3,6 @@
 A conditional density q(θ | s) is fitted to simulations from the prior by minimising -Σ log q(θ_i | s_i).
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,19 +10,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
-from numpyro.distributions import Distribution
 
 from jaxtpc.errors import InputError
 from jaxtpc.inference.evidence import Evidence
+from jaxtpc.inference.layout import Layout, Summary
 from jaxtpc.inference.npe.coordinates import BoxCoordinates
 from jaxtpc.inference.npe.density import Examples, MixtureDensityNetwork, learnt, repeated
 from jaxtpc.inference.npe.regression import RidgeRegression
 from jaxtpc.inference.npe.standardisation import AsinhStandardiser
 from jaxtpc.inference.npe.training_range import TrainingRange
 from jaxtpc.inference.posterior import Posterior, Status
+from jaxtpc.inference.prior_parts import Priors
 from jaxtpc.inference.priors import Prior
-from jaxtpc.inference.problem import Simulator, Summary, observed_like, traced_with_blank, usable
-from jaxtpc.inference.tracing import Traced
+from jaxtpc.inference.problem import Simulator, observed_summary, traced_simulator, usable
+from jaxtpc.inference.tracing import Traced, traced_layout
 from jaxtpc.parallel.keys import Key, key_of, philox_key
 
 SAMPLES = 10_000
@@ -54,18 +54,18 @@ class NeuralPosterior:
     """What `train_npe` gives: a pytree of a few hundred kilobytes."""
 
     fit: TrainedPosterior
-    blank: Any
+    layout: Layout = field(metadata={"static": True})
     summary: Summary = field(metadata={"static": True})
 
     def posterior(self, key: Key, observed: Any) -> Posterior:
         """10,000 samples for one observation, without simulating. Use `vmap` for many."""
-        return _posterior(key_of(key), self.fit, observed_like(self.blank, self.summary, observed))
+        return _posterior(key_of(key), self.fit, observed_summary(self.summary, observed, self.layout))
 
 
 def npe(
     key: Key,
     simulator: Simulator,
-    prior: Distribution | Sequence[Distribution],
+    prior: Priors,
     observed: Any,
     *,
     max_simulations: int = 10_000,
@@ -92,7 +92,7 @@ def npe(
 def train_npe(
     key: Key,
     simulator: Simulator,
-    prior: Distribution | Sequence[Distribution],
+    prior: Priors,
     *,
     max_simulations: int = 10_000,
     summary: Summary = None,
@@ -149,12 +149,13 @@ def _trained(
     if not LEAST_SIMULATIONS <= max_simulations < 2**31:
         raise InputError(f"max_simulations is {max_simulations}; give from {LEAST_SIMULATIONS} to 2e9")
     joined, (simulate_key, fit_key) = Prior.of(prior), jax.random.split(key)
-    simulate, blank = traced_with_blank(key, simulator, summary, joined.dim)
+    layout = traced_layout(key, simulator, summary, joined.dim)
+    simulate = traced_simulator(key, simulator, summary, layout, joined.dim)
     for observed in observations:
-        observed_like(blank, summary, observed)
+        observed_summary(summary, observed, layout)
     theta, summaries, failure_status = _simulated(simulate_key, joined, simulate, int(max_simulations))
     usable(failure_status)
-    return NeuralPosterior(fit(fit_key, joined, theta, summaries), blank, summary)
+    return NeuralPosterior(fit(fit_key, joined, theta, summaries), layout, summary)
 
 
 @partial(jax.jit, static_argnums=3)
@@ -201,6 +202,7 @@ def _posterior(key: Array, fit: TrainedPosterior, observed: Array) -> Posterior:
         samples[jnp.arange(SAMPLES) % jnp.maximum(count, 1)],
         jnp.full(SAMPLES, 1 / SAMPLES),
         ess=jnp.full(fit.prior.dim, count, float),
+        angles=fit.prior.angles,
     )
     return _counted(posterior.flagged(Status.OUT_OF_REACH, ~in_range | (count == 0)), fit.simulations, fit.failures)
 

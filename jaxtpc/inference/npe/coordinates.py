@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpyro.distributions import Distribution
 
+from jaxtpc.inference.prior_parts import elementwise_support, ends_of
 from jaxtpc.inference.priors import Prior
 
 
@@ -27,7 +28,7 @@ class BoxCoordinates(NamedTuple):
         ends = []
         for part in self.prior.parts:
             shape = part.shape() if _is_bounded(part) else Prior((part,)).is_unconstrained_integer.shape
-            low, high = (getattr(_support(part), *end) for end in (("lower_bound", -np.inf), ("upper_bound", np.inf)))
+            low, high = ends_of(part)
             pad = 0.5 * part.support.is_discrete
             ends.append(jnp.stack([jnp.broadcast_to(end, shape).ravel() for end in (low - pad, high + pad)]))
         return jnp.concatenate(ends, axis=1)
@@ -48,12 +49,5 @@ class BoxCoordinates(NamedTuple):
         return self.prior.rounded(jnp.concatenate(theta))
 
 
-def _support(part: Distribution) -> object:
-    support = part.support
-    while hasattr(support, "base_constraint"):
-        support = support.base_constraint
-    return support
-
-
 def _is_bounded(part: Distribution) -> bool:
-    return any(hasattr(_support(part), name) for name in ("lower_bound", "upper_bound"))
+    return any(hasattr(elementwise_support(part), name) for name in ("lower_bound", "upper_bound"))

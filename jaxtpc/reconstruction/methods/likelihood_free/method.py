@@ -16,8 +16,9 @@ from jaxtpc.detector.simulation.sources import SIMULATORS
 from jaxtpc.inference.abc.pmc import abc_pmc
 from jaxtpc.inference.bolfi.api import run, strategy_for
 from jaxtpc.inference.discrepancies import bray_curtis, energy
+from jaxtpc.inference.layout import Layout, Summary
 from jaxtpc.inference.posterior import Posterior, Status
-from jaxtpc.inference.problem import Summary, observed_summary, traced_simulator
+from jaxtpc.inference.problem import observed_summary, traced_simulator
 from jaxtpc.io.columns import Fields
 from jaxtpc.parallel.devices import in_turn_on_cpu, lapack_on_one_thread
 from jaxtpc.parallel.events import Chunk
@@ -123,7 +124,9 @@ def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, 
     observed = observed_summary(summary, area)
     strategy = strategy_for(prior.parts, observed, distance, BOLFI_SIMULATIONS, "lcb", settings.preset)
     return run(
-        key, replace(strategy, may_match=False), traced_simulator(key, simulator, summary, area, strategy.prior.dim)
+        key,
+        replace(strategy, may_match=False),
+        traced_simulator(key, simulator, summary, Layout.of(summary, area, True), strategy.prior.dim),
     )
 
 

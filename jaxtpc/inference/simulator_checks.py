@@ -1,0 +1,135 @@
+"""Mistakes in a simulator that JAX runs without complaint: shared noise, and parameters that do not exist."""
+
+import random
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
+from types import BuiltinMethodType, MethodType
+from typing import Any
+from weakref import WeakSet
+
+import jax
+import numpy as np
+from jax.extend.core import Var, jaxprs_in_params
+from jaxtyping import Array
+
+from jaxtpc.errors import InputError
+from jaxtpc.inference.tracing import Program, Traced, traced
+
+GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+SHARED_NOISE = (
+    "the simulator's randomness must come from its key, but {}, so all runs would share one draw. "
+    "Draw anything that is meant to be fixed outside the simulator; for a NumPy simulator, use jaxtpc.on_host"
+)
+
+_sound: WeakSet[Program] = WeakSet()
+
+
+def check_simulator(simulate: Traced, draw: Callable[[Array, Array], Array], key: Array, dim: int) -> None:
+    """Refuse `draw(key, theta)`, of which `simulate` is the trace, if it has one of these mistakes. Nothing is run."""
+    if simulate.program in _sound:
+        return
+    sources, jaxpr = simulate.program.sources, simulate.program.jaxpr
+    if _draws_without(jaxpr, jaxpr.invars[:1]):
+        raise InputError(SHARED_NOISE.format("it draws from a key of its own"))
+    # A new context makes JAX trace again the functions that it has already seen under `jit`.
+    with _trace_context()(object()), _checked_indices(), _generators_used() as generators:
+        traced(draw, key, dim, sources)
+    if generators:
+        raise InputError(SHARED_NOISE.format(f"it calls {generators[0]}"))
+    again = traced(draw, key, dim, sources)
+    if again.program != simulate.program or any(map(_differ, simulate.constants, again.constants)):
+        raise InputError(SHARED_NOISE.format("it changes from call to call"))
+    has_gather = any(each.primitive.name == "gather" and each.invars[0] is jaxpr.invars[1] for each in jaxpr.eqns)
+    if overruns := _overruns(sources[0], key, dim, has_gather):
+        raise InputError(f"the simulator reads theta[{overruns[0]}], but the prior has {dim} parameters")
+    _sound.add(simulate.program)
+
+
+def _draws_without(jaxpr: Any, keys: list[Any]) -> bool:
+    """Whether any random bits are drawn that do not depend on these variables."""
+    keyed = set(keys)
+    for equation in jaxpr.eqns:
+        is_keyed = [isinstance(variable, Var) and variable in keyed for variable in equation.invars]
+        if any(is_keyed):
+            keyed.update(equation.outvars)
+        elif equation.primitive.name == "random_bits":
+            return True
+        for inner in jaxprs_in_params(equation.params):
+            # A loop may pass the key from any input to any other.
+            passed = is_keyed if equation.primitive.name == "jit" else [any(is_keyed)] * len(inner.invars)
+            if _draws_without(inner, [variable for variable, has in zip(inner.invars, passed, strict=True) if has]):
+                return True
+    return False
+
+
+@contextmanager
+def _checked_indices() -> Iterator[None]:
+    """JAX otherwise reads the last element in place of any beyond it."""
+    before = jax.config.values["jax_check_static_indices"]
+    jax.config.update("jax_check_static_indices", True)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_check_static_indices", before)
+
+
+@cache
+def _trace_context() -> Any:
+    return jax.make_user_context()
+
+
+@contextmanager
+def _generators_used() -> Iterator[list[str]]:
+    """The methods of NumPy's and Python's generators that this thread calls. A generator that is seeded in the
+    simulator leaves no other trace."""
+    found: list[str] = []
+    monitoring, thread = sys.monitoring, threading.get_ident()
+
+    def on_call(_code: Any, _offset: int, function: Any, first_argument: Any) -> None:
+        owner = type(function.__self__ if isinstance(function, MethodType | BuiltinMethodType) else first_argument)
+        if issubclass(owner, GENERATORS) and threading.get_ident() == thread:
+            name = getattr(function, "__name__", "_")
+            found.extend([f"{owner.__name__}.{name}"] if hasattr(owner, name) and name[0] != "_" else [])
+
+    tool = next(number for number in (4, 3, 5, 2, 1, 0) if monitoring.get_tool(number) is None)
+    monitoring.use_tool_id(tool, "jaxtpc")
+    monitoring.register_callback(tool, monitoring.events.CALL, on_call)
+    monitoring.set_events(tool, monitoring.events.CALL)
+    try:
+        yield found
+    finally:
+        monitoring.set_events(tool, 0)
+        monitoring.register_callback(tool, monitoring.events.CALL, None)
+        monitoring.free_tool_id(tool)
+
+
+def _overruns(simulator: Callable[[Array, Any], Any], key: Array, dim: int, has_gather: bool) -> list[str]:
+    """The slices and arrays of indices that reach past the parameters, which JAX would cut short."""
+    found: list[str] = []
+
+    class Parameters(np.ndarray):
+        def __getitem__(self, index: Any) -> Any:
+            if self is theta and isinstance(index, slice) and (index.stop or 0) > dim:
+                found.append(f"{index.start or ''}:{index.stop}")
+            elif self is theta and not isinstance(index, slice | tuple | None) and np.max(np.asarray(index)) >= dim:
+                found.append(str(index))
+            return np.asarray(self)[index]
+
+    def probe(key: Array) -> None:
+        with jax.ensure_compile_time_eval() if has_gather else nullcontext():  # makes constant indices concrete
+            simulator(key, theta)
+
+    theta = np.zeros(dim, np.float32).view(Parameters)
+    # The simulator was written for a JAX array, and need not get far with this one.
+    with suppress(Exception), np.errstate(all="ignore"):
+        jax.eval_shape(probe, key)
+    return found
+
+
+def _differ(a: Any, b: Any) -> bool:
+    if a is b or isinstance(a, jax.core.Tracer) or jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):
+        return False
+    return not np.array_equal(a, b, equal_nan=True)
