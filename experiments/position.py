@@ -34,7 +34,9 @@ def one_event(detector: Detector) -> tuple[Figure, pd.DataFrame]:
         DiscNormal(EXAMPLE, 15.0, detector.radius), evidence.summary[0], None, len(evidence.used), "lcb", "paper"
     )
     x, y = np.meshgrid(*(centre + np.linspace(-25, 25, 60) for centre in EXAMPLE))
-    mean = jax.vmap(strategy.fitted(jax.device_put(evidence))[1].gp.mean)(np.column_stack([x.ravel(), y.ravel()]))
+    mean = jax.vmap(strategy.learn(strategy.start(), jax.device_put(evidence), cold=True)[1].gp.mean)(
+        np.column_stack([x.ravel(), y.ravel()])
+    )
     figure.colorbar(surface.contourf(x, y, mean.reshape(x.shape), 14), label="the GP's mean")
     surface.plot(*evidence.theta.T, ".", color="white", markersize=2)
     surface.set(xlabel="x (cm)", ylabel="y (cm)", aspect="equal", xlim=(x.min(), x.max()), ylim=(y.min(), y.max()))

@@ -75,9 +75,7 @@ def samples_of(
     )
     run_key, draw_key = jax.random.split(jax.random.key(observation))
     posterior = getattr(jaxtpc, method)(run_key, simulator, prior_of(simulator), observed, max_simulations=simulations)
-    # NPE's are independent and as many already. The classifier would learn the repeats of a second drawing.
-    samples = posterior.samples if method == "npe" else posterior.resample(draw_key, len(reference))
-    return reference.to_numpy(), np.asarray(samples)
+    return reference.to_numpy(), np.asarray(posterior.resample(draw_key, len(reference)))
 
 
 def main() -> None:

@@ -45,6 +45,11 @@ class Evidence(NamedTuple):
         return rows._replace(used=rows.used & (age < self.filled))
 
     @property
+    def tried(self) -> Bool[Array, " capacity"]:
+        """Which rows are filled, failures included."""
+        return jnp.arange(len(self.used), dtype=jnp.int32) < self.filled
+
+    @property
     def is_count(self) -> Bool[Array, " summaries"]:
         """Which summaries have been whole and not negative throughout."""
         return ((self.summary % 1 == 0) & (self.summary >= 0)).all(axis=0)

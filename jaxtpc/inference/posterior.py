@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtpc.errors import InputError
+from jaxtpc.inference.sampling import systematic_resampling
 from jaxtpc.parallel.keys import Key, key_of
 
 TURN = 2 * np.pi
@@ -21,15 +22,17 @@ class Status(IntEnum):
     OK = 0
     TOLERANCE_NOT_REACHED = 1
     CHAINS_DID_NOT_MIX = 2
-    OUT_OF_REACH = 3
-    TOO_MANY_FAILURES = 4
-    NEGATIVE_DISCREPANCY = 5
+    SURROGATE_FAILED = 3
+    OUT_OF_REACH = 4
+    TOO_MANY_FAILURES = 5
+    NEGATIVE_DISCREPANCY = 6
 
 
 STATUSES = (
     "ok",
     "tolerance not reached",
     "chains did not mix",
+    "surrogate failed its check",
     "observation out of reach",
     "too many failures",
     "negative discrepancy",
@@ -87,8 +90,11 @@ class Posterior:
         return jnp.vectorize(shortest, signature="(n,d),(n)->(d,2)")(self.unwrapped(), self.weights)
 
     def resample(self, key: Key, count: int) -> Float[Array, "count dim"]:
-        """Samples of equal weight, from a single posterior."""
-        return jax.random.choice(key_of(key), self.samples, (count,), p=self.weights) + 0 * self.weights.sum()
+        """Samples of equal weight, from a single posterior, in random order and with as few repeats as can be."""
+        before_key, draw_key, after_key = jax.random.split(key_of(key), 3)
+        order = jax.random.permutation(before_key, len(self.weights))
+        rows = order[systematic_resampling(draw_key, jnp.asarray(self.weights)[order], count)]
+        return jnp.asarray(self.samples)[jax.random.permutation(after_key, rows)] + 0 * self.weights.sum()
 
     def unwrapped(self) -> Float[Array, "... draws dim"]:
         """The samples, with angles moved by whole turns where that halves their variance. Their mean stays in range."""

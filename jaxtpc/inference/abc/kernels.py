@@ -32,11 +32,11 @@ class KernelDensity(NamedTuple):
     factor: Float[Array, "dim dim"]
 
     @staticmethod
-    def wide(key: Array, points: Points, weights: Array) -> "KernelDensity":
-        """The proposal of Beaumont et al. (arXiv:0805.2256), with twice the population's covariance, on at most
-        `MAX_CENTRES` resampled particles.
+    def wide(key: Array, points: Points, weights: Array, most: int = MAX_CENTRES) -> "KernelDensity":
+        """The proposal of Beaumont et al. (arXiv:0805.2256), with twice the population's covariance, on at
+        `most` so many resampled particles.
         """
-        centres = points[systematic_resampling(key, weights, min(len(weights), MAX_CENTRES))]
+        centres = points[systematic_resampling(key, weights, min(len(weights), most))]
         return KernelDensity(centres, jnp.full(len(centres), GLOBAL_BANDWIDTH), whitening(points, weights)[1])
 
     def narrowed(self) -> "KernelDensity":
@@ -50,7 +50,7 @@ class KernelDensity(NamedTuple):
 
     def spacing(self, points: Points) -> Float[Array, " count"]:
         """Each point's Mahalanobis distance to the nearest centre other than itself, over √dim."""
-        distance2 = self._distance2(points)
+        distance2 = self.distance2(points)
         return jnp.sqrt(
             jnp.where(distance2 > 0, distance2, GLOBAL_BANDWIDTH**2 * len(self.factor)).min(axis=1) / len(self.factor)
         )
@@ -72,23 +72,10 @@ class KernelDensity(NamedTuple):
     def log_prob(self, points: Points) -> Float[Array, " count"]:
         """log q(θ), up to a constant."""
         widths = self.widths[None]
-        return logsumexp(-self._distance2(points) / (2 * widths**2) - len(self.factor) * jnp.log(widths), axis=1)
+        return logsumexp(-self.distance2(points) / (2 * widths**2) - len(self.factor) * jnp.log(widths), axis=1)
 
-    def _distance2(self, points: Points) -> Float[Array, "count centres"]:
+    def distance2(self, points: Points) -> Float[Array, "count centres"]:
+        """Squared Mahalanobis distances."""
         both = jnp.concatenate([points, self.centres]) - self.centres[:1]
         whitened = solve_triangular(self.factor, both.T, lower=True)
         return jnp.asarray(sum((axis[: len(points), None] - axis[None, len(points) :]) ** 2 for axis in whitened))
-
-
-def smoothed(key: Array, points: Points, weights: Array, prior: Prior, pairs: int) -> Points:
-    """A smoothed bootstrap: distinct draws of equal weight, shrunk to keep the points' mean and covariance.
-
-    The perturbations come in antithetic pairs, and are about as long as the gaps between the points.
-    """
-    centre_key, row_key, key = jax.random.split(key, 3)
-    proposal, rows = KernelDensity.wide(centre_key, points, weights), systematic_resampling(row_key, weights, pairs)
-    widths = jnp.minimum(proposal.spacing(points), 1)[rows, None]
-    steps = widths * product(jax.random.normal(key, (pairs, points.shape[1])), proposal.factor.T)
-    origins, centre = jnp.tile(points[rows], (2, 1)), product(weights, points)[None]
-    spread = (origins - centre + jnp.concatenate([steps, -steps])) / jnp.sqrt(1 + (widths**2).mean())
-    return prior.moved(origins, jnp.where(prior.is_unconstrained_integer[None], origins, centre + spread))[0]

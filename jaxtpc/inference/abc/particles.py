@@ -69,10 +69,17 @@ def adjusted(particles: Population, observed: Array, prior: Prior) -> tuple[Popu
         slopes(root * x, root * (unconstrained - centre)),
         jnp.linalg.norm(root * (unconstrained - centre), axis=0)[None],
     )
+    used = count / effective_sample_size(weights)  # the share of the scatter that the fit absorbs by chance
+    explained = ((root * product(x, slope)) ** 2).sum(axis=0, keepdims=True) / (sd**2 + 1e-30)
+    significance = 1 - jnp.minimum(used * (1 + 3 * jnp.sqrt(2 / (count + 1e-30))) / (explained + 1e-30), 1) ** 2
+    slope *= significance  # a slope of mere noise would smear a posterior that is thin and curved
     shift = product(mean_residual, slope)
     extrapolates = (leverage > 3 * count + 12) | (abs(shift) > 2 * sd).any()
-    used = count / effective_sample_size(weights)  # the share of the scatter that the fit absorbs
-    moved = centre - jnp.clip(shift, -sd, sd) + (unconstrained - centre - product(x, slope)) / jnp.sqrt(1 - used)
+    moved = (
+        centre
+        - jnp.clip(shift, -sd, sd)
+        + (unconstrained - centre - product(x, slope)) / jnp.sqrt(1 - significance * used)
+    )
     seen = jnp.where(weights[:, None] > 0, unconstrained, jnp.nan)
     moved = jnp.clip(moved, jnp.nanmin(seen, axis=0)[None], jnp.nanmax(seen, axis=0)[None])
     stays = prior.is_unconstrained_integer[None] | extrapolates | (used > 2 / PARTICLES_PER_SUMMARY)

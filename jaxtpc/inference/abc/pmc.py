@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from math import isqrt
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +10,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError, unknown
-from jaxtpc.inference.abc.kernels import KernelDensity, smoothed
-from jaxtpc.inference.abc.particles import Population, adjusted, effective_sample_size, pooled
+from jaxtpc.inference.abc.kernels import KernelDensity
+from jaxtpc.inference.abc.particles import Population, effective_sample_size, pooled
+from jaxtpc.inference.abc.refinement import refined
 from jaxtpc.inference.discrepancies import Discrepancy, distances, euclidean, origin_of
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.layout import Layout, Summary
@@ -23,6 +25,7 @@ from jaxtpc.inference.tracing import Traced
 from jaxtpc.parallel.keys import Key, key_of, philox_key
 
 LEAST_PARTICLES = 32
+MOST_UNSURROUNDED = 0.25  # of the posterior, in modes whose summaries do not surround the observation
 
 
 class Plan(NamedTuple):
@@ -41,7 +44,8 @@ class Plan(NamedTuple):
         plans = {
             "default": Plan(
                 max_simulations,
-                min(max(max_simulations // 25, 100), 4000, max_simulations // 2),
+                # Beyond 100,000 simulations the particles grow as their root, so that the tolerance falls too.
+                min(max(max_simulations // 25, 100), isqrt(160 * abs(max_simulations)), max_simulations // 2),
                 (0.5, 0.5),
                 1000,
                 True,
@@ -213,11 +217,10 @@ def step(task: Task, state: State, key: Array) -> State:
 
 def conclude(task: Task, state: State, key: Array) -> Posterior:
     """The particles as a posterior; in the default preset, after regression adjustment and smoothing."""
-    found, extrapolates = state.particles, jnp.array(False)
+    found, unsurrounded = state.particles, jnp.zeros(())
     unconstrained, _, weights = found
     if task.plan.refined:
-        moved, extrapolates = adjusted(found, task.observed, task.prior)
-        unconstrained = smoothed(philox_key(key), moved.unconstrained, weights, task.prior, pairs=5 * len(weights) // 4)
+        unconstrained, unsurrounded = refined(philox_key(key), found, task.observed, task.prior)
         weights = jnp.full(len(unconstrained), 1 / len(unconstrained))
     unreached = out_of_reach(task.observed, found.summary, found.weights > 0, state.recent, task.discrepancy)
     ess = effective_sample_size(state.particles.weights)
@@ -232,7 +235,7 @@ def conclude(task: Task, state: State, key: Array) -> Posterior:
     )
     negative = ((task.distances(found.summary, jnp.ones_like(task.observed)) < 0) & (found.weights > 0)).any()
     return (
-        posterior.flagged(Status.TOLERANCE_NOT_REACHED, extrapolates)
+        posterior.flagged(Status.TOLERANCE_NOT_REACHED, unsurrounded > MOST_UNSURROUNDED)
         .flagged(Status.OUT_OF_REACH, unreached)
         .flagged(Status.TOO_MANY_FAILURES, state.simulations - state.failures < task.plan.particles)
         .flagged(Status.NEGATIVE_DISCREPANCY, negative)

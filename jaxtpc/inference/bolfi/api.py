@@ -11,6 +11,7 @@ from jaxtyping import Array
 from jaxtpc.errors import InputError, unknown
 from jaxtpc.inference.bolfi import gp, hmc
 from jaxtpc.inference.bolfi.acquisition import ACQUISITIONS
+from jaxtpc.inference.bolfi.failures import SuccessModel
 from jaxtpc.inference.bolfi.strategies import PRESETS, ROUNDS, Strategy
 from jaxtpc.inference.bolfi.tempering import tempered_smc
 from jaxtpc.inference.discrepancies import Discrepancy, euclidean
@@ -25,15 +26,25 @@ from jaxtpc.inference.tracing import Traced
 from jaxtpc.parallel.keys import Key, key_of, philox_key
 
 MAX_R_HAT = 1.1
+MAX_SURROGATE_VARIANCE = 1.0  # over the posterior, relative to the noise: with more, it is a guess beyond the evidence
 MOST_SIMULATIONS = 20_000  # the GP holds several matrices of this side
 
 
 class State(NamedTuple):
-    """The simulations so far, the GP's hyperparameters, and the surrogate that the two give."""
+    """The simulations so far, the GP's hyperparameters, the surrogate that the two give, and the chance of success."""
 
     evidence: Evidence
     fitter: gp.Fitter
     model: Any
+    success: SuccessModel | None
+
+    @staticmethod
+    def learnt(strategy: Strategy, fitter: gp.Fitter, evidence: Evidence, cold: bool = False) -> "State":
+        success = None if strategy.is_regular else SuccessModel.learn(evidence)
+        return State(evidence, *strategy.learn(fitter, evidence, cold), success)
+
+    def neg_log_success(self, theta: Array) -> Array:
+        return jnp.zeros(()) if self.success is None else -self.success.log_prob(theta)
 
 
 def bolfi(
@@ -94,34 +105,43 @@ def init(strategy: Strategy) -> State:
     """No evidence yet; the surrogate is a placeholder of the right shape."""
     capacity = strategy.max_simulations - strategy.max_simulations % strategy.batch
     evidence, fitter = Evidence.empty(capacity, strategy.prior.dim, len(strategy.observed)), strategy.start()
-    _, model = jax.eval_shape(strategy.learn, fitter, evidence)
-    return State(evidence, fitter, jax.tree.map(jnp.zeros_like, model))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(State.learnt, strategy, fitter, evidence))
+    return blank._replace(fitter=fitter)
+
+
+def proposed(strategy: Strategy, state: State, key: Array) -> Array:
+    """The next batch of parameters, from the prior at first."""
+    theta = jax.lax.cond(
+        state.evidence.filled < strategy.initial,
+        lambda: strategy.prior.sample(philox_key(key), strategy.batch),
+        lambda: strategy.propose(philox_key(key), state.model, state.evidence, state.neg_log_success),
+    )
+    return strategy.prior.rounded(theta)
+
+
+def updated(strategy: Strategy, state: State, theta: Array, summaries: Array) -> State:
+    """With a batch of simulations added; and refitted, once the first from the prior are in."""
+    evidence = state.evidence.add(strategy.evidence_of(theta, summaries))
+    return jax.lax.cond(
+        evidence.filled < strategy.initial,
+        lambda: state._replace(evidence=evidence),
+        lambda: State.learnt(strategy, state.fitter, evidence),
+    )
 
 
 def step(strategy: Strategy, simulate: Callable[[Array, Array], Array], state: State, key: Array) -> State:
-    """Propose a batch, from the prior at first; `simulate` a summary for each row; and refit."""
+    """Propose a batch, `simulate` a summary for each row, and refit."""
     propose_key, simulate_key = jax.random.split(key)
-    propose_key = philox_key(propose_key)
-    theta = jax.lax.cond(
-        state.evidence.filled < strategy.initial,
-        lambda: strategy.prior.sample(propose_key, strategy.batch),
-        lambda: strategy.propose(propose_key, state.model, state.evidence),
-    )
-    theta = strategy.prior.rounded(theta)
-    evidence = state.evidence.add(strategy.evidence_of(theta, simulate(simulate_key, theta)))
-    fitter, model = jax.lax.cond(
-        evidence.filled < strategy.initial,
-        lambda: (state.fitter, state.model),
-        lambda: strategy.learn(state.fitter, evidence),
-    )
-    return State(evidence, fitter, model)
+    theta = proposed(strategy, state, propose_key)
+    return updated(strategy, state, theta, simulate(simulate_key, theta))
 
 
 def conclude(strategy: Strategy, state: State, key: Array) -> Posterior:
     """Sample the prior times the surrogate's likelihood, by HMC chains that start from tempered SMC."""
     likelihood_key, start_key, chain_key = jax.random.split(philox_key(key), 3)
     prior, evidence = strategy.prior, state.evidence
-    neg_log_likelihood = prior.on_integers(strategy.neg_log_likelihood(likelihood_key, state.model, evidence))
+    if_successful, undercovers = strategy.neg_log_likelihood(likelihood_key, state.model, evidence)
+    neg_log_likelihood = prior.on_integers(lambda theta: if_successful(theta) + state.neg_log_success(theta))
     starts, _ = tempered_smc(start_key, neg_log_likelihood, prior, evidence, 64 * (prior.dim + 2))
 
     def log_density(unconstrained: Array) -> Array:
@@ -134,9 +154,11 @@ def conclude(strategy: Strategy, state: State, key: Array) -> Posterior:
     weights, failures = jnp.full(len(samples), 1 / len(samples)), evidence.filled - evidence.used.sum(dtype=jnp.int32)
     recent = evidence.latest(min(RECENT, len(evidence.used) // 3))
     unreached = out_of_reach(strategy.observed, evidence.summary, evidence.used, recent, strategy.discrepancy)
+    _, variance, noise = jax.vmap(state.model.predict)(prior.rounded(starts))
     return (
         Posterior(samples, weights, ess, r_hat, evidence.filled, failures, evidence=evidence, angles=prior.angles)
         .flagged(Status.CHAINS_DID_NOT_MIX, (r_hat > MAX_R_HAT).any())
+        .flagged(Status.SURROGATE_FAILED, undercovers | (jnp.median(variance / noise) > MAX_SURROGATE_VARIANCE))
         .flagged(Status.OUT_OF_REACH, unreached)
         .flagged(Status.TOO_MANY_FAILURES, (evidence.used.sum() <= strategy.fewest) | ~jnp.isfinite(samples.sum()))
         .flagged(Status.NEGATIVE_DISCREPANCY, (evidence.used & (evidence.discrepancy < 0)).any())

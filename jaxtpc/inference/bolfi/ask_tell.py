@@ -70,8 +70,7 @@ class AskTell:
             remedy = "tell the results that are still out, with None for any lost" if self.remaining else "raise it"
             raise InputError(f"all of max_simulations, {strategy.max_simulations}, are asked for; {remedy}")
         count, evidence = min(count or strategy.batch, available), self._evidence()
-        learnt = len(self.theta) >= strategy.initial and evidence.used.sum() >= strategy.prior.dim + 3
-        state = _fitted(strategy, evidence) if learnt else None
+        state = _fitted(strategy, evidence) if len(self.theta) >= strategy.initial else None
         keys = [jax.random.fold_in(self._key, self._asked + start) for start in range(0, count, strategy.batch)]
         self._asked, self._outstanding = self._asked + count, self._outstanding + count
         return np.concatenate([_proposals(key, strategy, state) for key in keys], dtype=float)[:count]
@@ -135,7 +134,7 @@ class AskTell:
 @jax.jit
 def _fitted(strategy: Strategy, evidence: Evidence) -> State:
     """From a cold start, so that the evidence is all there is to save."""
-    return State(evidence, *strategy.fitted(evidence))
+    return State.learnt(strategy, strategy.start(), evidence, cold=True)
 
 
 @jax.jit
@@ -143,7 +142,7 @@ def _proposals(key: Array, strategy: Strategy, state: State | None) -> Array:
     draw_key, order_key = jax.random.split(key)
     if state is None:
         return strategy.prior.rounded(strategy.prior.sample(draw_key, strategy.batch))
-    theta = strategy.propose(draw_key, state.model, state.evidence)
+    theta = strategy.propose(draw_key, state.model, state.evidence, state.neg_log_success)
     return strategy.prior.rounded(jax.random.permutation(order_key, theta))
 
 

@@ -1,11 +1,16 @@
-"""The power that turns a surrogate's loss into a negative log-likelihood, estimated from its own simulations."""
+"""A surrogate against simulations that are left out of it: the power that calibrates its loss, and a test of both."""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxtpc.inference.bolfi.surrogates import DiscrepancyModel, SummaryModel
+from jaxtpc.inference.bolfi.surrogates import DiscrepancyModel
+from jaxtpc.inference.bolfi.synthetic import SummaryModel
 from jaxtpc.inference.evidence import Evidence
+
+TESTED = 160  # simulations; the cost goes as their square
+TAIL = 0.05  # the share of truths that central 95% intervals should miss
+MOST_EXCESS = 3.5  # standard deviations, of the number that they do miss
 
 
 def likelihood_power(model: SummaryModel | DiscrepancyModel, evidence: Evidence) -> Array:
@@ -38,3 +43,24 @@ def likelihood_power(model: SummaryModel | DiscrepancyModel, evidence: Evidence)
     floor = along.sum() / values.sum()
     metric = values / (values + floor) ** 2
     return jnp.nan_to_num((metric * values).sum() / (metric * along).sum())
+
+
+def undercovers(model: SummaryModel | DiscrepancyModel, evidence: Evidence, power: Array) -> Array:
+    """Whether the 95% intervals of any parameter miss too many truths, in simulation-based calibration
+    (arXiv:1804.06788) that costs no further simulation.
+
+    Each simulation near the best fit is left out and serves as an observation. Its prior is the set of all their
+    parameters, so that its posterior is a sum over them, in which a right likelihood gives its truth a uniform rank.
+    """
+    weights, rows = jax.lax.top_k(model.near, min(len(model.near) // 2 + 1, TESTED))
+    theta, counted = evidence.theta[rows], weights > 0
+
+    def missed(row: Array) -> Array:
+        posterior = jax.nn.softmax(-power * jax.vmap(model.leave_one_out_loss(row))(theta), where=counted)
+        return abs((posterior[:, None] * jnp.sign(theta - evidence.theta[row][None])).sum(axis=0)) > 1 - TAIL
+
+    misses, expected = (
+        (jax.vmap(missed)(rows) & counted[:, None]).sum(axis=0, dtype=float),
+        TAIL * counted.sum(dtype=float),
+    )
+    return (misses > expected + MOST_EXCESS * jnp.sqrt(expected) + 1).any()

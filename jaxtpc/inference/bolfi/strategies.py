@@ -1,8 +1,8 @@
 """The two presets of BOLFI: how each learns from the evidence, proposes parameters and forms a likelihood."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -13,22 +13,25 @@ from jaxtyping import Array
 
 from jaxtpc.inference.bolfi import gp, hmc
 from jaxtpc.inference.bolfi.acquisition import ACQUISITIONS, Energy
-from jaxtpc.inference.bolfi.calibration import likelihood_power
-from jaxtpc.inference.bolfi.counts import with_matches
-from jaxtpc.inference.bolfi.surrogates import Conditioner, DiscrepancyModel, PlainModel, SummaryModel, log_discrepancies
+from jaxtpc.inference.bolfi.calibration import likelihood_power, undercovers
+from jaxtpc.inference.bolfi.matches import with_matches
+from jaxtpc.inference.bolfi.surrogates import DiscrepancyModel, PlainModel, log_discrepancies
+from jaxtpc.inference.bolfi.synthetic import SummaryModel
 from jaxtpc.inference.bolfi.tempering import tempered_smc
 from jaxtpc.inference.discrepancies import Discrepancy, distances
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.priors import Prior
 
 ROUNDS = 6  # the first, a sixth of the simulations, comes from the prior
+STEPS, REGULAR_STEPS = 30, 2  # of the fit of a summary's mean and variance
 
 
 @dataclass(frozen=True)
 class Strategy(ABC):
     """An inference problem with the steps that solve it. With no `discrepancy`, the summaries themselves are modelled.
 
-    Set `may_match` to False if no simulation can equal the observation exactly, to skip the model of exact matches.
+    A simulator `is_regular` if its summaries are continuous, their noise changes slowly, and it hardly ever fails.
+    That skips the models of exact matches and of failures, and most steps of the noise's fit.
     """
 
     prior: Prior
@@ -36,12 +39,12 @@ class Strategy(ABC):
     discrepancy: Discrepancy | None
     max_simulations: int
     acquisition: str
-    may_match: bool = True
+    is_regular: bool = False
     sampler: ClassVar[hmc.Sampler]
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_dataclass(
-            cls, ["prior", "observed"], ["discrepancy", "max_simulations", "acquisition", "may_match"]
+            cls, ["prior", "observed"], ["discrepancy", "max_simulations", "acquisition", "is_regular"]
         )
 
     @property
@@ -57,10 +60,6 @@ class Strategy(ABC):
         found = distances(self.discrepancy, self.observed, summaries) if self.discrepancy else jnp.zeros(len(theta))
         return Evidence.of(theta, summaries, found)
 
-    def fitted(self, evidence: Evidence) -> tuple[gp.Fitter, Any]:
-        """What `learn` gives from this evidence alone."""
-        return self.learn(self.start(), evidence, cold=True)
-
     @property
     @abstractmethod
     def batch(self) -> int:
@@ -75,17 +74,17 @@ class Strategy(ABC):
         """Better hyperparameters, and the surrogate that they give. A `cold` start takes more steps."""
 
     @abstractmethod
-    def propose(self, key: Array, model: Any, evidence: Evidence) -> Array:
-        """The next batch of parameters."""
+    def propose(self, key: Array, model: Any, evidence: Evidence, penalty: Energy) -> Array:
+        """The next batch of parameters. The `penalty` adds to the acquisition rule's energy."""
 
     @abstractmethod
-    def neg_log_likelihood(self, key: Array, model: Any, evidence: Evidence) -> Callable[[Array], Array]:
-        """The negative log-likelihood."""
+    def neg_log_likelihood(self, key: Array, model: Any, evidence: Evidence) -> tuple[Energy, Array | bool]:
+        """The negative log-likelihood, and whether it fails on simulations that are left out of it."""
 
 
 class CalibratedStrategy(Strategy):
-    """The default. Five batches are drawn from the acquisition rule; until the last, the GP sees
-    only a thinned copy of the evidence. The likelihood's width is calibrated on the simulations."""
+    """The default. Five batches are drawn from the acquisition rule; the GP's kernel is
+    fitted to a thinned copy of the evidence. The likelihood's width is calibrated on the simulations."""
 
     sampler: ClassVar = hmc.SHORT_HMC
 
@@ -99,38 +98,49 @@ class CalibratedStrategy(Strategy):
     def learn(
         self, fitter: gp.Fitter, evidence: Evidence, cold: bool = False
     ) -> tuple[gp.Fitter, SummaryModel | DiscrepancyModel]:
-        evidence = evidence.thinned(max(32 * (self.prior.dim + 1), self.max_simulations // 4))
+        thinned = evidence.thinned(max(32 * (self.prior.dim + 1), self.max_simulations // 4))
 
         def conditioner(points: Array, values: Array) -> gp.GP:
             nonlocal fitter
-            fitter, process = gp.fit(fitter, points, values, evidence.used, _broad_prior, steps=40 if cold else 13)
+            fitter, process = gp.fit(fitter, points, values, thinned.used, _broad_prior, steps=40 if cold else 13)
             return process
 
-        model = self._model(evidence, conditioner)
+        model: SummaryModel | DiscrepancyModel
+        if self.discrepancy is None:
+            steps = REGULAR_STEPS if self.is_regular else STEPS
+            model = SummaryModel.learn(evidence, thinned, self.observed, conditioner, steps)
+        else:
+            model = DiscrepancyModel.learn(thinned, conditioner, self.discrepancy)
         return fitter, model
 
-    def propose(self, key: Array, model: SummaryModel | DiscrepancyModel, evidence: Evidence) -> Array:
-        energy = ACQUISITIONS[self.acquisition](model, evidence, evidence.filled // self.batch)
+    def propose(self, key: Array, model: SummaryModel | DiscrepancyModel, evidence: Evidence, penalty: Energy) -> Array:
+        rule = ACQUISITIONS[self.acquisition](model, evidence, evidence.filled // self.batch)
+
+        def energy(theta: Array) -> Array:
+            return jnp.where(evidence.used.sum() >= self.fewest // 2, rule(theta), 0) + penalty(theta)
+
         count = max(self.batch, 16 * self.prior.dim, 48)
         theta, _ = tempered_smc(key, self.prior.on_integers(energy), self.prior, evidence, count)
         return theta[np.arange(self.batch) * count // self.batch]
 
     def neg_log_likelihood(
-        self, key: Array, thinned: SummaryModel | DiscrepancyModel, evidence: Evidence
-    ) -> Callable[[Array], Array]:
+        self, key: Array, model: SummaryModel | DiscrepancyModel, evidence: Evidence
+    ) -> tuple[Energy, Array]:
         """The surrogate's loss on all the evidence, times its `likelihood_power`."""
-        model = self._model(evidence, lambda x, y: gp.condition(thinned.gp.kernel, x, y, evidence.used))
+        if isinstance(model, DiscrepancyModel):
+            model = DiscrepancyModel.learn(
+                evidence, partial(gp.condition, model.gp.kernel, used=evidence.used), model.discrepancy
+            )
         power = likelihood_power(model, evidence)
+        fails = undercovers(model, evidence, power)
 
         def neg_log_likelihood(theta: Array) -> Array:
             return power * model.loss(theta)
 
-        return with_matches(neg_log_likelihood, evidence, self.observed) if self.may_match else neg_log_likelihood
-
-    def _model(self, evidence: Evidence, conditioner: Conditioner) -> SummaryModel | DiscrepancyModel:
-        if self.discrepancy is None:
-            return SummaryModel.learn(evidence, self.observed, conditioner)
-        return DiscrepancyModel.learn(evidence, conditioner, self.discrepancy)
+        if self.is_regular:
+            return neg_log_likelihood, fails
+        either, by_matches = with_matches(neg_log_likelihood, evidence, self.observed)
+        return either, fails & ~by_matches
 
 
 class PaperStrategy(Strategy):
@@ -159,16 +169,16 @@ class PaperStrategy(Strategy):
         fitter, process = gp.fit(fitter, evidence.theta, logs, evidence.used, log_prior, steps)
         return fitter, PlainModel(process)
 
-    def propose(self, key: Array, model: PlainModel, evidence: Evidence) -> Array:
+    def propose(self, key: Array, model: PlainModel, evidence: Evidence, penalty: Energy) -> Array:
         search_key, noise_key = jax.random.split(key)
         energy = ACQUISITIONS[self.acquisition](model, evidence, evidence.filled - self.initial + 1)
-        best = self._minimum(search_key, energy, model, evidence)
+        best = self._minimum(search_key, lambda theta: energy(theta) + penalty(theta), model, evidence)
         # The first of several noisy copies that lies in the support; failing all, the minimum itself.
         noise = self.acquisition_variance**0.5 * jax.random.normal(noise_key, (32, self.prior.dim)).at[-1].set(0)
         copies = best[None] + noise
         return copies[jnp.isfinite(jax.vmap(self.prior.log_prob)(copies)).argmax()][None]
 
-    def neg_log_likelihood(self, key: Array, model: PlainModel, evidence: Evidence) -> Callable[[Array], Array]:
+    def neg_log_likelihood(self, key: Array, model: PlainModel, evidence: Evidence) -> tuple[Energy, bool]:
         """-log Φ((h - μ) / √(v + σ²)), for the GP's mean μ, variance v and noise σ², with h the minimum of μ."""
         least = model.gp.mean(self._minimum(key, lambda x: model.gp.mean(x)[0], model, evidence))[0]
 
@@ -176,7 +186,7 @@ class PaperStrategy(Strategy):
             mean, variance, noise = model.predict(theta)
             return -norm.logcdf((least - mean) / jnp.sqrt(variance + noise))
 
-        return neg_log_likelihood
+        return neg_log_likelihood, False
 
     def _minimum(self, key: Array, energy: Energy, model: PlainModel, evidence: Evidence) -> Array:
         """Random search: the best of points from the prior and the evidence, refined within shrinking radii."""

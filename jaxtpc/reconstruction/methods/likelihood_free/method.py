@@ -125,7 +125,7 @@ def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, 
     strategy = strategy_for(prior.parts, observed, distance, BOLFI_SIMULATIONS, "lcb", settings.preset)
     return run(
         key,
-        replace(strategy, may_match=False),
+        replace(strategy, is_regular=True),
         traced_simulator(key, simulator, summary, Layout.of(summary, area, True), strategy.prior.dim),
     )
 
