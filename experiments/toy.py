@@ -73,8 +73,8 @@ def generations(key: Array, detector: Detector, pattern: Array) -> list[Posterio
         key, partial(simulator, detector), None, Layout.of(None, pattern, is_observed=True), dim=2
     )
     plan = pmc.Plan.of("paper", MOST_SIMULATIONS)
-    task = pmc.Task(plan, Prior.of(prior(detector, pattern)), simulate, pattern, euclidean)
-    step, state, history = jax.jit(partial(pmc.step, task)), pmc.init(task), []
+    task = pmc.Task(plan, Prior.of(prior(detector, pattern)), pattern, euclidean)
+    step, state, history = jax.jit(partial(pmc.step, task, simulate)), pmc.init(task), []
     while pmc.should_continue(task, state):
         state = step(state, key)
         history.append(Posterior(state.particles.unconstrained, state.particles.weights, tolerance=state.tolerance))

@@ -50,6 +50,11 @@ class Evidence(NamedTuple):
         return jnp.arange(len(self.used), dtype=jnp.int32) < self.filled
 
     @property
+    def is_late(self) -> Bool[Array, " capacity"]:
+        """Which rows are in the later half of those filled."""
+        return self.tried & (2 * jnp.arange(len(self.used), dtype=jnp.int32) >= self.filled)
+
+    @property
     def is_count(self) -> Bool[Array, " summaries"]:
         """Which summaries have been whole and not negative throughout."""
         return ((self.summary % 1 == 0) & (self.summary >= 0)).all(axis=0)

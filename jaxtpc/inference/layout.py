@@ -49,10 +49,14 @@ class Layout(NamedTuple):
 
     def vector(self, summary: Summary, data: Any) -> Any:
         """The summary of other data, in this layout. It is NumPy's unless the data are traced."""
-        raw_shape = tuple(getattr(data, "shape", ()))
-        if sorted(raw_shape) == sorted(self.raw_shape):
-            self._check_shapes(self.raw_shape, raw_shape, UNNAMED)
+        self.check_not_transposed(data)
         return self.flattened(summarised(summary, data))
+
+    def check_not_transposed(self, data: Any) -> None:
+        """Before a summary can hide it."""
+        raw_shape = tuple(getattr(data, "shape", ()))
+        if raw_shape != self.raw_shape and sorted(raw_shape) == sorted(self.raw_shape):
+            self._check_shapes(self.raw_shape, raw_shape, UNNAMED)
 
     def flattened(self, summarised: Any) -> Any:
         """The same of a summary that has been applied."""

@@ -62,13 +62,15 @@ def distance_of(discrepancy: str | Discrepancy | None, learned: str) -> Discrepa
     return DISCREPANCIES.get(discrepancy)
 
 
+def failure_error(simulations: Any, failures: Any) -> InputError:
+    return InputError(f"{failures} of {simulations} simulations were not finite; check the simulator")
+
+
 def usable(posterior: Posterior) -> Posterior:
     """Outside `jit` and `vmap`, a simulator or a discrepancy that cannot be used is an error rather than a status."""
     code = Status.OK if isinstance(posterior.code, jax.core.Tracer) else int(posterior.code)
     if code == Status.TOO_MANY_FAILURES:
-        raise InputError(
-            f"{posterior.failures} of {posterior.simulations} simulations were not finite; check the simulator"
-        )
+        raise failure_error(posterior.simulations, posterior.failures)
     if code == Status.NEGATIVE_DISCREPANCY:
         raise InputError(
             "the discrepancy goes below zero, and is not finite and least for a perfect match; "

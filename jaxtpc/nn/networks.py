@@ -55,6 +55,27 @@ class MLP(nn.Module):
         return x if self.outputs else x[:, 0] + curves
 
 
+class GatedResidualNetwork(nn.Module):
+    """Residual blocks of gated linear units (arXiv:2002.05202), one for each of the `widths`. A gate multiplies its
+    inputs, so it learns variances and correlations of the features sooner than an `MLP` does.
+
+    >>> jax.eval_shape(GatedResidualNetwork((8, 8), 2).init_with_output, jax.random.key(0), jnp.ones((5, 3)))[0].shape
+    (5, 2)
+    """
+
+    widths: tuple[int, ...]
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "events features"]) -> Float[Array, "events outputs"]:
+        x = nn.Dense(self.widths[0])(x)
+        for width in self.widths:
+            bounded = x * jax.lax.rsqrt(1 + (x**2).mean(axis=1, keepdims=True))
+            gate, value = jnp.split(nn.Dense(2 * width)(bounded), 2, axis=1)
+            x += nn.Dense(x.shape[1], kernel_init=nn.initializers.zeros)(nn.silu(gate) * value)
+        return nn.Dense(self.outputs, kernel_init=nn.initializers.zeros)(x)
+
+
 class PFN(nn.Module):
     """A Particle Flow Network (arXiv:1810.05165): F(Σ Φ(particle), global features).
 

@@ -1,7 +1,8 @@
 """Approximate Bayesian computation by population Monte Carlo (arXiv:1810.09930, Algorithm 1)."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cache, partial
 from math import isqrt
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from jaxtpc.inference.abc.particles import Population, effective_sample_size, po
 from jaxtpc.inference.abc.refinement import refined
 from jaxtpc.inference.discrepancies import Discrepancy, distances, euclidean, origin_of
 from jaxtpc.inference.evidence import Evidence
+from jaxtpc.inference.host import HostRuns, HostSimulator, host_runs
 from jaxtpc.inference.layout import Layout, Summary
 from jaxtpc.inference.posterior import Posterior, Status
 from jaxtpc.inference.prior_parts import Priors
@@ -26,6 +28,8 @@ from jaxtpc.parallel.keys import Key, key_of, philox_key
 
 LEAST_PARTICLES = 32
 MOST_UNSURROUNDED = 0.25  # of the posterior, in modes whose summaries do not surround the observation
+
+_compiled = cache(partial(jax.jit, inline=True))  # inlined for the same reason as BOLFI's
 
 
 class Plan(NamedTuple):
@@ -67,15 +71,21 @@ class Plan(NamedTuple):
         return min(max(self.particles // 2, LEAST_PARTICLES), 1024)
 
 
-class Task(NamedTuple):
-    """`simulate(key, theta)` gives a summary for each row. With no `discrepancy`, distances are scaled."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Task:
+    """With no `discrepancy`, distances are scaled. The `tolerance`, if any, is in the user's units."""
 
-    plan: Plan
+    plan: Plan = field(metadata={"static": True})
     prior: Prior
-    simulate: Callable[[Array, Array], Array]
     observed: Array
-    discrepancy: Discrepancy | None = None
-    tolerance: Array | float = 0.0
+    discrepancy: Discrepancy | None = field(default=None, metadata={"static": True})
+    tolerance: Array | float | None = None
+
+    @property
+    def target(self) -> Array | float:
+        """The distance at which the run ends."""
+        return 0.0 if self.tolerance is None else self.tolerance - origin_of(self.discrepancy, self.observed)
 
     def distances(self, summaries: Array, scale: Array) -> Array:
         """Infinite where a simulation failed."""
@@ -97,9 +107,21 @@ class State(NamedTuple):
     failures: Array
 
 
+class Generation(NamedTuple):
+    """What is fixed while a generation is filled: the `old` particles from the closest on, and which are `within`
+    the new `tolerance`; the summaries' `scale`; the `proposal`; and how many new particles are `wanted`."""
+
+    old: Population
+    within: Array
+    tolerance: Array
+    scale: Array
+    proposal: KernelDensity
+    wanted: Array
+
+
 def abc_pmc(
     key: Key,
-    simulator: Simulator,
+    simulator: Simulator | HostSimulator,
     prior: Priors,
     observed: Any,
     *,
@@ -116,7 +138,7 @@ def abc_pmc(
     "bray-curtis", "energy" or a function of two summaries. The run ends early if it reaches `tolerance`, and its
     status shows if it does not; "scaled" counts it in units of the summaries' noise. `preset` is "paper", or
     "default", whose samples are regressed and smoothed. Integer parameters reach the simulator as whole floats.
-    It works under `jit` and `vmap`.
+    It works under `jit` and `vmap`, unless the simulator is `on_host`.
 
     >>> import numpyro.distributions as dist
     >>> def simulator(key, theta):
@@ -130,9 +152,11 @@ def abc_pmc(
     if isinstance(tolerance, int | float) and not tolerance >= (-jnp.inf if callable(discrepancy) else 0):
         raise InputError(f"tolerance is {tolerance}; it must be 0 or more, or be left out")
     joined, layout = Prior.of(prior), Layout.of(summary, observed, is_observed=True)
-    vector = observed_summary(summary, observed, layout)
-    simulate = traced_simulator(key, simulator, summary, layout, joined.dim)
-    return usable(_run(key, joined, vector, tolerance, simulate, distance, plan))
+    task = Task(plan, joined, observed_summary(summary, observed, layout), distance, tolerance)
+    if isinstance(simulator, HostSimulator):
+        with host_runs(simulator, summary, layout, plan.max_simulations) as simulate:
+            return usable(_run_on_host(key, task, simulate))
+    return usable(_run(key, task, traced_simulator(key, simulator, summary, layout, joined.dim)))
 
 
 def init(task: Task) -> State:
@@ -145,74 +169,19 @@ def init(task: Task) -> State:
 
 def should_continue(task: Task, state: State) -> Array:
     """Whether the tolerance is still above its target, and generations and simulations remain."""
-    return _affordable(task, state) & (state.generation < task.plan.generations) & (state.tolerance > task.tolerance)
+    return _affordable(task, state) & (state.generation < task.plan.generations) & (state.tolerance > task.target)
 
 
-def step(task: Task, state: State, key: Array) -> State:
-    """One generation: propose and simulate batches until enough are within the tolerance.
-
-    Particles of the last generation that are within it fill any empty places; if the simulations run out with
-    too few, so do the closest of the rest.
-
-    A new particle has the importance weight prior(θ) / proposal(θ) (Beaumont et al., arXiv:0805.2256).
-    """
-    plan, prior, old = task.plan, task.prior, state.particles
-    first = state.generation == 0
-    scale = noise_scale(state.recent, task.observed)
-    sorted_distances = jnp.where(old.weights > 0, task.distances(old.summary, scale), jnp.inf)
-    sorted_distances, order = jax.lax.sort_key_val(sorted_distances, jnp.arange(plan.particles), is_stable=False)
-    quantile = jnp.where(state.generation == 1, *plan.quantiles)
-    tolerance = jnp.where(first, jnp.inf, jnp.maximum(_next_tolerance(sorted_distances, quantile), task.tolerance))
-    proposal = KernelDensity.wide(
-        philox_key(jax.random.fold_in(key, state.simulations + 1)), old.unconstrained, old.weights
-    )
-    proposal = proposal.narrowed() if plan.refined else proposal
-    within = sorted_distances <= tolerance
-    wanted = plan.particles - jnp.where(first | (not plan.refined), 0, within.sum(dtype=jnp.int32))
+def step(task: Task, simulate: Callable[[Array, Array], Array], state: State, key: Array) -> State:
+    """One generation: propose batches, and `simulate` a summary for each row, until enough are within the tolerance."""
+    generation = _opened(task, state, key)
 
     def attempt(carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, count = carry
-        draw_key, simulate_key = jax.random.split(jax.random.fold_in(key, state.simulations))
-        unconstrained, valid = jax.lax.cond(
-            first,
-            lambda: (
-                jax.vmap(prior.unconstrain)(prior.sample(philox_key(draw_key), plan.batch)),
-                jnp.ones(plan.batch, bool),
-            ),
-            lambda: proposal.sample(philox_key(draw_key), prior, plan.batch),
-        )
-        summaries = task.simulate(simulate_key, prior.rounded(jax.vmap(prior.constrain)(unconstrained)))
-        found = task.distances(summaries, scale)
-        accepted = valid & (found <= tolerance) & (found < jnp.inf)
-        rows = jnp.where(accepted, count + jnp.cumsum(accepted, dtype=jnp.int32) - 1, plan.particles)
-        new = Population(
-            state.particles.unconstrained.at[rows].set(unconstrained),
-            state.particles.summary.at[rows].set(summaries),
-            old.weights,
-        )
-        return state._replace(
-            particles=new,
-            recent=Evidence.of(*(field[: len(state.recent.used)] for field in (unconstrained, summaries, found))),
-            simulations=state.simulations + plan.batch,
-            failures=state.failures + jnp.isinf(found).sum(dtype=jnp.int32),
-        ), count + accepted.sum(dtype=jnp.int32)
+        simulate_key, theta, *proposed = _proposed(task, generation, carry[0], key)
+        return _accepted(task, generation, *carry, *proposed, simulate(simulate_key, theta))
 
-    state, count = jax.lax.while_loop(
-        lambda carry: (carry[1] < wanted) & _affordable(task, carry[0]), attempt, (state, jnp.int32(0))
-    )
-    new = state.particles
-    log_weights = jnp.where(
-        first, 0, jax.vmap(prior.unconstrained_log_prob)(new.unconstrained) - proposal.log_prob(new.unconstrained)
-    )
-    too_few = count + within.sum(dtype=jnp.int32) < max(plan.particles // 16, LEAST_PARTICLES // 2)
-    old = jax.tree.map(lambda field: field[order], old)
-    particles = pooled(new, log_weights, count, old._replace(weights=jnp.where(within | too_few, old.weights, 0)))
-    reached = jnp.where(particles.weights > 0, task.distances(particles.summary, scale), 0).max()
-    return state._replace(
-        particles=particles,
-        tolerance=jnp.where(first & (task.discrepancy is None) & (reached > 0), jnp.inf, reached),
-        generation=state.generation + 1,
-    )
+    filled = jax.lax.while_loop(lambda carry: _is_short(task, generation, *carry), attempt, (state, jnp.int32(0)))
+    return _closed(task, generation, *filled)
 
 
 def conclude(task: Task, state: State, key: Array) -> Posterior:
@@ -234,30 +203,103 @@ def conclude(task: Task, state: State, key: Array) -> Posterior:
         angles=task.prior.angles,
     )
     negative = ((task.distances(found.summary, jnp.ones_like(task.observed)) < 0) & (found.weights > 0)).any()
+    missed = False if task.tolerance is None else state.tolerance > task.target
     return (
-        posterior.flagged(Status.TOLERANCE_NOT_REACHED, unsurrounded > MOST_UNSURROUNDED)
+        posterior.flagged(Status.TOLERANCE_NOT_REACHED, missed | (unsurrounded > MOST_UNSURROUNDED))
         .flagged(Status.OUT_OF_REACH, unreached)
         .flagged(Status.TOO_MANY_FAILURES, state.simulations - state.failures < task.plan.particles)
         .flagged(Status.NEGATIVE_DISCREPANCY, negative)
     )
 
 
-@partial(jax.jit, static_argnums=(5, 6), inline=True)  # inlined for the same reason as BOLFI's
-def _run(
-    key: Array,
-    prior: Prior,
-    observed: Array,
-    tolerance: Array | None,
-    simulate: Traced,
-    discrepancy: Discrepancy | None,
-    plan: Plan,
-) -> Posterior:
-    target = 0.0 if tolerance is None else tolerance - origin_of(discrepancy, observed)
-    task = Task(plan, prior, simulate, observed, discrepancy, target)
+@_compiled
+def _run(key: Array, task: Task, simulate: Traced) -> Posterior:
     key, last_key = jax.random.split(key)
-    state = jax.lax.while_loop(partial(should_continue, task), lambda state: step(task, state, key), init(task))
-    missed = False if tolerance is None else state.tolerance > target
-    return conclude(task, state, last_key).flagged(Status.TOLERANCE_NOT_REACHED, missed)
+    state = jax.lax.while_loop(
+        partial(should_continue, task), lambda state: step(task, simulate, state, key), init(task)
+    )
+    return conclude(task, state, last_key)
+
+
+def _run_on_host(key: Array, task: Task, simulate: HostRuns) -> Posterior:
+    """The same loops in Python, around the same compiled parts."""
+    (key, last_key), state = jax.random.split(key), _compiled(init)(task)
+    while _compiled(should_continue)(task, state):
+        generation, count = _compiled(_opened)(task, state, key), jnp.int32(0)
+        while _compiled(_is_short)(task, generation, state, count):
+            simulate_key, theta, *proposed = _compiled(_proposed)(task, generation, state, key)
+            summaries = jnp.asarray(simulate(simulate_key, theta))
+            state, count = _compiled(_accepted)(task, generation, state, count, *proposed, summaries)
+        state = _compiled(_closed)(task, generation, state, count)
+    return _compiled(conclude)(task, state, last_key)
+
+
+def _opened(task: Task, state: State, key: Array) -> Generation:
+    plan, old, first = task.plan, state.particles, state.generation == 0
+    scale = noise_scale(state.recent, task.observed)
+    sorted_distances = jnp.where(old.weights > 0, task.distances(old.summary, scale), jnp.inf)
+    sorted_distances, order = jax.lax.sort_key_val(sorted_distances, jnp.arange(plan.particles), is_stable=False)
+    quantile = jnp.where(state.generation == 1, *plan.quantiles)
+    tolerance = jnp.where(first, jnp.inf, jnp.maximum(_next_tolerance(sorted_distances, quantile), task.target))
+    proposal_key = philox_key(jax.random.fold_in(key, state.simulations + 1))
+    proposal, within = KernelDensity.wide(proposal_key, old.unconstrained, old.weights), sorted_distances <= tolerance
+    wanted = plan.particles - jnp.where(first | (not plan.refined), 0, within.sum(dtype=jnp.int32))
+    old = jax.tree.map(lambda field: field[order], old)
+    return Generation(old, within, tolerance, scale, proposal.narrowed() if plan.refined else proposal, wanted)
+
+
+def _is_short(task: Task, generation: Generation, state: State, count: Array) -> Array:
+    return (count < generation.wanted) & _affordable(task, state)
+
+
+def _proposed(task: Task, generation: Generation, state: State, key: Array) -> tuple[Array, Array, Array, Array]:
+    """A key and a batch of parameters for the simulator; the same unconstrained; and which are valid proposals."""
+    prior, batch = task.prior, task.plan.batch
+    draw_key, simulate_key = jax.random.split(jax.random.fold_in(key, state.simulations))
+    unconstrained, valid = jax.lax.cond(
+        state.generation == 0,
+        lambda: (jax.vmap(prior.unconstrain)(prior.sample(philox_key(draw_key), batch)), jnp.ones(batch, bool)),
+        lambda: generation.proposal.sample(philox_key(draw_key), prior, batch),
+    )
+    return simulate_key, prior.rounded(jax.vmap(prior.constrain)(unconstrained)), unconstrained, valid
+
+
+def _accepted(
+    task: Task, generation: Generation, state: State, count: Array, unconstrained: Array, valid: Array, summaries: Array
+) -> tuple[State, Array]:
+    """With those of a batch that are within the tolerance added after the first `count` particles."""
+    found = task.distances(summaries, generation.scale)
+    accepted = valid & (found <= generation.tolerance) & (found < jnp.inf)
+    rows = jnp.where(accepted, count + jnp.cumsum(accepted, dtype=jnp.int32) - 1, task.plan.particles)
+    new = state.particles._replace(
+        unconstrained=state.particles.unconstrained.at[rows].set(unconstrained),
+        summary=state.particles.summary.at[rows].set(summaries),
+    )
+    return state._replace(
+        particles=new,
+        recent=Evidence.of(*(field[: len(state.recent.used)] for field in (unconstrained, summaries, found))),
+        simulations=state.simulations + task.plan.batch,
+        failures=state.failures + jnp.isinf(found).sum(dtype=jnp.int32),
+    ), count + accepted.sum(dtype=jnp.int32)
+
+
+def _closed(task: Task, generation: Generation, state: State, count: Array) -> State:
+    """A new particle has the importance weight prior(θ) / proposal(θ) (Beaumont et al., arXiv:0805.2256).
+
+    Old particles that are within the tolerance fill any empty places; if the simulations ran out with too few, so
+    do the closest of the rest.
+    """
+    (old, within, _, scale, proposal, _), new, first = generation, state.particles, state.generation == 0
+    log_ratio = jax.vmap(task.prior.unconstrained_log_prob)(new.unconstrained) - proposal.log_prob(new.unconstrained)
+    too_few = count + within.sum(dtype=jnp.int32) < max(task.plan.particles // 16, LEAST_PARTICLES // 2)
+    old = old._replace(weights=jnp.where(within | too_few, old.weights, 0))
+    particles = pooled(new, jnp.where(first, 0, log_ratio), count, old)
+    reached = jnp.where(particles.weights > 0, task.distances(particles.summary, scale), 0).max()
+    return state._replace(
+        particles=particles,
+        tolerance=jnp.where(first & (task.discrepancy is None) & (reached > 0), jnp.inf, reached),
+        generation=state.generation + 1,
+    )
 
 
 def _affordable(task: Task, state: State) -> Array:

@@ -16,6 +16,7 @@ from jaxtpc.inference.bolfi.strategies import PRESETS, ROUNDS, Strategy
 from jaxtpc.inference.bolfi.tempering import tempered_smc
 from jaxtpc.inference.discrepancies import Discrepancy, euclidean
 from jaxtpc.inference.evidence import Evidence
+from jaxtpc.inference.host import HostRuns, HostSimulator, host_runs
 from jaxtpc.inference.layout import Layout, Summary
 from jaxtpc.inference.posterior import Posterior, Status
 from jaxtpc.inference.prior_parts import Priors
@@ -49,7 +50,7 @@ class State(NamedTuple):
 
 def bolfi(
     key: Key,
-    simulator: Simulator,
+    simulator: Simulator | HostSimulator,
     prior: Priors,
     observed: Any,
     *,
@@ -63,7 +64,8 @@ def bolfi(
 
     `summary` reduces the observation and each draw to an array. `discrepancy` is "mahalanobis", "euclidean",
     "bray-curtis", "energy" or a function of two summaries. `acquisition` is "lcb" or "max-variance", and `preset`
-    "default" or "paper". Integer parameters reach the simulator as whole floats. It works under `jit` and `vmap`.
+    "default" or "paper". Integer parameters reach the simulator as whole floats. It works under `jit` and `vmap`,
+    unless the simulator is `on_host`.
 
     >>> import numpyro.distributions as dist
     >>> def simulator(key, theta):
@@ -75,6 +77,9 @@ def bolfi(
     key, layout = key_of(key), Layout.of(summary, observed, is_observed=True)
     vector = observed_summary(summary, observed, layout)
     strategy = strategy_for(prior, vector, discrepancy, max_simulations, acquisition, preset)
+    if isinstance(simulator, HostSimulator):
+        with host_runs(simulator, summary, layout, strategy.max_simulations) as simulate:
+            return usable(_run_on_host(key, strategy, simulate))
     return usable(run(key, strategy, traced_simulator(key, simulator, summary, layout, strategy.prior.dim)))
 
 
@@ -173,3 +178,15 @@ def run(key: Array, strategy: Strategy, simulate: Traced) -> Posterior:
     keys = jax.random.split(key, strategy.max_simulations // strategy.batch + 1)
     state, _ = jax.lax.scan(lambda state, key: (step(strategy, simulate, state, key), None), init(strategy), keys[1:])
     return conclude(strategy, state, keys[0])
+
+
+def _run_on_host(key: Array, strategy: Strategy, simulate: HostRuns) -> Posterior:
+    keys = jax.random.split(key, strategy.max_simulations // strategy.batch + 1)
+    state = _init(strategy)
+    for propose_key, simulate_key in map(jax.random.split, keys[1:]):
+        theta = _proposed(strategy, state, propose_key)
+        state = _updated(strategy, state, theta, jnp.asarray(simulate(simulate_key, theta)))
+    return compiled_conclude(strategy, state, philox_key(keys[0]))
+
+
+_init, _proposed, _updated, compiled_conclude = map(jax.jit, (init, proposed, updated, conclude))

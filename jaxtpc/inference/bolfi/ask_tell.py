@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError
-from jaxtpc.inference.bolfi.api import State, conclude, strategy_for
+from jaxtpc.inference.bolfi.api import State, compiled_conclude, strategy_for
 from jaxtpc.inference.bolfi.strategies import Strategy
 from jaxtpc.inference.discrepancies import Discrepancy
 from jaxtpc.inference.evidence import Evidence
@@ -91,7 +91,7 @@ class AskTell:
         """From the results so far."""
         if len(self.theta) <= (least := self._strategy.fewest):
             raise InputError(f"{len(self.theta)} results are too few for a posterior; tell more than {least}")
-        return usable(_conclude(self._strategy, _fitted(self._strategy, self._evidence()), self._key))
+        return usable(compiled_conclude(self._strategy, _fitted(self._strategy, self._evidence()), self._key))
 
     def save(self, path: str | Path) -> None:
         """Write the results so far to an `.npz` file, atomically."""
@@ -146,4 +146,4 @@ def _proposals(key: Array, strategy: Strategy, state: State | None) -> Array:
     return strategy.prior.rounded(jax.random.permutation(order_key, theta))
 
 
-_conclude, _log_prob = jax.jit(conclude), jax.jit(Prior.log_prob)
+_log_prob = jax.jit(Prior.log_prob)

@@ -30,8 +30,7 @@ class Standardiser(NamedTuple):
     @staticmethod
     def of_latest(evidence: Evidence) -> "Standardiser":
         """Of the parameters in the later half of the evidence, which lie around the posterior."""
-        rows = jnp.arange(len(evidence.used), dtype=jnp.int32)
-        return Standardiser.of(evidence._replace(used=evidence.tried & (2 * rows >= evidence.filled)), evidence.theta)
+        return Standardiser.of(evidence._replace(used=evidence.is_late), evidence.theta)
 
     def __call__(self, values: Array) -> Array:
         return (values - jnp.broadcast_to(self.centre, values.shape)) / jnp.broadcast_to(self.scale, values.shape)

@@ -23,7 +23,6 @@ from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.priors import Prior
 
 ROUNDS = 6  # the first, a sixth of the simulations, comes from the prior
-STEPS, REGULAR_STEPS = 30, 2  # of the fit of a summary's mean and variance
 
 
 @dataclass(frozen=True)
@@ -107,8 +106,7 @@ class CalibratedStrategy(Strategy):
 
         model: SummaryModel | DiscrepancyModel
         if self.discrepancy is None:
-            steps = REGULAR_STEPS if self.is_regular else STEPS
-            model = SummaryModel.learn(evidence, thinned, self.observed, conditioner, steps)
+            model = SummaryModel.learn(evidence, thinned, self.observed, conditioner, self.is_regular)
         else:
             model = DiscrepancyModel.learn(thinned, conditioner, self.discrepancy)
         return fitter, model

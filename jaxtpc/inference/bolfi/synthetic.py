@@ -19,7 +19,8 @@ from jaxtpc.inference.linear import inverse_factor, product, slopes
 LEAST_VARIANCE = 1e-12  # in standardised units: float32 resolves no less
 LEAST_COUNT_VARIANCE = 0.09  # counts may all agree at the best fit, and yet spread nearby
 LOG_DISPERSION_RANGE = 14.0
-LEAST_STEPS, SETTLED = 4, 0.2  # the sum of the squared changes of the log dispersion; its own noise is 2 a weight
+REGULAR_STEPS, LEAST_STEPS, MOST_STEPS = 2, 4, 30
+SETTLED = 0.2  # the sum of the squared changes of the log dispersion; its own noise is 2 a weight
 
 
 class SummaryFit(NamedTuple):
@@ -70,12 +71,13 @@ class SummaryModel(NamedTuple):
 
     @staticmethod
     def learn(
-        evidence: Evidence, thinned: Evidence, observed: Array, conditioner: Conditioner, steps: int
+        evidence: Evidence, thinned: Evidence, observed: Array, conditioner: Conditioner, is_regular: bool
     ) -> "SummaryModel":
         """The kernel comes from one GP on the `thinned` evidence. Then each summary's mean and variance are fitted
-        in turn, for at most `steps`, on all of it."""
+        in turn, on all of it. `is_regular` is as for a `Strategy`."""
         varies = evidence.moments(evidence.summary)[1] > 0
-        family = Family.of(evidence, evidence.is_count & varies)
+        family = Family.of(evidence, evidence.is_count & varies & (not is_regular))
+        steps = REGULAR_STEPS if is_regular else MOST_STEPS
         standardise = Standardiser.of(evidence, evidence.theta)
         kernel, scale = _shared_kernel(thinned, standardise, family, conditioner)
         basis = InducingBasis.of(standardise, kernel.lengthscale, evidence, evidence.used)
@@ -89,7 +91,7 @@ class SummaryModel(NamedTuple):
         )
 
         def one(total: tuple[Array, Array], inputs: tuple) -> tuple[tuple[Array, Array], SummaryFit]:
-            fit, *uncertainty = _fitted(designs, evidence.used, steps, *inputs)
+            fit, *uncertainty = _fitted(designs, evidence, steps, *inputs)
             return jax.tree.map(jnp.add, total, tuple(uncertainty)), fit
 
         inputs = family, evidence.summary.T, scale**2 * kernel.signal_variance, start, limits.T, varies
@@ -179,7 +181,7 @@ class _DoubleRegression(NamedTuple):
 
 def _fitted(
     designs: tuple[tuple[Array, np.ndarray], ...],
-    used: Array,
+    evidence: Evidence,
     steps: int,
     family: Family,
     values: Array,
@@ -191,7 +193,7 @@ def _fitted(
     """One summary's double generalised linear model, by restricted maximum likelihood (Smyth and Verbyla,
     Environmetrics 10, 695); and in units of its noise, the covariance of the mean's weights and its GP's variance."""
     (features, groups), (noise_features, noise_groups) = designs
-    weight = (used & varies).astype(float)
+    weight, latest = (evidence.used & varies).astype(float), evidence.used & evidence.is_late
 
     def log_dispersion_of(noise: Regression) -> Array:
         return jnp.clip(start + product(noise_features, noise.weights), *limits)
@@ -204,7 +206,9 @@ def _fitted(
         ratio = squared * jnp.exp(-log_dispersion) / (1 - mean.leverage)
         # As for a count's mean, this choice of information keeps the step bounded.
         information = weight * reliability * (1 - mean.leverage) * (1 + ratio) / 4
-        noise = state.noise.step(noise_features, noise_groups, log_dispersion - start + 2 - 4 / (1 + ratio), information)
+        noise = state.noise.step(
+            noise_features, noise_groups, log_dispersion - start + 2 - 4 / (1 + ratio), information
+        )
         change = (weight * (log_dispersion_of(noise) - log_dispersion) ** 2).sum()
         return _DoubleRegression(mean, noise, latent, response, change, state.steps + 1)
 
@@ -216,7 +220,9 @@ def _fitted(
         _DoubleRegression(mean, noise, family.latent_of(values), values, jnp.zeros(()), jnp.int32(0)),
     )
     precision = weight * family.working(latent, values)[1] * jnp.exp(-log_dispersion_of(noise))
-    typical = precision.sum() / used.sum(dtype=float)
+    typical = varies.astype(float) * jnp.exp(
+        jnp.where(latest, jnp.log(precision + 1e-30), 0).sum() / jnp.maximum(latest.sum(dtype=float), 1)
+    )
     shift, information = mean.left_out_shift(features, response), weight * family.squared_pearson(latent, values)[1] / 2
     fit = SummaryFit(mean.weights, noise.weights.at[0].add(start), shift, information, noise.leverage.sum())
     return fit, typical * product(mean.factor.T, mean.factor), typical * mean.prior_variances[-1]

@@ -28,7 +28,7 @@ class BoxCoordinates(NamedTuple):
         ends = []
         for part in self.prior.parts:
             shape = part.shape() if _is_bounded(part) else Prior((part,)).is_unconstrained_integer.shape
-            low, high = ends_of(part)
+            low, high = (jnp.asarray(end, float) for end in ends_of(part))
             pad = 0.5 * part.support.is_discrete
             ends.append(jnp.stack([jnp.broadcast_to(end, shape).ravel() for end in (low - pad, high + pad)]))
         return jnp.concatenate(ends, axis=1)

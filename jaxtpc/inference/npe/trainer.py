@@ -1,0 +1,86 @@
+"""The one trainer of neural posteriors, for any simulator and for the TPC."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool
+
+from jaxtpc.inference.npe.density import Examples, MixtureDensityNetwork, Weights
+from jaxtpc.nn.training import Schedule, train
+
+WEIGHT_DECAYS = (300.0, 8.0, 0.1)  # precisions of the weights' prior: for a linear model, a smooth one and a sharp one
+WIDENINGS = np.linspace(0, 0.5, 11).tolist()
+MAX_GRADIENT_NORM = 2.0
+ROWS_FOR_GATES = 30_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The `density` trains for `trial_epochs` under each of the `WEIGHT_DECAYS`, and the best goes on for `epochs`.
+    With no trials it has the least decay."""
+
+    density: MixtureDensityNetwork
+    batch: int
+    epochs: int
+    trial_epochs: int = 0
+    learning_rate: float = 1e-2
+
+    @staticmethod
+    def suited_to(rows: int, dim: int) -> "Recipe":
+        """More simulations can teach a deeper network more components. There are fewer in many dimensions, where
+        each has more to learn."""
+        batch, epochs = min(int(2 ** round(3 + np.log10(rows))), rows // 4), max(round(35 * (1e4 / rows) ** 0.4), 4)
+        if rows < ROWS_FOR_GATES:
+            return Recipe(MixtureDensityNetwork((64,) * 3, min(max(48 // dim, 2), 16), dim), batch, epochs, epochs)
+        density = MixtureDensityNetwork((64,) * 4, min(max(80 // dim, 2), 16), dim, is_gated=True)
+        return Recipe(density, 2 * batch, 5 * epochs // 4, max(epochs // 6, 1))
+
+
+class _Clipped(Schedule):
+    """Gradient clipping: a point far from a narrow component has a gradient that would undo the training."""
+
+    def optimiser(self, batches: Any) -> optax.GradientTransformation:
+        return optax.chain(optax.clip_by_global_norm(MAX_GRADIENT_NORM), super().optimiser(batches))
+
+
+def learnt(key: Array, recipe: Recipe, examples: Examples, used: Bool[Array, " rows"]) -> Weights:
+    """Train on the examples that are `used`; then widen the components if they are overconfident. Examples that are
+    held out choose the weight decay, the epoch and the widening."""
+    density, rows, batch = recipe.density, len(used), recipe.batch
+    batches = (rows - int(min(rows / 5, 10 * rows**0.5))) // batch
+    held_count = rows - batches * batch
+    is_held = jnp.cumsum(used, dtype=float) * (held_count / rows) % 1 < held_count / rows
+    training_rows, held_rows = repeated(used & ~is_held, rows - held_count), repeated(used & is_held, held_count)
+    training = jax.tree.map(lambda field: field[training_rows.reshape(batches, batch)], examples)
+    held = jax.tree.map(lambda field: field[held_rows], examples)
+    validation = jax.tree.map(lambda field: field[None], (held, jnp.zeros(())))
+    fresh, trials = density.init(key, examples.features.shape[1]), len(WEIGHT_DECAYS) * bool(recipe.trial_epochs)
+
+    def penalised_loss(weights: Weights, batch: tuple[Examples, Array]) -> Array:
+        squares = sum((layer["kernel"] ** 2).sum() for layer in weights["network"]["params"].values())
+        return (density.loss(weights, batch[0]) + batch[1] * squares).astype(jnp.float32)
+
+    def attempt(best: tuple[Weights, Array, Array], number: Array) -> tuple[tuple[Weights, Array, Array], None]:
+        new = fresh, jnp.array(WEIGHT_DECAYS).at[number].get(mode="clip")
+        start, decay = optax.tree_utils.tree_where(number < trials, new, best[:2])
+        epochs = jnp.where(number < trials, recipe.trial_epochs, recipe.epochs)
+        schedule = _Clipped(epochs, epochs, recipe.learning_rate, True, max(recipe.epochs, recipe.trial_epochs))
+        penalised = training, jnp.full(batches, decay / used.sum(dtype=float))
+        weights, losses = train(jax.random.fold_in(key, number), penalised_loss, start, penalised, validation, schedule)
+        loss = jnp.nanmin(losses[:, 1])
+        return optax.tree_utils.tree_where(loss < best[2], (weights, decay, loss), best), None
+
+    start = fresh, jnp.full((), WEIGHT_DECAYS[-1], float), jnp.float32(jnp.inf)
+    (weights, *_), _ = jax.lax.scan(attempt, start, jnp.arange(trials + 1))
+    widenings = jnp.asarray(WIDENINGS)
+    losses = jax.lax.map(lambda widening: density.loss(weights | {"widening": widening}, held), widenings)
+    return weights | {"widening": widenings[losses.argmin()]}
+
+
+def repeated(used: Bool[Array, " rows"], count: int) -> Array:
+    """The numbers of the rows that are `used`, over and over to fill a fixed `count`."""
+    return jnp.nonzero(used, size=len(used))[0][jnp.arange(count) % jnp.maximum(used.sum(), 1)]

@@ -1,0 +1,82 @@
+"""`fit_npe`, and the file of a neural posterior."""
+
+import json
+
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from numpyro.distributions.transforms import OrderedTransform
+
+from jaxtpc import DiscNormal, InputError, NeuralPosterior, fit_npe
+from jaxtpc.inference.npe.stored import stored_summaries
+from jaxtpc.inference.prior_descriptions import described, rebuilt
+from tests.checks import assert_close, assert_identical
+
+RANDOM, BOX = np.random.default_rng(0), dist.Uniform(-5, 5)
+THETA = np.sort(RANDOM.uniform(-5, 5, 300))
+X = RANDOM.normal(THETA[:, None], 1, (300, 4))
+
+
+def test_the_posterior_is_the_analytic_one_after_saving_and_loading(tmp_path):
+    trained, path, observed = fit_npe(0, THETA, X, BOX, summary=np.mean), tmp_path / "network.npz", [0, 1, 1, 2]
+    trained.save(path)
+    posterior = NeuralPosterior.load(path, summary=np.mean).posterior(1, observed)
+    assert_close([posterior.mean(), posterior.sd()], [[1], [0.5]], atol=0.1)
+    assert_identical(posterior.samples, trained.posterior(1, observed).samples)
+    with pytest.raises(InputError, match="summary 'mean'; give it"):
+        NeuralPosterior.load(path)
+    with pytest.raises(InputError, match="another prior"):
+        NeuralPosterior.load(path, prior=dist.Uniform(-6, 6), summary=np.mean)
+
+    arrays = dict(np.load(path, allow_pickle=False))
+    metadata = json.loads(str(arrays["jaxtpc"]))
+    np.savez(path, **arrays | {"jaxtpc": json.dumps(metadata | {"prior": None})})
+    with pytest.raises(InputError, match="prior of your own"):
+        NeuralPosterior.load(path, summary=np.mean)
+    assert NeuralPosterior.load(path, prior=BOX, summary=np.mean).posterior(1, observed).status == "ok"
+    np.savez(path, jaxtpc=arrays["jaxtpc"])
+    with pytest.raises(InputError, match="is damaged"):
+        NeuralPosterior.load(path, summary=np.mean)
+
+
+def test_usual_priors_come_back_from_their_description_and_others_have_none():
+    class Own(dist.Normal):
+        pass
+
+    usual = [
+        dist.Normal(np.zeros(2), 1.0).to_event(1),
+        dist.LogUniform(1.0, 9.0).expand([2]),
+        dist.TruncatedNormal(1.0, 2.0, low=0.0),
+        dist.MultivariateNormal(np.zeros(2), np.array([[2.0, 1], [1, 2]])),
+        dist.TransformedDistribution(dist.Normal(np.zeros(2), 1.0), OrderedTransform()),
+        *(dist.Beta(2.0, 3.0), dist.Poisson(3.0), dist.VonMises(1.0, 2.0), dist.Delta(2.0), DiscNormal([0, 1], 2, 3)),
+    ]
+    again = rebuilt(json.loads(json.dumps(described(usual))))
+    assert [(type(part), part.shape()) for part in again] == [(type(part), part.shape()) for part in usual]
+    assert_close(again[3].covariance_matrix, [[2, 1], [1, 2]], rtol=1e-6)
+    assert (again[2].low, again[2].base_dist.scale) == (0, 2) and described([Own()]) is None
+
+
+def test_runs_are_read_from_tables_dictionaries_and_lists():
+    table = pd.DataFrame(X[:3, :2], columns=["a", "b"])
+    for x in (table, table.to_dict("list"), table.to_dict("records"), table.to_records(index=False)):
+        layout, summaries = stored_summaries(x, None)
+        assert layout.names == ("a", "b") and summaries.tolist() == X[:3, :2].tolist()
+    assert np.isnan(stored_summaries([None, [1, 2]], None)[1]).tolist() == [[True, True], [False, False]]
+
+
+@pytest.mark.parametrize(
+    ("theta", "x", "cause"),
+    [
+        (THETA[None], X, r"shape \(1, 300\)"),
+        (THETA[:50], X[:50], "50 runs"),
+        (THETA + 1, X, "outside the prior"),
+        (THETA / 2, X, "does not follow the prior"),
+        (THETA, np.nan * X, "300 of 300"),
+        (THETA, {"a": X, "b": X[1:]}, "lengths"),
+    ],
+)
+def test_simulations_that_would_mislead_are_refused(theta, x, cause):
+    with pytest.raises(InputError, match=cause):
+        fit_npe(0, theta, x, BOX)
