@@ -86,11 +86,9 @@ def main() -> None:
         runs = runs_of(CASES[name], given.runs, given.seed)
         ok = runs[runs.status == "ok"]
         worst = np.exp(abs(np.log(ok.width))).groupby("run").max()
-        print(
-            f"| `{name}` | {len(ok) / len(runs):.0%} | {(ok['shift'] ** 2).mean() ** 0.5:.2f}, {abs(ok['shift']).max():.2f} | "
-            f"{ok.width.median():.2f} | {(worst < 1.2).mean():.0%} | {(worst < 1.8).mean():.0%} | {ok.covers.mean():.1%} |",
-            flush=True,
-        )
+        cells = [f"{len(ok) / len(runs):.0%}", f"{(ok['shift'] ** 2).mean() ** 0.5:.2f}, {abs(ok['shift']).max():.2f}"]
+        cells += [f"{ok.width.median():.2f}", *(f"{(worst < factor).mean():.0%}" for factor in (1.2, 1.8))]
+        print(f"| `{name}` | {' | '.join(cells)} | {ok.covers.mean():.1%} |", flush=True)
 
 
 if __name__ == "__main__":

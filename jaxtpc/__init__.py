@@ -28,6 +28,8 @@ _HOMES = {
     "calibration_figure": "jaxtpc.plots.posteriors",
     "predictive_figure": "jaxtpc.plots.posteriors",
     "reconstruct": "jaxtpc.reconstruction.api",
+    "train": "jaxtpc.reconstruction.training",
+    "TpcNetwork": "jaxtpc.reconstruction.methods.labelled.network",
     "calibrate": "jaxtpc.calibration.api",
     "Calibration": "jaxtpc.calibration.result",
     "resolution": "jaxtpc.reconstruction.resolution",

@@ -10,6 +10,7 @@ from jaxtpc.cli.convert import convert
 from jaxtpc.cli.demo import demo
 from jaxtpc.cli.reconstruct import reconstruct
 from jaxtpc.cli.simulate import simulate
+from jaxtpc.cli.train import train
 from jaxtpc.cli.unfold import unfold
 from jaxtpc.errors import InputError
 
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, simulate, reconstruct, calibrate, unfold, convert):
+for command in (demo, simulate, reconstruct, calibrate, train, unfold, convert):
     app.command()(command)
 
 

@@ -63,7 +63,7 @@ def reconstruct(
     keep: Iterable[str] = (),
     field: str | None = None,
     progress: Progress | None = None,
-    **options: str,
+    **options: Any,
 ) -> pd.DataFrame:
     """One row per event, in order: position (cm), electrons, their uncertainties and a status.
 
@@ -71,6 +71,7 @@ def reconstruct(
     `area_per_channel` (or another `field`) and perhaps `alive` and `drift_time`. `electrons` fixes the charge.
     Identifiers and the fields in `keep` are copied. `progress` is called with each number of events finished.
     `bolfi` and `abc` take the options `preset`, `discrepancy`, `simulator` and `charge_prior`.
+    `npe` takes a `network` from `train`, or its file.
 
     >>> import jaxtpc
     >>> areas = jaxtpc.expected_signal(Detector.load("xenon1t"), 10.0, -20.0, 100)
@@ -111,13 +112,16 @@ def units_of(table: pd.DataFrame) -> dict[str, str]:
     return {name: UNITS[stem] for name in table if (stem := _split(name)[0]) in ESTIMATES}
 
 
-def method_function(method: str, options: dict[str, str]) -> Callable[..., Any]:
+def method_function(method: str, options: dict[str, Any]) -> Callable[..., Any]:
     """The function behind a method's name, once the name and the options are known to be valid."""
     if method not in METHODS:
         raise unknown("method", method, METHODS)
+    if method == "npe" and options.keys() == {"network"}:
+        return import_module(f"{__package__}.methods.labelled.method").labelled
     for option, value in options.items():
         if option not in OPTIONS.get(method, ()):
-            raise InputError(f"method {method!r} takes no option {option!r}; bolfi and abc take {', '.join(_SHARED)}")
+            takers = f"bolfi and abc take {', '.join(_SHARED)}, and npe takes network"
+            raise InputError(f"method {method!r} takes no option {option!r}; {takers}")
         if value not in OPTIONS[method][option]:
             raise unknown(option, value, OPTIONS[method][option])
     module, name = METHODS[method]

@@ -13,6 +13,7 @@ from jaxtpc.inference.posterior import Posterior
 from jaxtpc.parallel.devices import single_precision
 from jaxtpc.reconstruction.api import POSTERIORS, job_for, method_function
 from jaxtpc.reconstruction.fields import named_fields
+from jaxtpc.reconstruction.methods.labelled import method as labelled
 from jaxtpc.reconstruction.methods.likelihood import likelihood_maps
 from jaxtpc.reconstruction.methods.likelihood_free import method as likelihood_free
 from jaxtpc.reconstruction.methods.npe import method as npe
@@ -32,7 +33,7 @@ def event_posteriors(
     electrons: float | None = None,
     seed: int = 0,
     field: str | None = None,
-    **options: str,
+    **options: Any,
 ) -> list[Posterior]:
     """The posteriors of (x, y), in cm, behind `reconstruct`'s table, or behind these `rows` of it.
 
@@ -48,12 +49,18 @@ def event_posteriors(
     wanted = np.arange(len(status)) if rows is None else np.asarray(rows, int)
     if missing := np.setdiff1d(wanted, job.rows).tolist():
         raise InputError(f"row {missing[0]} has no answer; choose rows whose status is ok")
+    if "network" in options:
+        return _from_draws(labelled.posteriors(job._replace(rows=wanted), **options))
     job, _ = screened(job._replace(rows=wanted))
     if method == "likelihood":
         return [_from_map(grid, float(job.detector.radius)) for grid in likelihood_maps(job)]
     if method == "npe":
-        return [Posterior(draws, np.full(len(draws), 1 / len(draws))) for draws in npe.posteriors(job)]  # type: ignore[arg-type]
+        return _from_draws(npe.posteriors(job))
     return likelihood_free.posteriors(job, method, **options)
+
+
+def _from_draws(draws: list[np.ndarray]) -> list[Posterior]:
+    return [Posterior(each, np.full(len(each), 1 / len(each))) for each in draws]  # type: ignore[arg-type]
 
 
 def _from_map(grid: PosteriorMap, radius: float) -> Posterior:

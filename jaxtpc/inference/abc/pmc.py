@@ -156,7 +156,7 @@ def abc_pmc(
     if isinstance(simulator, HostSimulator):
         with host_runs(simulator, summary, layout, plan.max_simulations) as simulate:
             return usable(_run_on_host(key, task, simulate))
-    return usable(_run(key, task, traced_simulator(key, simulator, summary, layout, joined.dim)))
+    return usable(run(key, task, traced_simulator(key, simulator, summary, layout, joined.dim)))
 
 
 def init(task: Task) -> State:
@@ -213,7 +213,8 @@ def conclude(task: Task, state: State, key: Array) -> Posterior:
 
 
 @_compiled
-def _run(key: Array, task: Task, simulate: Traced) -> Posterior:
+def run(key: Array, task: Task, simulate: Traced) -> Posterior:
+    """Every generation, and the conclusion."""
     key, last_key = jax.random.split(key)
     state = jax.lax.while_loop(
         partial(should_continue, task), lambda state: step(task, simulate, state, key), init(task)

@@ -15,7 +15,7 @@ from jaxtpc.nn.training import Schedule, train
 WEIGHT_DECAYS = (300.0, 8.0, 0.1)  # precisions of the weights' prior: for a linear model, a smooth one and a sharp one
 WIDENINGS = np.linspace(0, 0.5, 11).tolist()
 MAX_GRADIENT_NORM = 2.0
-ROWS_FOR_GATES = 30_000
+LARGE_SAMPLE = 30_000
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,15 @@ class Recipe:
     learning_rate: float = 1e-2
 
     @staticmethod
-    def suited_to(rows: int, dim: int) -> "Recipe":
-        """More simulations can teach a deeper network more components. There are fewer in many dimensions, where
-        each has more to learn."""
-        batch, epochs = min(int(2 ** round(3 + np.log10(rows))), rows // 4), max(round(35 * (1e4 / rows) ** 0.4), 4)
-        if rows < ROWS_FOR_GATES:
-            return Recipe(MixtureDensityNetwork((64,) * 3, min(max(48 // dim, 2), 16), dim), batch, epochs, epochs)
-        density = MixtureDensityNetwork((64,) * 4, min(max(80 // dim, 2), 16), dim, is_gated=True)
-        return Recipe(density, 2 * batch, 5 * epochs // 4, max(epochs // 6, 1))
+    def suited_to(rows: int, inputs: int, dim: int) -> "Recipe":
+        """More simulations can teach a larger network more components. There are fewer in many dimensions, where
+        each has more to learn. The trials are short unless they are cheap."""
+        is_large = rows >= LARGE_SAMPLE
+        widths = (64 if is_large or inputs > 32 else 32,) * (3 + is_large)
+        density = MixtureDensityNetwork(widths, min(max((80 if is_large else 48) // dim, 2), 16), dim, is_gated=True)
+        batch = min(int(2 ** round(3 + is_large + np.log10(rows))), rows // 4)
+        epochs = max(round((50 if is_large else 32) * (1e4 / rows) ** 0.4), 4)
+        return Recipe(density, batch, epochs, max(round(epochs * np.clip(1000 / rows, 0.12, 1)), 1))
 
 
 class _Clipped(Schedule):

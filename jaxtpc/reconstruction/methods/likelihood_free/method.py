@@ -13,12 +13,13 @@ from jaxtyping import Array
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.detector.simulation.sources import SIMULATORS
-from jaxtpc.inference.abc.pmc import abc_pmc
+from jaxtpc.inference.abc import pmc
 from jaxtpc.inference.bolfi.api import run, strategy_for
 from jaxtpc.inference.discrepancies import bray_curtis, energy
-from jaxtpc.inference.layout import Layout, Summary
 from jaxtpc.inference.posterior import Posterior, Status
-from jaxtpc.inference.problem import observed_summary, traced_simulator
+from jaxtpc.inference.priors import Prior
+from jaxtpc.inference.problem import distance_of
+from jaxtpc.inference.tracing import traced
 from jaxtpc.io.columns import Fields
 from jaxtpc.parallel.devices import in_turn_on_cpu, lapack_on_one_thread
 from jaxtpc.parallel.events import Chunk
@@ -26,13 +27,12 @@ from jaxtpc.parallel.keys import philox_key
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, interval
 from jaxtpc.reconstruction.methods.likelihood_free.prior import EventPrior, event_prior
-from jaxtpc.reconstruction.pattern.fit import best_position
+from jaxtpc.reconstruction.methods.summary.fit import Summariser, thorough_summary
+from jaxtpc.reconstruction.methods.summary.learning import summariser_for
 
 BOLFI_SIMULATIONS = 300
-ABC: dict[str, dict[str, Any]] = {
-    "default": {"max_simulations": 10_000, "particles": 600},
-    "paper": {"max_simulations": 200_000, "preset": "paper"},
-}
+LEARNED = "mahalanobis", "scaled"
+ABC = {"default": (10_000, 600), "paper": (200_000, None)}  # the most simulations, and the particles
 
 
 @jax.tree_util.register_static
@@ -78,56 +78,62 @@ def _pattern_and_energy(n_top: int, observed: Array, simulated: Array) -> Array:
 
 
 def _run(job: Job, settings: Settings, part: Callable[[Any], Any]) -> Any:
+    summariser = summariser_for(job, settings.simulator) if settings.discrepancy in LEARNED else None
     with lapack_on_one_thread():
-        return job.run(
-            _answer_and_position, settings.chunk, (settings, jax.random.key(job.seed), job.detector), part=part
-        )
+        model = settings, jax.random.key(job.seed), job.detector, summariser
+        return job.run(_answer_and_position, settings.chunk, model, part=part)
 
 
 def _answer_and_position(
-    model: tuple[Settings, Array, Detector], electrons: Scalar | None, event: Event
+    model: tuple[Settings, Array, Detector, Summariser | None], electrons: Scalar | None, event: Event
 ) -> tuple[Answer, dict[str, Any]]:
     """The columns, and the fields of the `Posterior` of the position."""
 
-    def one(key: Array, detector: Detector, electrons: Scalar | None, event: Event) -> tuple[Answer, dict[str, Any]]:
+    def one(
+        key: Array, detector: Detector, summariser: Summariser | None, electrons: Scalar | None, event: Event
+    ) -> tuple[Answer, dict[str, Any]]:
         prior = event_prior(detector, electrons, event, settings.preset, settings.charge_prior)
-        posterior = _posterior(jax.random.fold_in(philox_key(key), event.row), detector, event, prior, settings)
+        posterior = _posterior(
+            jax.random.fold_in(philox_key(key), event.row), detector, summariser, event, prior, settings
+        )
         position = {"samples": posterior.samples[:, :2], "weights": posterior.weights, "code": posterior.code}
         if (tried := posterior.evidence) is not None:
             theta = jnp.column_stack([tried.theta[:, :2], jax.vmap(prior.electrons)(tried.theta)])
             position["evidence"] = tried._replace(theta=theta)
         return _answer(detector, event, prior, posterior), position
 
-    settings, key, detector = model
-    return (in_turn_on_cpu(one) if settings.method == "abc" else one)(key, detector, electrons, event)
+    settings, *shared = model
+    return (in_turn_on_cpu(one) if settings.method == "abc" else one)(*shared, electrons, event)
 
 
-def _posterior(key: Array, detector: Detector, event: Event, prior: EventPrior, settings: Settings) -> Posterior:
-    area, live = event.seen_by(detector)
-    top, simulate = detector.tubes.n_top, SIMULATORS[settings.simulator]
+def _posterior(
+    key: Array, detector: Detector, summariser: Summariser | None, event: Event, prior: EventPrior, settings: Settings
+) -> Posterior:
+    live, top, simulate = event.seen_by(detector)[1] > 0, detector.tubes.n_top, SIMULATORS[settings.simulator]
 
-    def simulator(key: Array, theta: Array) -> Array:
-        drawn = simulate(key, detector, theta[0], theta[1], prior.electrons(theta), event.depth)
-        return live * detector.tubes.true_area(drawn["area_per_channel"])
-
-    def fitted(area: Array) -> Array:
-        """Nearly sufficient statistics: the best-fit position, and the variance-stabilising root of the total."""
-        position = jnp.where(area[:top].sum() > 0, jnp.stack(best_position(detector, area[:top], live[:top])), jnp.nan)
+    def summary(recorded: Array) -> Array:
+        """If it is learned, the fitted position and the variance-stabilising root of the total area."""
+        alike = event._replace(area=jnp.where(live, recorded, jnp.nan))
+        area, _ = alike.seen_by(detector)
+        if summariser is None:
+            return area if settings.discrepancy == "energy" else area[:top]
+        normal = thorough_summary(detector, summariser, alike).normal
+        position = jnp.where(area[:top].sum() > 0, jnp.stack(normal[:2]), jnp.nan)
         return jnp.append(position, jnp.sqrt(area.sum())) if prior.infers_charge else position
 
-    summary: Summary = fitted if settings.discrepancy in ("mahalanobis", "scaled") else lambda area: area[:top]
-    distance: Any = settings.discrepancy
-    if distance == "energy":
-        summary, distance = None, partial(_pattern_and_energy, top)
+    def draw(key: Array, theta: Array) -> Array:
+        return summary(
+            simulate(key, detector, theta[0], theta[1], prior.electrons(theta), event.depth)["area_per_channel"]
+        )
+
+    observed, joined = summary(event.area), Prior.of(prior.parts)
+    distance: Any = partial(_pattern_and_energy, top) if settings.discrepancy == "energy" else settings.discrepancy
+    simulate_rows = traced(draw, key, joined.dim, (draw,))
     if settings.method == "abc":
-        return abc_pmc(key, simulator, prior.parts, area, summary=summary, discrepancy=distance, **ABC[settings.preset])
-    observed = observed_summary(summary, area)
+        plan = pmc.Plan.of(settings.preset, *ABC[settings.preset])
+        return pmc.run(key, pmc.Task(plan, joined, observed, distance_of(distance, "scaled")), simulate_rows)
     strategy = strategy_for(prior.parts, observed, distance, BOLFI_SIMULATIONS, "lcb", settings.preset)
-    return run(
-        key,
-        replace(strategy, is_regular=True),
-        traced_simulator(key, simulator, summary, Layout.of(summary, area, True), strategy.prior.dim),
-    )
+    return run(key, replace(strategy, is_regular=True), simulate_rows)
 
 
 def _answer(detector: Detector, event: Event, prior: EventPrior, posterior: Posterior) -> Answer:

@@ -1,6 +1,6 @@
 """The columns of one event, from its mixture of normals in a `Frame`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import Scalar, radius_of
 from jaxtpc.nn.mixture import TruncatedNormalMixture
 from jaxtpc.reconstruction.job import Answer, interval
-from jaxtpc.reconstruction.methods.npe.areas import Frame
+from jaxtpc.reconstruction.methods.npe.frame import Frame
 from jaxtpc.reconstruction.pattern.quadrature import MASS
 from jaxtpc.roots import bracketed_root
 
@@ -94,14 +94,16 @@ def answer_of(detector: Detector, electrons: Scalar | None, found: Marginals, en
     }
 
 
-def s2_columns(detector: Detector, answer: Answer, depth: Scalar) -> Answer:
+def s2_columns(
+    to_s2: Callable[[Scalar, Scalar, Scalar], tuple[Scalar, Scalar]], answer: Answer, depth: Scalar
+) -> Answer:
     """The mean and the intervals of the interaction, carried through the distortion."""
     x, y = answer["x"], answer["y"]
     points = (
         jnp.stack([x, answer["x_low"], answer["x_high"], x, x]),
         jnp.stack([y, y, y, answer["y_low"], answer["y_high"]]),
     )
-    u, v = jax.vmap(detector.to_s2, (0, 0, None))(*points, depth)
+    u, v = jax.vmap(to_s2, (0, 0, None))(*points, depth)
     columns: Answer = {}
     for name, mean, low, high in [("x", u[0], u[1], u[2]), ("y", v[0], v[3], v[4])]:
         shrunk = (high - low) / (answer[f"{name}_high"] - answer[f"{name}_low"])

@@ -21,14 +21,15 @@ from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, filled, interval
 from jaxtpc.reconstruction.methods.npe import areas, pulse
 from jaxtpc.reconstruction.methods.npe.marginals import Marginals, answer_of, marginals, s2_columns
-from jaxtpc.reconstruction.methods.npe.summary import (
+from jaxtpc.reconstruction.methods.summary.examples import all_alive
+from jaxtpc.reconstruction.methods.summary.fit import (
     PatternSummary,
-    Table,
+    Summariser,
     quick_summary,
     summarise,
-    table_of,
     thorough_summary,
 )
+from jaxtpc.reconstruction.methods.summary.learning import summariser_for
 from jaxtpc.reconstruction.pattern.quadrature import Z_95
 
 CHUNK, SMALL_CHUNK = Chunk(128, 32), Chunk(64, 16)
@@ -37,7 +38,7 @@ DRAWS, DEPTHS = 4000, 16
 
 class Model(NamedTuple):
     detector: Detector
-    table: Table
+    summariser: Summariser
     areas: dict
     pulses: dict | None
 
@@ -74,14 +75,10 @@ def _prepared(job: Job) -> tuple[Model, tuple[np.ndarray, np.ndarray] | None, np
     from_pulse = np.zeros(len(job.rows), bool)
     if pulses is not None:
         from_pulse = (~job.has_s1 & (np.fmax.reduce(pulses[0], axis=1, initial=0) > 0))[job.rows]
-    whole = areas.all_alive(job.detector)
-    of_areas = job.trained(areas.train_on, whole, areas.EVENTS)
+    whole, summariser = all_alive(job.detector), summariser_for(job)
+    of_areas = job.trained(areas.train_on, whole, summariser, areas.EVENTS)
     of_pulses = job.trained(pulse.train_on, whole, pulse.EVENTS) if from_pulse.any() else None
-    return Model(job.detector, job.trained(_table, whole), of_areas, of_pulses), pulses, from_pulse
-
-
-def _table(_: Array, detector: Detector) -> Table:
-    return table_of(detector)
+    return Model(job.detector, summariser, of_areas, of_pulses), pulses, from_pulse
 
 
 def _pulses(job: Job) -> tuple[np.ndarray, np.ndarray] | None:
@@ -120,24 +117,26 @@ def _depth(model: Model, summary: PatternSummary, event: Event, waveform: Array,
 
 
 def _quickly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
-    summary, failed = quick_summary(model.detector, model.table, event)
+    summary, failed = quick_summary(model.detector, model.summariser, event)
     return _answer(model, electrons, summary, event.depth) | {"failed": failed}
 
 
 def _thoroughly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
-    return _answer(model, electrons, thorough_summary(model.detector, model.table, event), event.depth)
+    return _answer(model, electrons, thorough_summary(model.detector, model.summariser, event), event.depth)
 
 
 def _answer(model: Model, electrons: Scalar | None, summary: PatternSummary, depth: Scalar) -> Answer:
     found, untrained = _at_depth(model, summary, depth)
     answer = answer_of(model.detector, electrons, found, found.ends)
-    return answer | s2_columns(model.detector, answer, depth) | {"untrained": untrained, "suspect": summary.suspect}
+    return (
+        answer | s2_columns(model.detector.to_s2, answer, depth) | {"untrained": untrained, "suspect": summary.suspect}
+    )
 
 
 def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tuple[Array, Array]]) -> Answer:
     """As for every method, the estimates are those at the surface, unless the pulse excludes it. The intervals
     span all depths that it allows."""
-    detector, summary = model.detector, summarise(model.detector, model.table, given[0])
+    detector, summary = model.detector, summarise(model.detector, model.summariser, given[0])
     depth = _depth(model, summary, given[0], *given[1])
     found, untrained = jax.vmap(partial(_at_depth, model, summary))(jnp.stack([depth.assumed, depth.low, depth.high]))
     best = jax.tree.map(lambda field: field[0], found)
@@ -152,7 +151,7 @@ def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tupl
     widened = best._replace(variance=best.variance + shift**2, xy=best.xy + shift[0] * shift[1])
     return {
         **answer_of(detector, electrons, widened, (best.mean - down, best.mean + up)),
-        **s2_columns(detector, answer_of(detector, None, best, best.ends), depth.assumed),
+        **s2_columns(detector.to_s2, answer_of(detector, None, best, best.ends), depth.assumed),
         **interval("z", -depth.mean, depth.sd, -depth.high, 0 - depth.low),
         "untrained": depth.untrained | untrained[0],
         "suspect": summary.suspect,
@@ -160,7 +159,7 @@ def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tupl
 
 
 def _draws(key: Array, model: Model, event: Event, its_pulse: tuple[Array, Array] | None) -> Array:
-    summary, depths = summarise(model.detector, model.table, event), jnp.full(DEPTHS, event.depth)
+    summary, depths = summarise(model.detector, model.summariser, event), jnp.full(DEPTHS, event.depth)
     if its_pulse is not None:
         depth = _depth(model, summary, event, *its_pulse)
         scores = ndtri((np.arange(DEPTHS) + 0.5) / DEPTHS) / Z_95
@@ -168,10 +167,6 @@ def _draws(key: Array, model: Model, event: Event, its_pulse: tuple[Array, Array
 
     def at(key: Array, depth: Scalar) -> Array:
         frame, features = areas.frame_and_features(model.detector, summary, depth)
-        draw = partial(areas.ESTIMATOR.posterior(model.areas, features).sample, low=-jnp.inf, high=jnp.inf)
-        along, across, _ = (
-            frame.origin[None] + frame.unit[None] * jax.vmap(draw)(jax.random.split(key, DRAWS // DEPTHS))
-        ).T
-        return jnp.column_stack(frame.rotated(along, across))
+        return frame.positions(key, areas.ESTIMATOR.posterior(model.areas, features), DRAWS // DEPTHS)
 
     return jax.vmap(at)(jax.random.split(key, DEPTHS), depths).reshape(-1, 2)

@@ -15,8 +15,9 @@ from jaxtpc.detector.physics.digitiser import DT
 from jaxtpc.detector.physics.model import SURFACE_WIDTH
 from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.detector.simulation.waveforms import waveform_event
+from jaxtpc.inference.npe.density import MixtureDensityNetwork, Weights
+from jaxtpc.inference.npe.trainer import Recipe
 from jaxtpc.nn.mixture import TruncatedNormalMixture
-from jaxtpc.nn.training import Schedule
 from jaxtpc.parallel.events import Chunk, map_events
 from jaxtpc.parallel.keys import philox_key
 from jaxtpc.parallel.programs import run
@@ -26,17 +27,17 @@ from jaxtpc.reconstruction.pattern.quadrature import MASS
 AREA, SAMPLING = 0, 2  # among the features
 
 
-class _UniformScaleEstimator(Estimator):
+class _UniformScaleNetwork(MixtureDensityNetwork):
     """Its scale follows only the area and the sampling. Otherwise, near an end, a far centre with a wide scale would
     do as well as a near one with a narrow scale, and the pulls would be erratic."""
 
-    def posterior(self, weights: dict, features: Array) -> TruncatedNormalMixture:
-        typical = jnp.where(np.isin(np.arange(len(features)), [AREA, SAMPLING]), features, weights["mean"])
-        return super().posterior(weights, features)._replace(log_scales=super().posterior(weights, typical).log_scales)
+    def mixture(self, weights: Weights, features: Array) -> TruncatedNormalMixture:
+        typical = jnp.where(np.isin(np.arange(len(features)), [AREA, SAMPLING]), features, 0)
+        return super().mixture(weights, features)._replace(log_scales=super().mixture(weights, typical).log_scales)
 
 
-ESTIMATOR = _UniformScaleEstimator((24, 24), 1, 1, (0, 1), Schedule(30, 30, 1e-2, one_cycle=True), batch=256)
-PULLS = Estimator((16, 16), 3, 1, (-np.inf, np.inf), Schedule(30, 30, 1e-2, one_cycle=True), batch=256)
+ESTIMATOR = Estimator(Recipe(_UniformScaleNetwork((24, 24), 1, 1), batch=256, epochs=30), bounds=(0, 1))
+PULLS = Estimator(Recipe(MixtureDensityNetwork((16, 16), 3, 1), batch=256, epochs=30))
 EVENTS, CHUNK = 2**16, Chunk(4, 8)
 MOST_ELECTRONS = 1000.0  # that reach the surface. A brighter pulse is read as one of this size: its interval errs wide
 COARSEST = 20  # samples merged into one

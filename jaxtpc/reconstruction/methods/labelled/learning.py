@@ -1,0 +1,105 @@
+"""All that a `TpcNetwork` learns from labelled events: where their light falls, how to weigh it, and the posterior."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxtpc.detector.api import Detector
+from jaxtpc.parallel import Progress
+from jaxtpc.parallel.events import map_events
+from jaxtpc.parallel.keys import philox_key
+from jaxtpc.reconstruction.events import Event
+from jaxtpc.reconstruction.methods.labelled.drift import drift_coefficients, drift_terms
+from jaxtpc.reconstruction.methods.labelled.envelope import Envelope
+from jaxtpc.reconstruction.methods.labelled.maps import Nodes, learnt_map, learnt_table
+from jaxtpc.reconstruction.methods.labelled.method import CHUNK, ESTIMATOR, Model
+from jaxtpc.reconstruction.methods.labelled.response import LEAST_ERROR, Response
+from jaxtpc.reconstruction.methods.summary.examples import random_dead
+from jaxtpc.reconstruction.methods.summary.fit import Summariser, thorough_summary
+from jaxtpc.reconstruction.methods.summary.learning import Example, example_of, learnt_weights
+from jaxtpc.reconstruction.methods.summary.table import Table, side_of, table_of
+
+MOST_FOR_MAPS, MOST_FOR_WEIGHTS = 2**17, 2**15  # events; more would only cost memory
+SIZE_BLUR = 0.3  # of the logarithm of the area, as the network sees it in training
+DENSITY_BANDWIDTH, DENSE = 2.0, 0.3  # in nodes; and the share of the typical density under which it matters
+
+
+def learnt_arrays(
+    key: Array, detector: Detector, events: Event, rows: np.ndarray, truth: np.ndarray, progress: Progress
+) -> dict[str, Any]:
+    """From these `rows`, in random order. `truth` has the x, y and electrons of every event."""
+    weights_key, dead_key, blur_key, fit_key = jax.random.split(key, 4)
+    summariser, response = _maps(detector, events, rows[:MOST_FOR_MAPS], truth, progress)
+    shared = detector, summariser.table, response
+    examples = map_events(_example, shared, (events, truth), rows[:MOST_FOR_WEIGHTS], CHUNK)
+    model = Model(detector, summariser._replace(weights=learnt_weights(weights_key, detector, examples)), response)
+    progress(1)
+
+    # Each event serves twice: as it is, and without some tubes, so that the network allows for any that die later.
+    passes = [map_events(_pulls, (model, dead_key, masked), (events, truth), rows, CHUNK) for masked in (False, True)]
+    features, pulls = map(np.concatenate, zip(*passes, strict=True))
+    envelope = Envelope.of(features[np.isfinite(features).all(axis=1)])
+    # Otherwise the network would learn the lines and ends of the training's spectrum, and pull charges onto them.
+    features[:, 0] += np.random.default_rng(np.asarray(jax.random.key_data(blur_key))).normal(
+        0, SIZE_BLUR, len(features)
+    )
+    parts = {"summariser": model.summariser._asdict(), "response": response._asdict(), "envelope": envelope._asdict()}
+    parts["estimator"] = ESTIMATOR.fit(fit_key, features, pulls)
+    progress(1)
+    return jax.device_get(parts)
+
+
+def _maps(
+    detector: Detector, events: Event, rows: np.ndarray, truth: np.ndarray, progress: Progress
+) -> tuple[Summariser, Response]:
+    """The fit on the detector's own patterns shows how depth shifts the S2s, and so where each event's light belongs.
+    The fit on the patterns learned from that shows the shift better, and the light yield."""
+    radius, table = float(detector.radius), np.asarray(table_of(detector))
+    place, down = truth[rows, :2], events.depth[rows] / float(detector.drift_length)
+    scaled = np.column_stack([place / radius, down])
+    for _ in range(2):
+        fitted, variance, area, counts = map_events(_measured, (detector, table), events, rows, CHUNK)
+        weights = 1 / (variance + np.quantile(variance, 0.25))
+        forward = drift_coefficients(scaled, fitted - place, weights, with_surface=True)
+        s2 = place + np.column_stack(drift_terms(*scaled.T)) @ forward
+        nodes = Nodes.of(side_of(table), radius, s2)
+        table = learnt_table(nodes, radius, table[0], counts)
+        progress(1)
+
+    scaled, log_yield = np.column_stack([s2 / radius, down]), np.log(area / truth[rows, 2])
+    weights = 1 / (1 / area + np.quantile(1 / area, 0.25) + LEAST_ERROR**2)
+    back = drift_coefficients(scaled, place - s2, np.ones(len(s2)), with_surface=False)
+    attenuation = drift_coefficients(scaled, log_yield[:, None], weights, with_surface=True)
+    log_yield -= np.column_stack(drift_terms(*scaled.T)) @ attenuation[:, 0]
+    typical = np.average(log_yield, weights=weights)
+    density = nodes.summed(np.ones(len(s2)), DENSITY_BANDWIDTH)
+    density /= DENSE * np.median(nodes.matrix @ density)
+    maps = typical + learnt_map(nodes, log_yield - typical, weights), np.log(density + 1e-3)
+    return Summariser(table, None), Response(
+        forward, back, attenuation, *(each.reshape(nodes.side, -1).astype("f") for each in maps)
+    )
+
+
+def _measured(detector: Detector, table: Table, event: Event) -> tuple[Array, Array, Array, Array]:
+    """The fit's place and variance, the area that all tubes would see, and the top tubes' effective counts."""
+    summary, (area, live) = thorough_summary(detector, Summariser(table, None), event), event.seen_on_top(detector)
+    normal = summary.normal.within(detector.radius, summary.normal[:2])
+    counts = jnp.where(live > 0, area / detector.tubes.dispersion, jnp.nan)
+    return jnp.stack(normal[:2]), normal.xx + normal.yy, summary.area / summary.live_share, counts
+
+
+def _example(detector: Detector, table: Table, response: Response, given: tuple[Event, Array]) -> Example:
+    event, (x, y, _) = given
+    return example_of(detector, table, event, jnp.stack(response.to_s2(detector, x, y, event.depth)))
+
+
+def _pulls(model: Model, key: Array, masked: Array, given: tuple[Event, Array]) -> tuple[Array, Array]:
+    event, truth = given
+    dead = masked & random_dead(
+        jax.random.fold_in(philox_key(key), event.row), model.detector, most_dead=0.2, widest_patch=0.15
+    )
+    frame, features = model.frame_and_features(event._replace(area=jnp.where(dead, jnp.nan, event.area)))
+    return features, frame.coordinates(*truth)
