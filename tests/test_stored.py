@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 
-from jaxtpc import AskTell, Detector, Unfolding, expected_signal
+from jaxtpc import AskTell, Detector, NeuralPosterior, Unfolding, expected_signal
 from jaxtpc.io.tables import read_table
 
 FIRST = Path(__file__).parent / "stored" / "1"
@@ -35,6 +35,12 @@ def test_an_unfolding_with_its_networks():
 def test_a_search():
     search = AskTell(jax.random.key(0), dist.Uniform(-1, 1), [0.5], max_simulations=100).resume(FIRST / "search.npz")
     assert search.remaining == 97
+
+
+def test_a_neural_posterior():
+    """Of the mean of two normals with a standard deviation of 0.5."""
+    posterior = NeuralPosterior.load(FIRST.with_name("2") / "neural_posterior.npz").posterior(0, [1.0, -2.0])
+    np.testing.assert_allclose([posterior.mean(), posterior.sd()], [[1, -2], [0.5, 0.5]], atol=0.1)
 
 
 def test_an_unfolding_with_its_fit_and_errors():

@@ -5,6 +5,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -14,6 +15,10 @@ from jaxtyping import Array
 from jaxtpc.errors import InputError
 from jaxtpc.inference.layout import Layout, Summary
 from jaxtpc.parallel.programs import without_addresses
+
+# Inlined in a caller's program, where the order of NumPyro's leaves, which differs from process to process,
+# would defeat the persistent cache.
+compiled = cache(partial(jax.jit, inline=True))
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from numpyro.distributions.transforms import OrderedTransform
 
-from jaxtpc import InputError, abc_pmc, bolfi
+from jaxtpc import InputError, abc_pmc, bolfi, npe
 from tests.checks import assert_close
 
 KEY = jax.random.key(0)
@@ -140,3 +141,27 @@ def test_a_posterior_far_narrower_than_its_prior_is_found_in_both_modes():
     assert abs(samples).mean() == pytest.approx(2, abs=0.003)
     assert np.median(abs(samples).std(axis=1)) == pytest.approx(0.005, rel=0.2)
     assert_close((samples > 0).mean(axis=1), 0.5, atol=0.15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [abc_pmc, bolfi, npe])
+def test_ordered_fixed_angular_and_simplex_parameters(method):
+    def simulator(key, theta):
+        means = jnp.array([theta[0], theta[1], jnp.cos(theta[3]), jnp.sin(theta[3]), theta[4]])
+        return means + theta[2] * jnp.array([5, 5, 1, 1, 0.5]) * jax.random.normal(key, (5,))
+
+    ordered = dist.TransformedDistribution(dist.Normal(np.zeros(2), 1.0), OrderedTransform())
+    prior = [ordered, 0.1, dist.VonMises(0.0, 0.01), dist.Dirichlet(np.ones(2))]
+    posterior = method(KEY, simulator, prior, [0.5, 0.3, -1.0, 0.0, 0.3])
+
+    first, log_gap = np.random.default_rng(0).normal(size=(2, 10**5))
+    pairs = np.array([first, first + np.exp(log_gap)])
+    weights = np.exp(-((pairs.T - [0.5, 0.3]) ** 2).sum(axis=1) / 0.5)
+    mean = np.r_[np.average(pairs, axis=1, weights=weights), np.pi, 0.3, 0.7]
+    sd, free = np.r_[np.diag(np.cov(pairs, aweights=weights)) ** 0.5, 0.1, 0.05, 0.05], [0, 1, 3, 4, 5]
+    samples = np.asarray(posterior.samples)
+    assert (
+        posterior.status == "ok" and (samples[:, 0] < samples[:, 1]).all() and (samples[:, 2] == np.float32(0.1)).all()
+    )
+    assert_close((abs(np.asarray(posterior.mean()))[free] - mean) / sd, 0, atol=0.5)
+    assert_close(np.asarray(posterior.sd())[free], sd, rtol=0.3)

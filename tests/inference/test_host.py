@@ -13,23 +13,23 @@ from jaxtpc import InputError, abc_pmc, bolfi, npe, on_host, train_npe
 from jaxtpc.inference.host import host_runs
 from tests.checks import assert_close, assert_identical
 
-KEY, BOX = jax.random.key(0), dist.Uniform(-5, 5)
+KEY, BOX = jax.random.key(0), [dist.Uniform(-5, 5)] * 2
 
 
 def simulator(generator, theta):
     if generator.random() < 0.1:
         raise RuntimeError("the job was lost")
-    return {"file": [float(generator.normal(theta[0], 0.5))]}
+    return {"file": generator.normal(theta, 0.5).tolist()}
 
 
 def read(result):
-    return result["file"][0]
+    return result["file"]
 
 
-@pytest.mark.parametrize(("method", "count"), [(abc_pmc, 5000), (bolfi, 300), (npe, 300)])
+@pytest.mark.parametrize(("method", "count"), [(abc_pmc, 5000), (bolfi, 300), (npe, 1000)])
 def test_a_plain_simulator_gives_the_analytic_posterior_and_counts_exceptions(method, count, capsys):
-    posterior = method(KEY, on_host(simulator), BOX, {"file": [1.0]}, summary=read, max_simulations=count)
-    assert_close(posterior.mean(), 1, atol=0.15)
+    posterior = method(KEY, on_host(simulator), BOX, {"file": [1.0, -2.0]}, summary=read, max_simulations=count)
+    assert_close(posterior.mean(), [1, -2], atol=0.15)
     assert_close(posterior.sd(), 0.5, rtol=0.2)
     assert posterior.status == "ok" and posterior.simulations == count
     assert int(posterior.failures) == pytest.approx(0.1 * count, abs=count**0.5)
@@ -52,7 +52,7 @@ def test_workers_are_other_processes_and_draw_the_same_numbers():
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (lambda generator, theta: generator.normal(theta[1]), "300 of 300 .* first exception was IndexError"),
+        (lambda generator, theta: generator.normal(theta[2]), "300 of 300 .* first exception was IndexError"),
         (lambda generator, theta: np.random.default_rng(0).normal(theta), "share one draw"),
         (lambda generator, theta: generator.normal(size=generator.integers(1, 3)), "values"),
     ],

@@ -72,7 +72,7 @@ def test_intervals_cover_after_a_thousand_simulations(runs):
 @pytest.mark.parametrize(
     ("observed", "count", "message"),
     [
-        ({"values": np.ones(4), "constant": 7}, 1000, "gives 6 values, but the observation has 5"),
+        ({"values": np.ones(4), "constant": 7}, 1000, "gives 5 values for 'values', but the observation has 4"),
         ({"value": np.ones(5), "constant": 7}, 1000, "but the observation has .*'value'"),
         ({"values": np.ones(5), "constant": np.nan}, 1000, "not finite"),
         ({"values": np.ones(5), "constant": 7}, 10, "max_simulations is 10"),

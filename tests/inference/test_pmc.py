@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from experiments import sbibm as benchmark
-from jaxtpc import InputError, abc_pmc
+from jaxtpc import InputError, abc_pmc, on_host
 from tests.checks import assert_close
 
 KEY = jax.random.key(0)
@@ -58,6 +58,41 @@ def test_rare_counts_are_not_extrapolated_and_one_impossible_summary_is_enough()
     infer = partial(abc_pmc, KEY, simulator, dist.Gamma(0.1, 0.1))
     assert infer([0, 0, 0, 0, 1]).mean()[0] == pytest.approx(1.1 / 5.1, rel=0.25)
     assert infer([9, 9, -1, 9, 9]).status == infer([9, 9, 90, 9, 9]).status == "observation out of reach"
+
+
+def on_a_box(simulator, observed):
+    """With the shapes of the other tests on the host, whose programs it shares."""
+    return abc_pmc(KEY, on_host(simulator, progress=False), [dist.Uniform(-5, 5)] * 2, observed, max_simulations=5000)
+
+
+def test_narrow_modes_keep_their_own_widths():
+    posterior = on_a_box(lambda generator, theta: generator.normal([abs(theta[0]), theta[1]], 0.02), [3.0, 0.0])
+    samples = np.asarray(posterior.samples)
+    assert 0.3 < (samples[:, 0] > 0).mean() < 0.7
+    assert_close([abs(samples[:, 0]).std(), samples[:, 1].std()], 0.02, rtol=0.25)
+
+
+def test_an_angle_beside_a_fixed_parameter_with_complex_data_and_a_negative_discrepancy():
+    def simulator(key, theta):
+        return jnp.exp(jax.lax.complex(0.0, theta[1])) + jax.lax.complex(*theta[0] * jax.random.normal(key, (2,)))
+
+    offset = partial(lambda shift, a, b: ((a - b) ** 2).sum() + shift, -20)
+    posterior = abc_pmc(KEY, simulator, [0.1, dist.Uniform(-np.pi, np.pi)], -1 + 0j, discrepancy=offset)
+    assert posterior.status == "ok" and -20 < posterior.tolerance < -19.99
+    assert_close([abs(posterior.mean()), posterior.sd()], [[0.1, np.pi], [0, 0.1]], atol=0.015)
+
+
+@pytest.mark.slow
+def test_a_discrepancy_with_a_sign_is_refused():
+    with pytest.raises(InputError, match="goes below zero"):
+        abc_pmc(KEY, noisy, dist.Normal(), 1.0, discrepancy=lambda a, b: (a - b).sum(), max_simulations=1000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("observation", [1, 2, 3])
+def test_two_moons_converge(sbibm, observation):
+    samples = benchmark.samples_of(sbibm, benchmark.two_moons, observation, simulations=10**6)
+    assert benchmark.c2st(*samples, folds=1) < 0.54
 
 
 def test_two_moons_match_the_reference(sbibm):

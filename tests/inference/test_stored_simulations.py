@@ -13,31 +13,39 @@ from jaxtpc.inference.npe.stored import stored_summaries
 from jaxtpc.inference.prior_descriptions import described, rebuilt
 from tests.checks import assert_close, assert_identical
 
-RANDOM, BOX = np.random.default_rng(0), dist.Uniform(-5, 5)
-THETA = np.sort(RANDOM.uniform(-5, 5, 300))
-X = RANDOM.normal(THETA[:, None], 1, (300, 4))
+RANDOM, BOX = np.random.default_rng(0), [dist.Uniform(-5, 5)] * 2
+THETA = np.column_stack([np.sort(RANDOM.uniform(-5, 5, 1000)), RANDOM.uniform(-5, 5, 1000)])
+X = RANDOM.normal(THETA[:, None], 1, (1000, 4, 2))
+
+
+def average(draws):
+    return np.mean(draws, axis=0)
 
 
 def test_the_posterior_is_the_analytic_one_after_saving_and_loading(tmp_path):
-    trained, path, observed = fit_npe(0, THETA, X, BOX, summary=np.mean), tmp_path / "network.npz", [0, 1, 1, 2]
+    trained, path, observed = (
+        fit_npe(0, THETA, X, BOX, summary=average),
+        tmp_path / "network.npz",
+        [[0, -2], [1, -1], [1, -3], [2, -2]],
+    )
     trained.save(path)
-    posterior = NeuralPosterior.load(path, summary=np.mean).posterior(1, observed)
-    assert_close([posterior.mean(), posterior.sd()], [[1], [0.5]], atol=0.1)
+    posterior = NeuralPosterior.load(path, summary=average).posterior(1, observed)
+    assert_close([posterior.mean(), posterior.sd()], [[1, -2], [0.5, 0.5]], atol=0.1)
     assert_identical(posterior.samples, trained.posterior(1, observed).samples)
-    with pytest.raises(InputError, match="summary 'mean'; give it"):
+    with pytest.raises(InputError, match="summary 'average'; give it"):
         NeuralPosterior.load(path)
     with pytest.raises(InputError, match="another prior"):
-        NeuralPosterior.load(path, prior=dist.Uniform(-6, 6), summary=np.mean)
+        NeuralPosterior.load(path, prior=[dist.Uniform(-6, 6)] * 2, summary=average)
 
     arrays = dict(np.load(path, allow_pickle=False))
     metadata = json.loads(str(arrays["jaxtpc"]))
     np.savez(path, **arrays | {"jaxtpc": json.dumps(metadata | {"prior": None})})
     with pytest.raises(InputError, match="prior of your own"):
-        NeuralPosterior.load(path, summary=np.mean)
-    assert NeuralPosterior.load(path, prior=BOX, summary=np.mean).posterior(1, observed).status == "ok"
+        NeuralPosterior.load(path, summary=average)
+    assert NeuralPosterior.load(path, prior=BOX, summary=average).posterior(1, observed).status == "ok"
     np.savez(path, jaxtpc=arrays["jaxtpc"])
     with pytest.raises(InputError, match="is damaged"):
-        NeuralPosterior.load(path, summary=np.mean)
+        NeuralPosterior.load(path, summary=average)
 
 
 def test_usual_priors_come_back_from_their_description_and_others_have_none():
@@ -59,21 +67,21 @@ def test_usual_priors_come_back_from_their_description_and_others_have_none():
 
 
 def test_runs_are_read_from_tables_dictionaries_and_lists():
-    table = pd.DataFrame(X[:3, :2], columns=["a", "b"])
+    table = pd.DataFrame(X[:3, 0], columns=["a", "b"])
     for x in (table, table.to_dict("list"), table.to_dict("records"), table.to_records(index=False)):
         layout, summaries = stored_summaries(x, None)
-        assert layout.names == ("a", "b") and summaries.tolist() == X[:3, :2].tolist()
+        assert layout.names == ("a", "b") and summaries.tolist() == X[:3, 0].tolist()
     assert np.isnan(stored_summaries([None, [1, 2]], None)[1]).tolist() == [[True, True], [False, False]]
 
 
 @pytest.mark.parametrize(
     ("theta", "x", "cause"),
     [
-        (THETA[None], X, r"shape \(1, 300\)"),
+        (THETA.T, X, r"shape \(2, 1000\)"),
         (THETA[:50], X[:50], "50 runs"),
         (THETA + 1, X, "outside the prior"),
         (THETA / 2, X, "does not follow the prior"),
-        (THETA, np.nan * X, "300 of 300"),
+        (THETA, np.nan * X, "1000 of 1000"),
         (THETA, {"a": X, "b": X[1:]}, "lengths"),
     ],
 )

@@ -12,6 +12,8 @@ from jaxtpc.reconstruction.api import job_for
 from jaxtpc.reconstruction.job import Job
 from jaxtpc.reconstruction.methods import likelihood
 from jaxtpc.reconstruction.methods.npe import areas
+from jaxtpc.reconstruction.methods.summary.table import table_of
+from jaxtpc.reconstruction.methods.summary.weights import CONTEXT, NETWORK
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 
 AREAS = np.ones((3, 248))
@@ -37,9 +39,9 @@ class Reached(Exception):
 
 def untrained(job, train, detector, *_):
     if train is not areas.train_on:
-        return train(None, detector)
-    scaling = dict.fromkeys(["mean", "sd", "low", "high"], np.ones(12))
-    return scaling | {"network": areas.ESTIMATOR._network.init(jax.random.key(0), np.ones((1, 12), "f"))}
+        return {"table": table_of(detector), "weights": NETWORK.init(jax.random.key(0), np.ones((1, CONTEXT), "f"))}
+    scaling = dict.fromkeys(["mean", "sd", "low", "high"], np.ones(13))
+    return scaling | {"density": areas.ESTIMATOR.recipe.density.init(jax.random.key(0), 13)}
 
 
 def pretend(monkeypatch, gigabytes):

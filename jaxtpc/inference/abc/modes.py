@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from jaxtpc.inference.abc.kernels import KernelDensity, Points
+from jaxtpc.inference.linear import whitening
 
 LANDMARKS = 128
 NEIGHBOURS = 5
@@ -21,8 +22,12 @@ def modes_of(key: Array, points: Points, weights: Array) -> Int[Array, " count"]
     [200, 100]
     """
     landmarks = KernelDensity.wide(key, points, weights, LANDMARKS)
-    to_landmarks = landmarks.distance2(jnp.concatenate([landmarks.centres, points]))
-    count = len(landmarks.centres)
+    centres, count = landmarks.centres, len(landmarks.centres)
+    # The steps between neighbours set the scale: unlike the covariance, they do not hold the gaps themselves.
+    apart = landmarks.distance2(centres)
+    steps = centres[jnp.where(apart > 0, apart, jnp.inf).argmin(axis=1)] - centres
+    local = landmarks._replace(factor=whitening(steps, jnp.full(count, 1 / count))[1])
+    to_landmarks = local.distance2(jnp.concatenate([centres, points]))
     between, numbers = to_landmarks[:count], jnp.arange(count, dtype=jnp.int32)
     reach = GAP**2 * -jax.lax.top_k(-jnp.where(between > 0, between, jnp.inf), NEIGHBOURS)[0][:, -1]
     linked = between <= jnp.maximum(reach[:, None], reach[None])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from math import isqrt
 from typing import Any, NamedTuple
 
@@ -23,13 +23,11 @@ from jaxtpc.inference.prior_parts import Priors
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import Simulator, distance_of, observed_summary, traced_simulator, usable
 from jaxtpc.inference.reach import RECENT, noise_scale, out_of_reach
-from jaxtpc.inference.tracing import Traced
+from jaxtpc.inference.tracing import Traced, compiled
 from jaxtpc.parallel.keys import Key, key_of, philox_key
 
 LEAST_PARTICLES = 32
 MOST_UNSURROUNDED = 0.25  # of the posterior, in modes whose summaries do not surround the observation
-
-_compiled = cache(partial(jax.jit, inline=True))  # inlined for the same reason as BOLFI's
 
 
 class Plan(NamedTuple):
@@ -212,7 +210,7 @@ def conclude(task: Task, state: State, key: Array) -> Posterior:
     )
 
 
-@_compiled
+@compiled
 def run(key: Array, task: Task, simulate: Traced) -> Posterior:
     """Every generation, and the conclusion."""
     key, last_key = jax.random.split(key)
@@ -224,15 +222,15 @@ def run(key: Array, task: Task, simulate: Traced) -> Posterior:
 
 def _run_on_host(key: Array, task: Task, simulate: HostRuns) -> Posterior:
     """The same loops in Python, around the same compiled parts."""
-    (key, last_key), state = jax.random.split(key), _compiled(init)(task)
-    while _compiled(should_continue)(task, state):
-        generation, count = _compiled(_opened)(task, state, key), jnp.int32(0)
-        while _compiled(_is_short)(task, generation, state, count):
-            simulate_key, theta, *proposed = _compiled(_proposed)(task, generation, state, key)
+    (key, last_key), state = jax.random.split(key), compiled(init)(task)
+    while compiled(should_continue)(task, state):
+        generation, count = compiled(_opened)(task, state, key), jnp.int32(0)
+        while compiled(_is_short)(task, generation, state, count):
+            simulate_key, theta, *proposed = compiled(_proposed)(task, generation, state, key)
             summaries = jnp.asarray(simulate(simulate_key, theta))
-            state, count = _compiled(_accepted)(task, generation, state, count, *proposed, summaries)
-        state = _compiled(_closed)(task, generation, state, count)
-    return _compiled(conclude)(task, state, last_key)
+            state, count = compiled(_accepted)(task, generation, state, count, *proposed, summaries)
+        state = compiled(_closed)(task, generation, state, count)
+    return compiled(conclude)(task, state, last_key)
 
 
 def _opened(task: Task, state: State, key: Array) -> Generation:

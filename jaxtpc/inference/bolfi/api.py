@@ -1,7 +1,6 @@
 """Bayesian optimisation for likelihood-free inference (Gutmann and Corander, arXiv:1501.03291)."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +22,7 @@ from jaxtpc.inference.prior_parts import Priors
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import Simulator, distance_of, observed_summary, traced_simulator, usable
 from jaxtpc.inference.reach import RECENT, out_of_reach
-from jaxtpc.inference.tracing import Traced
+from jaxtpc.inference.tracing import Traced, compiled
 from jaxtpc.parallel.keys import Key, key_of, philox_key
 
 MAX_R_HAT = 1.1
@@ -40,7 +39,7 @@ class State(NamedTuple):
     success: SuccessModel | None
 
     @staticmethod
-    def learnt(strategy: Strategy, fitter: gp.Fitter, evidence: Evidence, cold: bool = False) -> "State":
+    def learnt(strategy: Strategy, fitter: gp.Fitter, evidence: Evidence, cold: Array | bool = False) -> "State":
         success = None if strategy.is_regular else SuccessModel.learn(evidence)
         return State(evidence, *strategy.learn(fitter, evidence, cold), success)
 
@@ -124,21 +123,16 @@ def proposed(strategy: Strategy, state: State, key: Array) -> Array:
     return strategy.prior.rounded(theta)
 
 
-def updated(strategy: Strategy, state: State, theta: Array, summaries: Array) -> State:
-    """With a batch of simulations added; and refitted, once the first from the prior are in."""
-    evidence = state.evidence.add(strategy.evidence_of(theta, summaries))
-    return jax.lax.cond(
-        evidence.filled < strategy.initial,
-        lambda: state._replace(evidence=evidence),
-        lambda: State.learnt(strategy, state.fitter, evidence),
-    )
-
-
 def step(strategy: Strategy, simulate: Callable[[Array, Array], Array], state: State, key: Array) -> State:
-    """Propose a batch, `simulate` a summary for each row, and refit."""
+    """Propose a batch, `simulate` a summary for each row, and refit once those from the prior are in."""
     propose_key, simulate_key = jax.random.split(key)
     theta = proposed(strategy, state, propose_key)
-    return updated(strategy, state, theta, simulate(simulate_key, theta))
+    told = _told(strategy, state, theta, simulate(simulate_key, theta))
+    return jax.lax.cond(
+        told.evidence.filled < strategy.initial,
+        lambda: told,
+        lambda: State.learnt(strategy, told.fitter, told.evidence),
+    )
 
 
 def conclude(strategy: Strategy, state: State, key: Array) -> Posterior:
@@ -170,9 +164,7 @@ def conclude(strategy: Strategy, state: State, key: Array) -> Posterior:
     )
 
 
-# Inlined in a caller's program, where the order of NumPyro's leaves, which differs from process to process,
-# would defeat the persistent cache.
-@partial(jax.jit, inline=True)
+@compiled
 def run(key: Array, strategy: Strategy, simulate: Traced) -> Posterior:
     """Every step, and the conclusion."""
     keys = jax.random.split(key, strategy.max_simulations // strategy.batch + 1)
@@ -181,12 +173,18 @@ def run(key: Array, strategy: Strategy, simulate: Traced) -> Posterior:
 
 
 def _run_on_host(key: Array, strategy: Strategy, simulate: HostRuns) -> Posterior:
-    keys = jax.random.split(key, strategy.max_simulations // strategy.batch + 1)
-    state = _init(strategy)
+    """The same steps in Python, around the compiled parts that `AskTell` uses too."""
+    keys, state = (
+        jax.random.split(philox_key(key), strategy.max_simulations // strategy.batch + 1),
+        compiled(init)(strategy),
+    )
     for propose_key, simulate_key in map(jax.random.split, keys[1:]):
-        theta = _proposed(strategy, state, propose_key)
-        state = _updated(strategy, state, theta, jnp.asarray(simulate(simulate_key, theta)))
-    return compiled_conclude(strategy, state, philox_key(keys[0]))
+        theta = compiled(proposed)(strategy, state, propose_key)
+        state = compiled(_told)(strategy, state, theta, jnp.asarray(simulate(simulate_key, theta)))
+        if state.evidence.filled >= strategy.initial:
+            state = compiled(State.learnt)(strategy, state.fitter, state.evidence, False)
+    return compiled(conclude)(strategy, state, keys[0])
 
 
-_init, _proposed, _updated, compiled_conclude = map(jax.jit, (init, proposed, updated, conclude))
+def _told(strategy: Strategy, state: State, theta: Array, summaries: Array) -> State:
+    return state._replace(evidence=state.evidence.add(strategy.evidence_of(theta, summaries)))

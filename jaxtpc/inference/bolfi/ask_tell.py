@@ -7,11 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from jaxtpc.errors import InputError
-from jaxtpc.inference.bolfi.api import State, compiled_conclude, strategy_for
-from jaxtpc.inference.bolfi.strategies import Strategy
+from jaxtpc.inference.bolfi.api import State, conclude, init, proposed, strategy_for
 from jaxtpc.inference.discrepancies import Discrepancy
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.layout import Layout, Summary
@@ -19,6 +17,7 @@ from jaxtpc.inference.posterior import Posterior
 from jaxtpc.inference.prior_parts import Priors
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import observed_summary, summaries_of, usable
+from jaxtpc.inference.tracing import compiled
 from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.files import reading
 from jaxtpc.parallel.keys import Key, key_of, philox_key
@@ -69,11 +68,13 @@ class AskTell:
         if available <= 0:
             remedy = "tell the results that are still out, with None for any lost" if self.remaining else "raise it"
             raise InputError(f"all of max_simulations, {strategy.max_simulations}, are asked for; {remedy}")
-        count, evidence = min(count or strategy.batch, available), self._evidence()
-        state = _fitted(strategy, evidence) if len(self.theta) >= strategy.initial else None
+        count = min(count or strategy.batch, available)
+        state = self._fitted() if len(self.theta) >= strategy.initial else self._blank()
         keys = [jax.random.fold_in(self._key, self._asked + start) for start in range(0, count, strategy.batch)]
+        random = np.random.default_rng(np.asarray(jax.random.key_data(keys[0])))
         self._asked, self._outstanding = self._asked + count, self._outstanding + count
-        return np.concatenate([_proposals(key, strategy, state) for key in keys], dtype=float)[:count]
+        batches = [random.permutation(np.asarray(compiled(proposed)(strategy, state, key))) for key in keys]
+        return np.concatenate(batches, dtype=float)[:count]
 
     def tell(self, theta: Any, results: Iterable[Any]) -> None:
         """Add a result for each row of `theta`, which need not come from `ask`. None or NaN marks a failure."""
@@ -91,7 +92,7 @@ class AskTell:
         """From the results so far."""
         if len(self.theta) <= (least := self._strategy.fewest):
             raise InputError(f"{len(self.theta)} results are too few for a posterior; tell more than {least}")
-        return usable(compiled_conclude(self._strategy, _fitted(self._strategy, self._evidence()), self._key))
+        return usable(compiled(conclude)(self._strategy, self._fitted(), self._key))
 
     def save(self, path: str | Path) -> None:
         """Write the results so far to an `.npz` file, atomically."""
@@ -120,7 +121,14 @@ class AskTell:
 
     def _log_prior(self, theta: np.ndarray) -> np.ndarray:
         """At the first few points: enough to know the prior again."""
-        return np.array([_log_prob(self._strategy.prior, row) for row in theta[:4]])
+        return np.array([compiled(Prior.log_prob)(self._strategy.prior, row) for row in theta[:4]])
+
+    def _blank(self) -> State:
+        return compiled(init)(self._strategy)
+
+    def _fitted(self) -> State:
+        """From a cold start, so that the evidence is all there is to save."""
+        return compiled(State.learnt)(self._strategy, self._blank().fitter, self._evidence(), True)
 
     def _evidence(self) -> Evidence:
         spare = (0, self.remaining), (0, 0)
@@ -129,21 +137,3 @@ class AskTell:
             jnp.asarray(theta), jnp.asarray(np.pad(summaries, spare, constant_values=np.nan))
         )
         return full._replace(filled=jnp.int32(len(self.theta)))
-
-
-@jax.jit
-def _fitted(strategy: Strategy, evidence: Evidence) -> State:
-    """From a cold start, so that the evidence is all there is to save."""
-    return State.learnt(strategy, strategy.start(), evidence, cold=True)
-
-
-@jax.jit
-def _proposals(key: Array, strategy: Strategy, state: State | None) -> Array:
-    draw_key, order_key = jax.random.split(key)
-    if state is None:
-        return strategy.prior.rounded(strategy.prior.sample(draw_key, strategy.batch))
-    theta = strategy.propose(draw_key, state.model, state.evidence, state.neg_log_success)
-    return strategy.prior.rounded(jax.random.permutation(order_key, theta))
-
-
-_log_prob = jax.jit(Prior.log_prob)

@@ -13,7 +13,7 @@ from jaxtpc.inference.linear import inverse_factor, product
 
 JITTER = 2e-5  # with less, a float32 Cholesky factorisation fails
 MOST_INDUCING_POINTS = 256
-BUMPS = np.linspace(-3, 3, 5, dtype=np.float32)
+BUMPS = -3.0, -1.5, 0.0, 1.5, 3.0
 
 
 class Standardiser(NamedTuple):
@@ -91,4 +91,6 @@ class AdditiveBasis(NamedTuple):
 
     def __call__(self, theta: Float[Array, " dim"]) -> Float[Array, " size"]:
         place = jnp.arcsinh(self.standardise(theta))
-        return jnp.concatenate([jnp.ones(1), place, jnp.exp(-((place[None] - BUMPS[:, None]) ** 2) / 4).ravel()])
+        return jnp.concatenate(
+            [jnp.ones(1), place, jnp.exp(-((place[None] - jnp.array(BUMPS)[:, None]) ** 2) / 4).ravel()]
+        )

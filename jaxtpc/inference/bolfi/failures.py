@@ -12,12 +12,17 @@ from jaxtpc.inference.bolfi.regression import Regression
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.linear import product
 
-STEPS = 30
+STEPS = 40
+HIGHEST_CEILING = 0.999
+SHARP_VARIANCE = 100.0  # the slopes' first prior variance for a sharp edge, where the GP's starts small
 LEAST_GAIN = 3.0  # in leave-one-out log-likelihood, over a constant chance
 
 
 class SuccessModel(NamedTuple):
-    """A GP classifier (Rasmussen and Williams, Sec. 3.4), whose log odds are the `weights` times the `basis`."""
+    """A GP classifier (Rasmussen and Williams, Sec. 3.4), whose log odds are the `weights` times the `basis`.
+
+    Its chance is relative to a ceiling, which takes up the failures that strike anywhere, so that they blur no edge.
+    """
 
     basis: InducingBasis
     weights: Float[Array, " size"]
@@ -39,15 +44,30 @@ class SuccessModel(NamedTuple):
 def _weights(basis: InducingBasis, evidence: Evidence) -> Array:
     features, tried, success = basis.features(evidence.theta), evidence.tried.astype(float), evidence.used.astype(float)
 
-    def step(_: int, carry: tuple[Regression, Array]) -> tuple[Regression, Array]:
-        log_odds = product(features, carry[0].weights)
-        chance = jax.nn.sigmoid(log_odds)
-        precision = jnp.maximum(chance * (1 - chance), abs(success - chance) / 4) + 1e-20  # bounds the step
-        response = log_odds + (success - chance) / precision
-        return carry[0].step(features, basis.groups, response, tried * precision), response
-
-    fit, response = jax.lax.fori_loop(0, STEPS, step, (Regression.start(features, jnp.ones(len(basis.groups))), tried))
-    left_out = product(features, fit.weights) + fit.left_out_shift(features, response)
     rate = success.sum() / tried.sum()
-    gain = jax.nn.log_sigmoid((2 * success - 1) * left_out) - jnp.log(jnp.where(evidence.used, rate, 1 - rate))
-    return jnp.where((tried * gain).sum() > LEAST_GAIN, product(fit.weights, basis.whitener), 0)
+
+    def step(_: int, carry: tuple[Regression, Array, Array]) -> tuple[Regression, Array, Array]:
+        fit, ceiling, _response = carry
+        log_odds = product(features, fit.weights)
+        share = jax.nn.sigmoid(log_odds)
+        allowed = jnp.where(evidence.used, 1, share * (1 - ceiling) / (1 - ceiling * share))  # given the outcome
+        information = ceiling * share * (1 - share) ** 2 / (1 - ceiling * share)
+        precision = jnp.maximum(information, abs(allowed - share) / 4) + 1e-20  # bounds the step
+        response = log_odds + (allowed - share) / precision
+        ceiling = jnp.minimum(success.sum() / (tried * allowed).sum(), HIGHEST_CEILING)
+        return fit.step(features, basis.groups, response, tried * precision), ceiling, response
+
+    def fitted(guess: Array) -> tuple[Array, Array]:
+        start = (
+            Regression.start(features, jnp.full(len(basis.groups), guess[1]).at[-1].set(1 / guess[1] ** 2)),
+            guess[0],
+            tried,
+        )
+        fit, ceiling, response = jax.lax.fori_loop(0, STEPS, step, start)
+        left_out = ceiling * jax.nn.sigmoid(product(features, fit.weights) + fit.left_out_shift(features, response))
+        gain = jnp.log(jnp.where(evidence.used, left_out / rate, (1 - left_out) / (1 - rate)) + 1e-3)
+        return fit.weights, (tried * gain).sum()
+
+    # A sharp edge under a low ceiling and a slope under a high one are separate optima.
+    weights, gains = jax.lax.map(fitted, jnp.array([[rate, SHARP_VARIANCE], [(1 + rate) / 2, 1]]))
+    return jnp.where(gains.max() > LEAST_GAIN, product(weights[gains.argmax()], basis.whitener), 0)

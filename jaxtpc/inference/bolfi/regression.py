@@ -18,8 +18,8 @@ class Regression(NamedTuple):
     >>> x = jnp.linspace(-1, 1, 50)[:, None]
     >>> groups = np.ones((1, 1), bool)
     >>> fit = Regression.start(x, jnp.ones(1)).step(x, groups, 2 * x[:, 0], jnp.full(50, 1e4))
-    >>> round(float(fit.weights[0]), 3), round(float(fit.prior_variances[0]), 3), round(float(fit.leverage.sum()), 3)
-    (2.0, 4.0, 1.0)
+    >>> [round(float(each.sum()), 1) for each in (fit.weights, fit.prior_variances, fit.leverage)]
+    [2.0, 4.0, 1.0]
     """
 
     weights: Float[Array, " size"]

@@ -69,7 +69,7 @@ class Strategy(ABC):
         """The first guess of the GP's hyperparameters."""
 
     @abstractmethod
-    def learn(self, fitter: gp.Fitter, evidence: Evidence, cold: bool = False) -> tuple[gp.Fitter, Any]:
+    def learn(self, fitter: gp.Fitter, evidence: Evidence, cold: Array | bool = False) -> tuple[gp.Fitter, Any]:
         """Better hyperparameters, and the surrogate that they give. A `cold` start takes more steps."""
 
     @abstractmethod
@@ -92,16 +92,18 @@ class CalibratedStrategy(Strategy):
         return self.initial
 
     def start(self) -> gp.Fitter:
-        return gp.start_fit(gp.Kernel(jnp.zeros(self.prior.dim), jnp.zeros(()), jnp.zeros(()), jnp.full((), -2.0)))
+        return gp.start_fit(
+            gp.Kernel(jnp.zeros(self.prior.dim), jnp.zeros(()), jnp.zeros(()), jnp.full((), -2.0, float))
+        )
 
     def learn(
-        self, fitter: gp.Fitter, evidence: Evidence, cold: bool = False
+        self, fitter: gp.Fitter, evidence: Evidence, cold: Array | bool = False
     ) -> tuple[gp.Fitter, SummaryModel | DiscrepancyModel]:
         thinned = evidence.thinned(max(32 * (self.prior.dim + 1), self.max_simulations // 4))
 
         def conditioner(points: Array, values: Array) -> gp.GP:
             nonlocal fitter
-            fitter, process = gp.fit(fitter, points, values, thinned.used, _broad_prior, steps=40 if cold else 13)
+            fitter, process = gp.fit(fitter, points, values, thinned.used, _broad_prior, steps=jnp.where(cold, 40, 13))
             return process
 
         model: SummaryModel | DiscrepancyModel
@@ -153,9 +155,9 @@ class PaperStrategy(Strategy):
         return 1
 
     def start(self) -> gp.Fitter:
-        return gp.start_fit(gp.Kernel(jnp.zeros(1), jnp.zeros(()), jnp.zeros(()), jnp.full((), -4.0)))
+        return gp.start_fit(gp.Kernel(jnp.zeros(1), jnp.zeros(()), jnp.zeros(()), jnp.full((), -4.0, float)))
 
-    def learn(self, fitter: gp.Fitter, evidence: Evidence, cold: bool = False) -> tuple[gp.Fitter, PlainModel]:
+    def learn(self, fitter: gp.Fitter, evidence: Evidence, cold: Array | bool = False) -> tuple[gp.Fitter, PlainModel]:
         logs = log_discrepancies(evidence)
         length, amplitude = jnp.ptp(evidence.theta[: self.initial]) / 3, (logs[: self.initial].max() / 3) ** 2
 
