@@ -31,10 +31,10 @@ def main() -> None:
         events, scores = uniform_source(electrons, detector, count, (electrons, electrons)), dict[str, pd.DataFrame]()
         for method in ("tpf", "likelihood", "npe", "bolfi"):
             table = jaxtpc.reconstruct(events, detector, method, electrons=electrons)
-            scores[method] = compare(table[ok := table.status == "ok"].reindex(table.index), truth_of(events, count))
+            scores[method] = compare(table, truth_of(events, count))
             ours, theirs = scores[method].error.align(scores["tpf"].error, join="inner")
             cover = scores[method][["covers_x", "covers_y"]].mean().mean()
-            cells = f"{ok.mean():.1%} | {ours.mean():.3f} | {ratio(ours, theirs)} | {cover:.1%}"
+            cells = f"{len(scores[method]) / count:.1%} | {ours.mean():.3f} | {ratio(ours, theirs)} | {cover:.1%}"
             print(f"| {electrons} | `{method}` | {cells} |", flush=True)
 
 

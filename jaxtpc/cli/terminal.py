@@ -18,6 +18,14 @@ CALIBRATION = {
     "model_error": ("model\nerror", ".1%"),
     "yield_error": ("yield\nerror", ".1%"),
 }
+TRAINING = {
+    "events": ("events\nheld out", ",.0f"),
+    "ok": ("status\nok", ".1%"),
+    "error": ("mean error\n(cm)", ".3f"),
+    "coverage": ("x and y\ncover", ".1%"),
+    "charge_bias": ("charge\nbias", "+.1%"),
+    "charge_coverage": ("charge\ncovers", ".1%"),
+}
 RATES = {
     "events": ("events", ",.0f"),
     "share": ("share", ".2%"),
@@ -74,6 +82,11 @@ def print_calibration(scores: Mapping[str, Mapping[str, float]], dead: list[int]
     _print_table(scores, CALIBRATION, "")
     print(f"Tubes found dead: {', '.join(map(str, dead)) or 'none'}")
     print("The events could not determine:", *undetermined, sep="\n- ")
+
+
+def print_training(scores: Mapping[str, Mapping[str, float]]) -> None:
+    """The rows of `TpcNetwork.scores`."""
+    _print_table(scores, TRAINING, "electrons")
 
 
 def print_unfolding(scores: Mapping[str, Mapping[str, float]], noise: float) -> None:

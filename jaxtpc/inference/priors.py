@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 
 import jax
@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from numpyro.distributions import Delta, Distribution, TransformedDistribution
 from numpyro.distributions.transforms import IdentityTransform, Transform, biject_to
 
+from jaxtpc.inference.posterior import TURN, Posterior
 from jaxtpc.inference.prior_parts import Priors, angles_of, checked_parts
 
 MAX_UNCONSTRAINED = 16.0  # the unconstrained coordinate of a value on a bound: float32 resolves no more
@@ -28,7 +29,8 @@ def _with_numpyros_promotion() -> Iterator[None]:
 @dataclass(frozen=True)
 class Prior:
     """Independent parts, end to end. An integer is spread over the unit interval around it. A `Delta` is a fixed
-    parameter, which has no unconstrained coordinate. `angles` are as for a `Posterior`.
+    parameter, which has no unconstrained coordinate. `angles` are as for a `Posterior`; their
+    unconstrained coordinates may start from a seam that is moved by a `rotation`.
 
     >>> import numpyro.distributions as dist
     >>> prior = Prior.of([dist.Uniform(0, 2), dist.Poisson(3.0)])
@@ -38,6 +40,7 @@ class Prior:
 
     parts: tuple[Distribution, ...]
     angles: tuple[tuple[int, float], ...] = field(default=(), metadata={"static": True})
+    rotation: Float[Array, " dim"] | None = None
 
     @staticmethod
     def of(prior: Priors) -> "Prior":
@@ -92,7 +95,7 @@ class Prior:
     @_with_numpyros_promotion()
     def unconstrain(self, theta: Float[Array, " dim"]) -> Float[Array, " unconstrained"]:
         """In coordinates without bounds, where random steps stay in the support. Integers and discs keep theirs."""
-        values = zip(self._bijections, _split(theta, self._shapes), strict=True)
+        values = zip(self._bijections, _split(self.turned(theta, -1), self._shapes), strict=True)
         unconstrained = jnp.concatenate([bijection.inv(value).ravel() for bijection, value in values])
         return jnp.nan_to_num(unconstrained, posinf=MAX_UNCONSTRAINED, neginf=-MAX_UNCONSTRAINED)
 
@@ -100,7 +103,7 @@ class Prior:
     def constrain(self, unconstrained: Float[Array, " unconstrained"]) -> Float[Array, " dim"]:
         """The inverse of `unconstrain`."""
         values = zip(self._bijections, _split(unconstrained, self._unconstrained_shapes), strict=True)
-        return jnp.concatenate([bijection(value).ravel() for bijection, value in values])
+        return self.turned(jnp.concatenate([bijection(value).ravel() for bijection, value in values]), 1)
 
     @_with_numpyros_promotion()
     def unconstrained_log_prob(self, unconstrained: Float[Array, " unconstrained"]) -> Float[Array, ""]:
@@ -108,6 +111,25 @@ class Prior:
         values = zip(self._bijections, _split(unconstrained, self._unconstrained_shapes), strict=True)
         log_jacobian = sum(bijection.log_abs_det_jacobian(value, bijection(value)).sum() for bijection, value in values)
         return self.log_prob(self.constrain(unconstrained)) + log_jacobian
+
+    def recentred(self, samples: Float[Array, "count dim"], weights: Float[Array, " count"]) -> "Prior":
+        """With each angle's seam opposite these samples, if they straddle it."""
+        if not self.angles:
+            return self
+        posterior = Posterior(samples, weights, angles=self.angles)
+        straddles = (posterior.unwrapped() != samples).any(axis=0)
+        middles = np.zeros(self.dim)
+        middles[[column for column, _ in self.angles]] = [low + np.pi for _, low in self.angles]
+        return replace(self, rotation=jnp.where(straddles, posterior.mean() - jnp.asarray(middles), 0))
+
+    def turned(self, theta: Array, direction: int) -> Array:
+        """With the angles turned by the `rotation`, forwards (1) or back (-1), and kept in their ranges."""
+        if self.rotation is None:
+            return theta
+        for column, low in self.angles:
+            angle, rotation = theta[..., column], direction * self.rotation[column]
+            theta = theta.at[..., column].set(jnp.where(rotation == 0, angle, low + (angle - low + rotation) % TURN))
+        return theta
 
     def moved(
         self, old: Float[Array, "count unconstrained"], new: Float[Array, "count unconstrained"]

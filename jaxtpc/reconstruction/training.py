@@ -27,8 +27,10 @@ FEWEST_EVENTS = 2000
 HELD_OUT, MOST_HELD_OUT = 0.1, 30_000
 WALL_TOLERANCE = 1.05
 
+type Samples = Sequence[tuple[str, Fields]]
+"""Labelled events, each sample with the name of its file, if it has one."""
 
-@single_precision
+
 def train(
     events: Any,
     detector: Detector | str | Path = "xenon1t",
@@ -47,7 +49,15 @@ def train(
     Traceback (most recent call last):
     jaxtpc.errors.InputError: labelled events need the fields x, y, electrons, with one true number for each event
     """
-    job, truth = _joined(events if isinstance(events, list | tuple) else [events], Detector.load(detector), field, seed)
+    listed = events if isinstance(events, list | tuple) else [events]
+    samples = [(str(each) if isinstance(each, str | Path) else "", named_fields(each, field)) for each in listed]
+    return train_on_samples(samples, Detector.load(detector), seed, progress)
+
+
+@single_precision
+def train_on_samples(samples: Samples, detector: Detector, seed: int, progress: Progress | None) -> TpcNetwork:
+    """`train`, for fields that already have our names."""
+    job, truth = _joined(samples, detector, seed)
     if len(job.rows) < FEWEST_EVENTS:
         raise InputError(f"{len(job.rows)} events have light and a truth; give at least {FEWEST_EVENTS}")
     rows = np.random.default_rng(seed).permutation(job.rows)
@@ -64,14 +74,13 @@ def train(
     return TpcNetwork(arrays, _scores(table, pd.DataFrame(truth[held], columns=list(TRUTH))))
 
 
-def _joined(samples: Sequence[Any], detector: Detector, field: str | None, seed: int) -> tuple[Job, np.ndarray]:
+def _joined(samples: Samples, detector: Detector, seed: int) -> tuple[Job, np.ndarray]:
     """One job for all the samples, and their truth. If any event has a drift time, only those that do are used."""
     if not samples:
         raise InputError("there are no labelled events; give at least one file or table")
     parts, first_row = [], 0
-    for sample in samples:
-        fields = named_fields(sample, field)
-        with concerning(sample) if isinstance(sample, str | Path) else nullcontext():
+    for name, fields in samples:
+        with concerning(name) if name else nullcontext():
             job, status = job_for(fields, detector, None, seed, None, first_row)
             truth = _checked_truth(fields, len(status), float(detector.radius))
         area = np.where(np.asarray(job.detector.tubes.alive) > 0, job.events.area, np.float32(np.nan))

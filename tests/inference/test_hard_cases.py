@@ -164,4 +164,4 @@ def test_ordered_fixed_angular_and_simplex_parameters(method):
         posterior.status == "ok" and (samples[:, 0] < samples[:, 1]).all() and (samples[:, 2] == np.float32(0.1)).all()
     )
     assert_close((abs(np.asarray(posterior.mean()))[free] - mean) / sd, 0, atol=0.5)
-    assert_close(np.asarray(posterior.sd())[free], sd, rtol=0.3)
+    assert_close(np.diff(posterior.hpd(0.68))[free, 0] / 2, sd, rtol=0.3)

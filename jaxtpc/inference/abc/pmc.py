@@ -185,14 +185,16 @@ def step(task: Task, simulate: Callable[[Array, Array], Array], state: State, ke
 def conclude(task: Task, state: State, key: Array) -> Posterior:
     """The particles as a posterior; in the default preset, after regression adjustment and smoothing."""
     found, unsurrounded = state.particles, jnp.zeros(())
-    unconstrained, _, weights = found
+    theta, weights = jax.vmap(task.prior.constrain)(found.unconstrained), found.weights
     if task.plan.refined:
-        unconstrained, unsurrounded = refined(philox_key(key), found, task.observed, task.prior)
-        weights = jnp.full(len(unconstrained), 1 / len(unconstrained))
+        if (prior := task.prior.recentred(theta, weights)).angles:
+            found = found._replace(unconstrained=jax.vmap(prior.unconstrain)(theta))
+        unconstrained, unsurrounded = refined(philox_key(key), found, task.observed, prior)
+        theta, weights = jax.vmap(prior.constrain)(unconstrained), jnp.full(len(unconstrained), 1 / len(unconstrained))
     unreached = out_of_reach(task.observed, found.summary, found.weights > 0, state.recent, task.discrepancy)
     ess = effective_sample_size(state.particles.weights)
     posterior = Posterior(
-        task.prior.rounded(jax.vmap(task.prior.constrain)(unconstrained)),
+        task.prior.rounded(theta),
         weights,
         ess=jnp.full(task.prior.dim, ess),
         simulations=state.simulations,

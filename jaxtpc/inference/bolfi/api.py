@@ -142,13 +142,14 @@ def conclude(strategy: Strategy, state: State, key: Array) -> Posterior:
     if_successful, undercovers = strategy.neg_log_likelihood(likelihood_key, state.model, evidence)
     neg_log_likelihood = prior.on_integers(lambda theta: if_successful(theta) + state.neg_log_success(theta))
     starts, _ = tempered_smc(start_key, neg_log_likelihood, prior, evidence, 64 * (prior.dim + 2))
+    prior = prior.recentred(starts, jnp.full(len(starts), 1 / len(starts)))
 
     def log_density(unconstrained: Array) -> Array:
         return prior.unconstrained_log_prob(unconstrained) - neg_log_likelihood(prior.constrain(unconstrained))
 
     draws = hmc.sample(chain_key, strategy.sampler, log_density, jax.vmap(prior.unconstrain)(starts))
     draws = jax.vmap(jax.vmap(prior.constrain))(draws)
-    r_hat, ess = hmc.convergence(draws)
+    r_hat, ess = hmc.convergence(prior.turned(draws, -1))
     samples = prior.rounded(draws.reshape(-1, prior.dim))
     weights, failures = jnp.full(len(samples), 1 / len(samples)), evidence.filled - evidence.used.sum(dtype=jnp.int32)
     recent = evidence.latest(min(RECENT, len(evidence.used) // 3))
