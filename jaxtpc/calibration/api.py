@@ -34,9 +34,7 @@ SHORT_BY_PITCH, SHORT_BY_RADIUS = 0.25, 0.08
 type Electrons = float | Sequence[float] | None
 
 
-def calibrate(
-    events: Any, detector: Detector | str | Path = "xenon1t", *, electrons: Electrons = None, seed: int = 0
-) -> Calibration:
+def calibrate(events: Any, detector: Detector | str | Path = "xenon1t", *, electrons: Electrons = None, seed: int = 0) -> Calibration:
     """Fit the detector to the events of uniform sources, whose positions are unknown.
 
     `events` are as for `reconstruct`, or a list of such samples. `electrons`, the mean number that a source of fixed
@@ -62,12 +60,7 @@ def calibrate_samples(
     selection = selected(samples, start, seed, field)
     events, source = selection.events, selection.source
     state = State.of(selection.detector, selection.log_factors, selection.reach)
-    unchanged = state._replace(
-        start=jax.device_get(start),
-        parameters=0 * state.parameters,
-        bottom=0 * state.bottom,
-        log_gains=0 * state.log_gains,
-    )
+    unchanged = state._replace(start=jax.device_get(start), parameters=0 * state.parameters, bottom=0 * state.bottom, log_gains=0 * state.log_gains)
     before = assess(with_table(unchanged.light_map()), events)
     state, fits, good = fitted_light(state, Sample(events, before.x_s2, before.y_s2), progress or (lambda count: None))
 
@@ -80,10 +73,7 @@ def calibrate_samples(
     of_events = after.table(fitted, events, source).assign(depth=events.depth, photons=after.photons)
     charge = fitted_charge(fitted, of_events.assign(good=of_events.index.isin(good)), means)
 
-    calibrated, tubes = (
-        jax.device_put(state.without_absent_flaws(charge.detector)),
-        tube_table(state, before, after, good),
-    )
+    calibrated, tubes = jax.device_put(state.without_absent_flaws(charge.detector)), tube_table(state, before, after, good)
     notes = [
         *selection.notes,
         *findings.about_light(state, tubes, len(good), len(source), error),
@@ -92,9 +82,7 @@ def calibrate_samples(
     ]
     tables = before.table(start, events, source), after.table(calibrated, events, source)
     shadows = state.shadows.plane.grid(np.exp(state.shadows.values))
-    return Calibration(
-        calibrated, start.with_dead(np.flatnonzero(selection.masked)), tubes, *tables, notes, shadows, state.reach
-    )
+    return Calibration(calibrated, start.with_dead(np.flatnonzero(selection.masked)), tubes, *tables, notes, shadows, state.reach)
 
 
 def _for_each(samples: Mapping[str, Any], electrons: Electrons) -> dict[str, float] | None:
@@ -113,25 +101,18 @@ def _field(start: Detector, fits: EventFit, depth: np.ndarray) -> Field | None:
     radius, (x, y, *_) = float(start.radius), fits.normal
     r = np.hypot(x, y, dtype=float) + 1e-9
     sd = np.sqrt(fits.normal.variance_along(x / r, y / r))
-    found = fitted_field(
-        start, Radii(r / radius, sd / radius, np.arctan2(y, x, dtype=float), depth / float(start.drift_length))
-    )
+    found = fitted_field(start, Radii(r / radius, sd / radius, np.arctan2(y, x, dtype=float), depth / float(start.drift_length)))
     if -found.edge > min(SHORT_BY_PITCH * found.pitch, SHORT_BY_RADIUS):
         raise InputError(
             f"the source stops {-found.edge * radius:.2g} cm short of the wall, which would stretch the map. Give events "
             "that fill the liquid, with no fiducial cut; if these do, check 'radius' and the distortion at the surface"
         )
-    print("field", found.edge * radius, found.blur * radius, found.nonuniformity, found.harmonics) if __import__(
-        "os"
-    ).environ.get("V") else None
+    print("field", found.edge * radius, found.blur * radius, found.nonuniformity, found.harmonics) if __import__("os").environ.get("V") else None
     return found if found.nonuniformity < MAX_NONUNIFORMITY else None
 
 
 def _with_errors(detector: Detector, state: State, error: float) -> Detector:
     """The errors that many tubes share are the fit's own uncertainty, and a part of the model error as for a misfit."""
     position = np.hypot(state.position_variance**0.5, SHIFT * error * float(detector.pitch))
-    numbers: dict[str, Any] = {
-        "model_error": np.float32(min(error, MOST_ERROR)),
-        "saturation_error": np.float32(state.saturation_error),
-    }
+    numbers: dict[str, Any] = {"model_error": np.float32(min(error, MOST_ERROR)), "saturation_error": np.float32(state.saturation_error)}
     return replace(detector, tubes=replace(detector.tubes, **numbers), position_error=np.float32(position))  # type: ignore[arg-type]

@@ -48,11 +48,7 @@ def fitted_charge(detector: Detector, events: pd.DataFrame, electrons: dict[str,
     unchanged, detector = detector, replace(detector, yield_at_s2=False)  # so that the yield can be read at the S2
     time = events.depth / float(detector.drift_velocity) + float(detector.drift_offset)
     full, rate = float(detector.drift_time(detector.drift_length)), 1 / float(detector.electron_lifetime)
-    light = (
-        light_yield_at(detector, events.x_s2, events.y_s2)
-        * np.exp(-rate * time)
-        * (1 + float(detector.stray_electrons))
-    )
+    light = light_yield_at(detector, events.x_s2, events.y_s2) * np.exp(-rate * time) * (1 + float(detector.stray_electrons))
     events = events.assign(charge=events.photons / light, time=time / full)
     by_source = events[events.good & (events.charge > 0)].groupby("source")
     events = events.loc[[row for _, own in by_source for row in _line_of(own)]]
@@ -65,9 +61,7 @@ def fitted_charge(detector: Detector, events: pd.DataFrame, electrons: dict[str,
     terms, sources = basis(events.x_s2.to_numpy(), events.y_s2.to_numpy()), pd.get_dummies(events.source, dtype=float)
     centre, charge = terms.mean(axis=0), events.charge.to_numpy(float)
     spread = events.groupby("source").charge.transform(lambda each: np.log(each).std()).to_numpy()
-    has_lifetime = (
-        spread**-2 * (events.time - events.groupby("source").time.transform("mean")) ** 2
-    ).sum() > WORST_LIFETIME_ERROR**-2
+    has_lifetime = (spread**-2 * (events.time - events.groupby("source").time.transform("mean")) ** 2).sum() > WORST_LIFETIME_ERROR**-2
     design = np.column_stack([terms - centre, -events.time * has_lifetime, sources])
     fit = _regression(design, charge, sources.to_numpy(), basis.prior(sources.shape[1]))
 
@@ -82,20 +76,13 @@ def fitted_charge(detector: Detector, events: pd.DataFrame, electrons: dict[str,
     variance = np.mean(np.sum(design[:, :count] @ fit.covariance[:count, :count] * design[:, :count], axis=1))
     unresolved, sd = _neighbours_covariance(events, residual, fit.weight, NEIGHBOURS_WITHIN * float(detector.pitch))
     error = np.sqrt(expected_square(unresolved + variance, sd) + variance + level_variance)
-    changes = {
-        "photons_per_electron": detector.photons_per_electron * np.exp(level),
-        "yield_error": min(error, MOST_ERROR),
-    }
+    changes = {"photons_per_electron": detector.photons_per_electron * np.exp(level), "yield_error": min(error, MOST_ERROR)}
     if has_lifetime:
         rate_sd = fit.covariance[count, count] ** 0.5 / full
         rate = max(rate + fit.coefficients[count] / full, rate_sd / 10)
         changes |= {"electron_lifetime": 1 / rate, "lifetime_error": rate_sd / rate}
-    grid = Grid._make(
-        np.float32(each) for each in (values[..., None], *np.transpose([axis[[0, -1]] for axis in basis.axes]))
-    )
-    detector = replace(
-        detector, light_yield=grid, yield_at_s2=True, **{name: np.float32(value) for name, value in changes.items()}
-    )
+    grid = Grid._make(np.float32(each) for each in (values[..., None], *np.transpose([axis[[0, -1]] for axis in basis.axes])))
+    detector = replace(detector, light_yield=grid, yield_at_s2=True, **{name: np.float32(value) for name, value in changes.items()})
     return Charge(detector, events.index.to_numpy(), has_lifetime)
 
 
@@ -190,18 +177,12 @@ def _level(fit: _Regression, first: int, sources: list[str], electrons: dict[str
         return 0.0, 0.0
     levels = fit.coefficients[first:] - np.log([electrons[name] for name in sources])
     if np.ptp(levels) > MOST_DISAGREEMENT:
-        found = ", ".join(
-            f"{electrons[name] * np.exp(level - levels[0]):.4g}" for name, level in zip(sources, levels, strict=True)
-        )
-        raise InputError(
-            f"the samples' lines are in the proportion {found}, unlike the numbers of electrons; give one number for each, in order"
-        )
+        found = ", ".join(f"{electrons[name] * np.exp(level - levels[0]):.4g}" for name, level in zip(sources, levels, strict=True))
+        raise InputError(f"the samples' lines are in the proportion {found}, unlike the numbers of electrons; give one number for each, in order")
     return levels.mean(), levels.var() + fit.covariance[first:, first:].mean()
 
 
-def _neighbours_covariance(
-    events: pd.DataFrame, residual: np.ndarray, weight: np.ndarray, distance: float
-) -> tuple[float, float]:
+def _neighbours_covariance(events: pd.DataFrame, residual: np.ndarray, weight: np.ndarray, distance: float) -> tuple[float, float]:
     """With its standard error. It is the variance of what the map misses, since a line's own width differs from one
     event to the next."""
     first, second = KDTree(events[["x_s2", "y_s2"]]).query_pairs(distance, output_type="ndarray").T

@@ -41,9 +41,7 @@ TERMS = pd.DataFrame(
 )
 IS_STRETCH = (TERMS.length > 0).to_numpy()
 # Terms share a prior if they have the same harmonic; or, if they are round, the same power of the depth.
-GROUP = pd.factorize(
-    pd.Series(zip(IS_STRETCH, TERMS.harmonic, TERMS.depth_power * (TERMS.harmonic == 0), strict=True))
-)[0]
+GROUP = pd.factorize(pd.Series(zip(IS_STRETCH, TERMS.harmonic, TERMS.depth_power * (TERMS.harmonic == 0), strict=True)))[0]
 
 
 class Radii(NamedTuple):
@@ -97,15 +95,11 @@ def fitted_field(start: Detector, radii: Radii) -> Field:
     """The round terms come first. Those of each harmonic stay only if they are significant."""
     radius, length = float(start.radius), float(start.drift_length)
     unshifted = s2_radii(start, radius * NODES[None], radii.angle[:, None], length * radii.depth[:, None]) / radius
-    field = Field(
-        float(start.pitch) / radius, np.zeros(len(TERMS)), np.eye(len(TERMS)), radii.depth.std() > LEAST_DEPTH_SPREAD
-    )
+    field = Field(float(start.pitch) / radius, np.zeros(len(TERMS)), np.eye(len(TERMS)), radii.depth.std() > LEAST_DEPTH_SPREAD)
     problem = _Problem(radii, unshifted, _by_event(radii.angle, radii.depth), _by_radius(NODES, field.pitch))
     is_round = (TERMS.harmonic == 0).to_numpy()
     allowed, groups = IS_STRETCH | field.shows_depth, [GROUP == each for each in range(GROUP.max() + 1)]
-    prior = Prior.of(
-        *((np.ones(group.sum()), *(ROUND_PRIOR if is_round[group][0] else ANGLE_PRIOR)) for group in groups)
-    )
+    prior = Prior.of(*((np.ones(group.sum()), *(ROUND_PRIOR if is_round[group][0] else ANGLE_PRIOR)) for group in groups))
     field, random = problem.from_quantiles(field, prior, allowed & is_round), np.random.default_rng(0)
     for blur in field.pitch * BLURS:
         field, prior = problem.blurred(random, blur).improved(field, prior, allowed)
@@ -130,12 +124,8 @@ class _Problem(NamedTuple):
     def from_quantiles(self, field: Field, prior: Prior, free: np.ndarray) -> Field:
         """A start that no false peak can mislead: in each slice of the depth, f is the ρ² quantile of the radii."""
         rows, shifts = [], []
-        for some in np.array_split(
-            np.argsort(self.radii.depth), np.clip(len(self.unshifted) // SLICE_EVENTS, 1, SLICES)
-        ):
-            shifts.append(
-                np.quantile(self.radii.fitted[some], NODES[1:-1] ** 2) - self.unshifted[some, 1:-1].mean(axis=0)
-            )
+        for some in np.array_split(np.argsort(self.radii.depth), np.clip(len(self.unshifted) // SLICE_EVENTS, 1, SLICES)):
+            shifts.append(np.quantile(self.radii.fitted[some], NODES[1:-1] ** 2) - self.unshifted[some, 1:-1].mean(axis=0))
             rows.append(self.by_radius[1:-1] * self.by_event[some].mean(axis=0) * free)
         design, weight = np.concatenate(rows), len(self.unshifted) / len(rows)
         covariance = covariance_of(weight * design.T @ design, prior.precision)
@@ -149,11 +139,7 @@ class _Problem(NamedTuple):
     def with_blur(self, field: Field) -> Field:
         """The likeliest one."""
         nodes = self.nodes(field.coefficients)
-        best = minimize_scalar(
-            lambda log: -self.log_likelihood(nodes, field.pitch * np.exp(log))[0],
-            bounds=np.log(BLUR_RANGE),
-            options={"xatol": 0.1},
-        )
+        best = minimize_scalar(lambda log: -self.log_likelihood(nodes, field.pitch * np.exp(log))[0], bounds=np.log(BLUR_RANGE), options={"xatol": 0.1})
         return field._replace(blur=field.pitch * np.exp(best.x))
 
     def log_likelihood(self, nodes: np.ndarray, blur: float) -> tuple[float, np.ndarray]:
@@ -204,6 +190,4 @@ def _nonuniformity(radii: Radii, nodes: np.ndarray) -> float:
     shares = np.diff(NODES[[np.argmin(abs(NODES**2 - share)) for share in (0, 0.25, 0.5, 0.75, 1)]] ** 2)
     cell = 4 * (radii.fitted[:, None] > bounds).sum(axis=1) + (radii.angle // (np.pi / 2)).astype(int) % 4
     expected = len(cell) * shares.repeat(4) / 4
-    return (
-        np.sum((np.bincount(cell, minlength=16) - expected) ** 2 / (expected + (0.02 * expected) ** 2)) - 15
-    ) / 30**0.5
+    return (np.sum((np.bincount(cell, minlength=16) - expected) ** 2 / (expected + (0.02 * expected) ** 2)) - 15) / 30**0.5

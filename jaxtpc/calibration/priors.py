@@ -43,9 +43,7 @@ class Prior(NamedTuple):
         """
         determined = np.bincount(self.group, 1 - self.precision * variances)
         found = np.sqrt(np.bincount(self.group, (parameters / self.size) ** 2) / np.maximum(determined, 1e-3))
-        found = np.where(
-            determined > 1e-3, found.clip(self.widths / FASTEST_CHANGE, self.widths * FASTEST_CHANGE), self.widths
-        )
+        found = np.where(determined > 1e-3, found.clip(self.widths / FASTEST_CHANGE, self.widths * FASTEST_CHANGE), self.widths)
         return self._replace(widths=found.clip(self.least, self.most))
 
 

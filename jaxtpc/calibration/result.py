@@ -52,11 +52,7 @@ def tube_table(state: State, before: Assessment, after: Assessment, good: np.nda
     top, alive = state.start.tubes.n_top, np.asarray(state.start.tubes.alive) > 0
     below = float(state.start.tubes.dispersion) / np.maximum(after.area[good, top:].sum(axis=0), 1)
     factor = np.where(alive, np.exp(state.log_factors), np.nan)
-    columns = {
-        "alive": alive,
-        "factor": factor,
-        "factor_sd": factor * np.sqrt(np.append(state.factor_variances, below)),
-    }
+    columns = {"alive": alive, "factor": factor, "factor_sd": factor * np.sqrt(np.append(state.factor_variances, below))}
     share, sd = state.afterpulses[:2] if state.afterpulses else (np.nan, np.nan)
     columns |= {"afterpulses": np.where(alive, share, np.nan), "afterpulses_sd": np.where(alive, sd, np.nan)}
     for name, fitted in [("before", before), ("after", after)]:

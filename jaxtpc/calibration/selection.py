@@ -34,7 +34,9 @@ class Selection(NamedTuple):
     notes: list[str]
 
 
-def selected(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int, field: str | None) -> Selection:
+def selected(
+    samples: Mapping[str, Iterable[Any]], start: Detector, seed: int, field: str | None
+) -> Selection:
     area, depth, source = _bright_events(samples, start, seed, field)
     masked, notes = np.isnan(area).all(axis=0), []
     x, y = (float(start.radius) * unit for unit in sunflower(2048))
@@ -57,11 +59,9 @@ def selected(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int, f
     log = np.log(np.where(dead, 1, np.maximum(ratios(area), DEAD_BELOW)))
     reach = float(np.quantile(np.fmax.reduce(area[:, : start.tubes.n_top], axis=1), 0.99))
     events = Event._make(
-        [area, depth, np.arange(len(area), dtype=np.int32), Misfit._make(np.zeros((len(NO_MISFIT), len(area)), "f"))]
+        [area, depth, np.arange(len(area), dtype=np.int32), Misfit._make(np.zeros((len(NO_MISFIT), len(area)), 'f'))]
     )
-    return Selection(
-        events, source, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), reach, notes
-    )
+    return Selection(events, source, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), reach, notes)
 
 
 def _bright_events(

@@ -14,10 +14,7 @@ from jaxtpc.detector.physics.grid import Grid
 
 NODES_PER_PITCH, FEWEST_NODES, MOST_NODES = 16, 64, 512
 EXTENT = 1.3  # times the radius, or that of the outermost tube: the transform wraps around
-SMOOTHING, THRESHOLD = (
-    1.0,
-    3.5,
-)  # a mode counts if the power around it, over so many modes, is this many times the noise
+SMOOTHING, THRESHOLD = 1.0, 3.5  # a mode counts if the power around it, over so many modes, is this many times the noise
 
 
 class Plane(NamedTuple):

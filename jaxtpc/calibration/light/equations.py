@@ -56,9 +56,7 @@ def information(light_map: LightMap, reach: float, fits: EventFit, free: np.ndar
         parts = (run(_design, light_map, np.float32(reach), chunk) for chunk in _chunks(fits, rows))
         sums, lost = _Sums(0.0, 0.0, 0.0), []  # type: ignore[arg-type]
         for own, shared, weights in map(jax.device_get, parts):
-            by_parameter = np.concatenate(
-                [(weights[:, :, None] * own[:, None]).reshape(*weights.shape[:2], -1), weights @ shared.mT], axis=-1
-            )
+            by_parameter = np.concatenate([(weights[:, :, None] * own[:, None]).reshape(*weights.shape[:2], -1), weights @ shared.mT], axis=-1)
             lost.append(by_parameter if len(free) == by_parameter.shape[-1] else by_parameter[..., free])
             sums = _added(sums, _known_positions(own, shared))
         stacked = np.concatenate([each[:, 1:] for each in lost]).reshape(-1, len(free))
@@ -152,6 +150,4 @@ def _slopes(light_map: LightMap, reach: Scalar, fit: EventFit) -> tuple[Array, A
     own = [1, fit.slope_threshold, -loss, *own_terms(detector, x, y)]
     under = shared_terms(detector, *tubes.position[:top].T)
     shared = [term - at_tube for term, at_tube in zip(shared_terms(detector, x, y), under, strict=True)]
-    return jnp.stack([root * each for each in own]), jnp.stack(
-        [root * each for each in (*shared, -level, by_sharpness)]
-    )
+    return jnp.stack([root * each for each in own]), jnp.stack([root * each for each in (*shared, -level, by_sharpness)])

@@ -47,9 +47,7 @@ def step(state: State, fits: EventFit, rough: bool, renew: bool) -> State:
     moves only the factors and the shared terms. Unless told to `renew` it, I is the last one, rescaled."""
     light_map, known, precision = jax.device_put(state.light_map()), state.information, state.prior.precision
     if renew or known is None:
-        known = information(
-            light_map, state.reach, fits, state.rough_parameters if rough else np.arange(len(precision))
-        )
+        known = information(light_map, state.reach, fits, state.rough_parameters if rough else np.arange(len(precision)))
     free, gradient = known.free, score(light_map, state.reach, fits) - precision * state.parameters
     covariance = covariance_of(known.matrix * (fits.information.sum(dtype=float) / known.total), precision[free])
     change, variances = np.zeros_like(precision), 1 / precision
@@ -68,9 +66,7 @@ def step(state: State, fits: EventFit, rough: bool, renew: bool) -> State:
         error=max(max(square, 0) ** 0.5, state.error / 2, LEAST_ERROR),
         position_variance=float(np.median(np.sum(sideways @ covariance * sideways, axis=1))),
         mean_light=fits.collection.mean(axis=0),
-        factor_variances=np.diag(covariance)[:top]
-        - 2 * covariance[:top, :top] @ mean
-        + mean @ covariance[:top, :top] @ mean,
+        factor_variances=np.diag(covariance)[:top] - 2 * covariance[:top, :top] @ mean + mean @ covariance[:top, :top] @ mean,
         improvement=float(change @ gradient / 2),
         **_bottom_array(state, fits),
     ).within_bounds()
@@ -82,9 +78,7 @@ def with_noise(state: State, fits: EventFit) -> State:
     scatter = noise.scatter_of(detector, fits, state.error)
     state = state._replace(afterpulses=noise.afterpulses_of(detector, scatter))
     gains = noise.log_gains(state.detector().tubes, scatter, state.log_gains, state.log_factors)
-    return state._replace(
-        log_gains=np.concatenate([gains[:top], state.bottom + np.mean(gains[:top] - state.log_factors[:top])])
-    )
+    return state._replace(log_gains=np.concatenate([gains[:top], state.bottom + np.mean(gains[:top] - state.log_factors[:top])]))
 
 
 def _bottom_array(state: State, fits: EventFit) -> dict:
@@ -97,8 +91,4 @@ def _bottom_array(state: State, fits: EventFit) -> dict:
     common = (state.bottom + change)[live].mean()
     change = np.where(live, change - common, 0)
     odds = state.top_fraction / (1 - state.top_fraction) / np.exp(common)
-    return {
-        "bottom": state.bottom + change,
-        "log_gains": state.log_gains + np.pad(change, (top, 0)),
-        "top_fraction": odds / (1 + odds),
-    }
+    return {"bottom": state.bottom + change, "log_gains": state.log_gains + np.pad(change, (top, 0)), "top_fraction": odds / (1 + odds)}

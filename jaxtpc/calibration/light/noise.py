@@ -49,9 +49,7 @@ def model_error(fits: EventFit, even: float, diffuse: float, top: int) -> tuple[
     weight = (fits.slope_x**2 + fits.slope_y**2) * effect / total**2 * (mean > BRIGHT_ENOUGH)
     excess = np.minimum((area - mean) ** 2, MOST_PULL**2 * total) - fits.dof * variance
     norm = np.sum(weight * fits.dof * effect, dtype=float) + 1e-30
-    return np.sum(weight * excess, dtype=float) / norm, np.sqrt(
-        2 * np.sum((weight * fits.dof * total) ** 2, dtype=float)
-    ) / norm + 1e-12
+    return np.sum(weight * excess, dtype=float) / norm, np.sqrt(2 * np.sum((weight * fits.dof * total) ** 2, dtype=float)) / norm + 1e-12
 
 
 def expected_square(square: float, sd: float) -> float:
@@ -71,10 +69,7 @@ def scatter_of(detector: Detector, fits: EventFit, error: float) -> Scatter:
     used &= (dof > 0.4) & (abs(pull) < MOST_PULL)
 
     second = np.asarray(tubes.dispersion + tubes.afterpulse_dispersion)
-    unit, pull = (
-        np.where(used, dof * mean / total, 0),
-        np.where(used, pull, 0),
-    )  # the standardised cumulant for a ratio of 1
+    unit, pull = np.where(used, dof * mean / total, 0), np.where(used, pull, 0)  # the standardised cumulant for a ratio of 1
     step, square = dof / np.sqrt(total), pull**2
     units = np.stack([unit, unit * step, unit * step**2])
     scores = units * np.stack([square - 1, pull * (square - 3), square * (square - 6) + 3])
@@ -113,14 +108,10 @@ def log_gains(tubes: Tubes, scatter: Scatter, old: np.ndarray, log_factor: np.nd
     second = np.asarray(tubes.dispersion + tubes.afterpulse_dispersion)
     measured = old + np.log(np.clip(scatter.ratios[0] / second, 0.5, 2))
     design = np.stack([np.ones_like(old), log_factor])
-    return _shrunk(
-        measured, scatter.variances[0] / second**2, design, np.array([0, 1]), np.array([GAIN_PRIOR_SD, SHARE_PRIOR_SD])
-    )[0]
+    return _shrunk(measured, scatter.variances[0] / second**2, design, np.array([0, 1]), np.array([GAIN_PRIOR_SD, SHARE_PRIOR_SD]))[0]
 
 
-def _shrunk(
-    values: np.ndarray, variances: np.ndarray, design: np.ndarray, prior: np.ndarray, prior_sd: np.ndarray
-) -> tuple[np.ndarray, ...]:
+def _shrunk(values: np.ndarray, variances: np.ndarray, design: np.ndarray, prior: np.ndarray, prior_sd: np.ndarray) -> tuple[np.ndarray, ...]:
     """The random-effects model, values ~ N(coefficients · design, spread² + variances), with the spread by maximum
     likelihood. It gives the posterior means and errors of the values, and those of the coefficients."""
 
@@ -147,11 +138,7 @@ def _fitted_shares(tubes: Tubes, scatter: Scatter, area: float) -> tuple[np.ndar
 
     common, step = np.zeros(2), 1e-5
     for _ in range(3):
-        slopes = (
-            whitening
-            @ np.transpose([predicted(*common + step * along) - predicted(*common) for along in np.eye(2)])
-            / step
-        )
+        slopes = whitening @ np.transpose([predicted(*common + step * along) - predicted(*common) for along in np.eye(2)]) / step
         residual = whitening @ (scatter.ratios.T - predicted(*common))[..., None]
         covariance = np.linalg.inv(slopes.mT @ slopes + 1e-3 * np.eye(2))
         change = covariance @ slopes.mT @ residual

@@ -1,5 +1,6 @@
 """The order in which the light is fitted: roughly on some of the events, and then in full on all."""
 
+
 import jax
 import numpy as np
 
@@ -33,13 +34,7 @@ def fitted_light(state: State, sample: Sample, advance: Progress) -> tuple[State
         state = state if count % 2 else with_noise(state, fits)
         state = state.without_doubtful_saturation() if count >= SATURATION_ROUND else state
         advance(1)
-        print(
-            count,
-            f"{state.improvement:.1f} err {state.error:.4f} good {good.mean():.3f} sh {state.shadows.height:.3f} {state.shadows.modes.sum()} sat {state.parameters[-2]:.3f} {state.variances[-2] ** 0.5:.4f} p {state.sharpness:.2f} pos {state.position_variance**0.5:.3f}",
-            state.afterpulses and (state.afterpulses.share.mean().round(4), round(state.afterpulses.area, 1)),
-            state.prior.widths.round(3),
-            __import__("time").process_time(),
-        ) if __import__("os").environ.get("V") else None
+        print(count, f"{state.improvement:.1f} err {state.error:.4f} good {good.mean():.3f} sh {state.shadows.height:.3f} {state.shadows.modes.sum()} sat {state.parameters[-2]:.3f} {state.variances[-2]**.5:.4f} p {state.sharpness:.2f} pos {state.position_variance**.5:.3f}", state.afterpulses and (state.afterpulses.share.mean().round(4), round(state.afterpulses.area, 1)), state.prior.widths.round(3), __import__("time").process_time()) if __import__("os").environ.get("V") else None
         if count + 1 >= FEWEST_ROUNDS and state.improvement < CONVERGED * len(good):
             break
     fits, good, _ = _refitted(state, sample)
@@ -54,13 +49,7 @@ def _rough(state: State, sample: Sample, advance: Progress) -> State:
         state = step(state, fits, rough=True, renew=True)
         state = _without_outliers(state, fits) if count >= FEWEST_ROUGH_ROUNDS // 2 else state
         advance(1)
-        print(
-            "rough",
-            count,
-            f"{state.improvement:.1f} err {state.error:.4f}",
-            state.prior.widths[7:].round(3),
-            __import__("time").process_time(),
-        ) if __import__("os").environ.get("V") else None
+        print("rough", count, f"{state.improvement:.1f} err {state.error:.4f}", state.prior.widths[7:].round(3), __import__("time").process_time()) if __import__("os").environ.get("V") else None
         if count + 1 >= FEWEST_ROUGH_ROUNDS and state.improvement < CONVERGED * len(rows) / 4:
             break
     return state

@@ -34,19 +34,13 @@ class Shadows(NamedTuple):
     def refitted(self, detector: Detector, fits: EventFit) -> "Shadows":
         """Steps of conjugate gradients on the residuals, within the modes that are significant in them or were before."""
         top, root = detector.tubes.n_top, np.sqrt(fits.information)
-        tubes, basis = (
-            np.asarray(detector.tubes.position[:top]),
-            map_events(nuisance_basis, (), fits, np.arange(len(root)), Chunk(128, 8)),
-        )
+        tubes, basis = np.asarray(detector.tubes.position[:top]), map_events(nuisance_basis, (), fits, np.arange(len(root)), Chunk(128, 8))
 
         def unabsorbed(pulls: np.ndarray) -> np.ndarray:
             return pulls - ((basis @ pulls[..., None]).mT @ basis)[:, 0]
 
         def cells_at(height: float, rows: slice = slice(None)) -> np.ndarray:
-            x, y = (
-                np.float32(1 - height) * at[rows, None] + np.float32(height) * tube
-                for at, tube in zip(fits.normal[:2], tubes.T, strict=True)
-            )
+            x, y = (np.float32(1 - height) * at[rows, None] + np.float32(height) * tube for at, tube in zip(fits.normal[:2], tubes.T, strict=True))
             return self.plane.cells(x, y)
 
         pulls = unabsorbed(root * (fits.area[:, :top] / np.maximum(fits.mean[:, :top], 1e-9) - 1))

@@ -70,18 +70,7 @@ class State(NamedTuple):
         )
         parameters, shadows = np.pad(log_factors[:top], (0, len(prior.size) - top)), Shadows.none(start)
         bottom, top_fraction = log_factors[top:], float(start.top_fraction)
-        return State(
-            jax.device_get(start),
-            reach,
-            under,
-            parameters,
-            prior,
-            bottom,
-            log_factors,
-            top_fraction,
-            shadows,
-            mean_light,
-        )
+        return State(jax.device_get(start), reach, under, parameters, prior, bottom, log_factors, top_fraction, shadows, mean_light)
 
     @property
     def of_tubes(self) -> np.ndarray:
@@ -107,9 +96,7 @@ class State(NamedTuple):
         tubes = self.start.tubes
         if tubes.saturation_area is None:
             return np.zeros(len(tubes)), SHARPNESS
-        return np.float64(self.reach / tubes.saturation_area) ** tubes.saturation_sharpness, float(
-            tubes.saturation_sharpness
-        )
+        return np.float64(self.reach / tubes.saturation_area) ** tubes.saturation_sharpness, float(tubes.saturation_sharpness)
 
     @property
     def saturation_error(self) -> float:
@@ -125,11 +112,7 @@ class State(NamedTuple):
         if change > least and np.median(self.detector().tubes.saturation_area) > LEAST_SATURATION_AREA:  # type: ignore[arg-type]
             return self
         groups = [TUBE_KINDS.index("saturation"), *self.prior.group[-2:]]
-        return self._replace(
-            parameters=np.where(np.isin(self.prior.group, groups), 0, self.parameters),
-            prior=self.prior.pinned(groups),
-            is_linear=True,
-        )
+        return self._replace(parameters=np.where(np.isin(self.prior.group, groups), 0, self.parameters), prior=self.prior.pinned(groups), is_linear=True)
 
     def without_absent_flaws(self, detector: Detector) -> Detector:
         """With None for what neither the start nor the fit has."""
@@ -149,10 +132,7 @@ class State(NamedTuple):
         tubes, below = self.start.tubes, (0, len(self.bottom))
         _, threshold, own_saturation, *_ = (np.pad(each, below) for each in self.of_tubes)
         saturation = (self._start_saturation[0] + self.parameters[-2]) * np.exp(own_saturation)
-        afterpulses, area = (
-            np.zeros(len(tubes)) if tubes.afterpulses is None else tubes.afterpulses,
-            tubes.afterpulse_area,
-        )
+        afterpulses, area = np.zeros(len(tubes)) if tubes.afterpulses is None else tubes.afterpulses, tubes.afterpulse_area
         if self.afterpulses:
             afterpulses, _, area = self.afterpulses
         level = np.mean((self.log_factors - self.log_gains)[tubes.alive > 0])
@@ -176,9 +156,7 @@ class State(NamedTuple):
         shared, shadows = self.parameters[self.of_tubes.size : -2], self.shadows
         numbers = shared, self.of_tubes[3:], shared @ self.under, shadows.height, self.mean_light
         shared, own, offset, height, mean_light = (np.asarray(each, np.float32) for each in numbers)
-        return LightMap._make(
-            [self.detector(), shared, own, offset, shadows.plane.grid(shadows.values), height, mean_light]
-        )
+        return LightMap._make([self.detector(), shared, own, offset, shadows.plane.grid(shadows.values), height, mean_light])
 
 
 def _constants(start: Detector) -> tuple[jax.Array, jax.Array]:
