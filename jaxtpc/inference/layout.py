@@ -40,7 +40,7 @@ class Layout(NamedTuple):
     def of(summary: Summary, data: Any, is_observed: bool) -> "Layout":
         """Of the observation, or of a simulation."""
         arrays, form = _arrays(summarised(summary, data))
-        shapes, is_complex = (tuple(map(each, arrays.values())) for each in (np.shape, np.iscomplexobj))
+        shapes, is_complex = zip(*((array.shape, np.iscomplexobj(array)) for array in arrays.values()), strict=True)
         return Layout(tuple(arrays), shapes, is_complex, form, tuple(getattr(data, "shape", ())), is_observed)
 
     @property

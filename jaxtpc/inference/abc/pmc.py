@@ -175,8 +175,8 @@ def step(task: Task, simulate: Callable[[Array, Array], Array], state: State, ke
     generation = _opened(task, state, key)
 
     def attempt(carry: tuple[State, Array]) -> tuple[State, Array]:
-        simulate_key, theta, *proposed = _proposed(task, generation, carry[0], key)
-        return _accepted(task, generation, *carry, *proposed, simulate(simulate_key, theta))
+        simulate_key, theta, unconstrained, valid = _proposed(task, generation, carry[0], key)
+        return _accepted(task, generation, *carry, unconstrained, valid, simulate(simulate_key, theta))
 
     filled = jax.lax.while_loop(lambda carry: _is_short(task, generation, *carry), attempt, (state, jnp.int32(0)))
     return _closed(task, generation, *filled)

@@ -41,7 +41,7 @@ class Regression(NamedTuple):
     ) -> "Regression":
         """One step of iteratively reweighted least squares towards the working `response`; then MacKay's update of
         the prior variances (Neural Comput. 4, 415)."""
-        members, prior_precision = groups.astype(features.dtype), 1 / self.prior_variances[groups.argmax(axis=0)]
+        members, prior_precision = jnp.asarray(groups, features.dtype), 1 / self.prior_variances[groups.argmax(axis=0)]
         hessian = product(features.T, precision[:, None] * features)
         factor = inverse_factor(hessian + jnp.diag(prior_precision + DAMPING * jnp.diag(hessian)))
         gradient = product(precision * (response - product(features, self.weights)), features)

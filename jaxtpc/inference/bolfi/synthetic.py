@@ -87,7 +87,7 @@ class SummaryModel(NamedTuple):
         limits = jnp.stack([jnp.log(least), start + LOG_DISPERSION_RANGE])
         designs = (
             (basis.features(evidence.theta), basis.groups),
-            (jax.vmap(noise_basis)(evidence.theta), noise_basis.groups),
+            (jax.vmap(noise_basis.__call__)(evidence.theta), noise_basis.groups),
         )
 
         def one(total: tuple[Array, Array], inputs: tuple) -> tuple[tuple[Array, Array], SummaryFit]:
@@ -99,9 +99,22 @@ class SummaryModel(NamedTuple):
         fit = jax.tree.map(jnp.transpose, fits._replace(mean=product(fits.mean, basis.whitener)))
         fit = fit.pooled(designs[1][0], varies)
         covariance, amplitude = (each / jnp.maximum(varies.sum(dtype=float), 1) for each in uncertainty)
-        blank = jnp.zeros(())
+        blank = jnp.zeros(())  # until the correlations are known
         return SummaryModel(
-            basis, noise_basis, family, fit, limits, varies, observed, evidence, *[blank] * 4, covariance, amplitude
+            basis,
+            noise_basis,
+            family,
+            fit,
+            limits,
+            varies,
+            observed,
+            evidence,
+            blank,
+            blank,
+            blank,
+            blank,
+            covariance,
+            amplitude,
         )._with_correlations()
 
     @property

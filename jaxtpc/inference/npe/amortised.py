@@ -62,7 +62,7 @@ def fit(
     regression, centres = RidgeRegression.of(features, points, evidence.used)
     low, high = ((end[None] - centres) / regression.spread[None] for end in _bounds(box, point_standardiser))
     examples = Examples(features, jnp.clip((points - centres) / regression.spread[None], low, high), (low, high))
-    recipe = Recipe.suited_to(*features.shape, points.shape[1])
+    recipe = Recipe.suited_to(len(points), features.shape[1], points.shape[1])
     return TrainedPosterior(
         prior,
         summary_standardiser,

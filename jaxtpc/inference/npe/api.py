@@ -111,7 +111,7 @@ def _trained(
         raise InputError(f"max_simulations is {most}; give from {LEAST_SIMULATIONS} to 2e9")
     joined, (simulate_key, fit_key) = Prior.of(prior), jax.random.split(key)
     if isinstance(simulator, HostSimulator):
-        layout = Layout.of(summary, *observations, is_observed=True) if observations else None
+        layout = Layout.of(summary, observations[0], is_observed=True) if observations else None
     else:
         layout = traced_layout(key, simulator, summary, joined.dim)
     for observed in observations:

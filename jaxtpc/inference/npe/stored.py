@@ -64,9 +64,10 @@ def _runs(x: Any) -> Any:
         return [row for _, row in x.iterrows()]
     if isinstance(x, Mapping) or hasattr(x, "_fields"):
         columns, tree = jax.tree.flatten(dict(x) if isinstance(x, Mapping) else x, lambda node: isinstance(node, list))
-        if len(lengths := {len(column) if np.iterable(column) else 0 for column in columns}) != 1 or 0 in lengths:
+        columns = [_runs(column) for column in columns]
+        if len(lengths := set(map(len, columns))) != 1:
             raise InputError(f"the arrays of x have the lengths {sorted(lengths)}; give each a run on each row")
-        return [tree.unflatten(row) for row in zip(*map(_runs, columns), strict=True)]
+        return [jax.tree.unflatten(tree, row) for row in zip(*columns, strict=True)]
     if not np.iterable(x) or isinstance(x, str):
         raise InputError("x must be an array, a table, a dictionary of arrays or a list, with a run on each row")
     return np.asanyarray(x) if hasattr(x, "shape") else list(x)

@@ -57,7 +57,7 @@ def _maps(
 ) -> tuple[Summariser, Response]:
     """The fit on the detector's own patterns shows how depth shifts the S2s, and so where each event's light belongs.
     The fit on the patterns learned from that shows the shift better, and the light yield."""
-    radius, table = float(detector.radius), np.asarray(table_of(detector))
+    radius, table = float(detector.radius), table_of(detector)
     place, down = truth[rows, :2], events.depth[rows] / float(detector.drift_length)
     scaled = np.column_stack([place / radius, down])
     for _ in range(2):
@@ -66,7 +66,7 @@ def _maps(
         forward = drift_coefficients(scaled, fitted - place, weights, with_surface=True)
         s2 = place + np.column_stack(drift_terms(*scaled.T)) @ forward
         nodes = Nodes.of(side_of(table), radius, s2)
-        table = learnt_table(nodes, radius, table[0], counts)
+        table = jnp.asarray(learnt_table(nodes, radius, np.asarray(table)[0], counts))
         progress(1)
 
     scaled, log_yield = np.column_stack([s2 / radius, down]), np.log(area / truth[rows, 2])
@@ -78,9 +78,8 @@ def _maps(
     density = nodes.summed(np.ones(len(s2)), DENSITY_BANDWIDTH)
     density /= DENSE * np.median(nodes.matrix @ density)
     maps = typical + learnt_map(nodes, log_yield - typical, weights), np.log(density + 1e-3)
-    return Summariser(table, None), Response(
-        forward, back, attenuation, *(each.reshape(nodes.side, -1).astype("f") for each in maps)
-    )
+    parts = forward, back, attenuation, *(each.reshape(nodes.side, -1) for each in maps)
+    return Summariser(table, None), Response(*(jnp.asarray(part, jnp.float32) for part in parts))
 
 
 def _measured(detector: Detector, table: Table, event: Event) -> tuple[Array, Array, Array, Array]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -67,9 +68,9 @@ def readings_of(detector: Detector) -> dict[str, np.ndarray]:
     readings = {
         "layout of tubes": tubes.position,
         "size": [detector.radius, detector.drift_length],
-        "drift": [detector.drift_time(0), detector.drift_time(detector.drift_length)],
+        "drift": [detector.drift_offset, detector.drift_time(detector.drift_length)],
         "top fraction": detector.top_fraction,
-        "response of its tubes": [tubes.true_area(np.full(len(tubes), area, np.float32)) for area in (1, 1e4)],
+        "response of its tubes": [tubes.true_area(jnp.full(len(tubes), area, jnp.float32)) for area in (1, 1e4)],
         "noise": np.r_[tubes.dispersion, tubes.model_error, tubes.afterpulse_dispersion],
     }
     return {name: np.asarray(values, np.float32) for name, values in readings.items()}

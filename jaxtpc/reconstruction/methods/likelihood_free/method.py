@@ -102,8 +102,8 @@ def _answer_and_position(
             position["evidence"] = tried._replace(theta=theta)
         return _answer(detector, event, prior, posterior), position
 
-    settings, *shared = model
-    return (in_turn_on_cpu(one) if settings.method == "abc" else one)(*shared, electrons, event)
+    settings, key, detector, summariser = model
+    return (in_turn_on_cpu(one) if settings.method == "abc" else one)(key, detector, summariser, electrons, event)
 
 
 def _posterior(
