@@ -1,22 +1,24 @@
 """The floating-point operations in matrix products, counted from their shapes."""
 
-from collections.abc import Callable
 from math import prod
 
-import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from jaxtpc import Unfolding
+from jaxtpc import NeuralPosterior, Unfolding
+from jaxtpc.inference.npe.trainer import WEIGHT_DECAYS, Recipe
 from jaxtpc.unfolding.inputs.study import Study
 from jaxtpc.unfolding.omnifold.presets import TESTED_SHARE
 from jaxtpc.unfolding.samples import Sample
 
 
-def traced_flops(call: Callable[[], object]) -> float:
-    """Of a function that JAX can trace, and whose loops all run to their limit."""
-    return _products(jax.make_jaxpr(call)().jaxpr)
+def posterior_flops(trained: NeuralPosterior) -> float:
+    """Of training its network, at three products a layer."""
+    fit, rows = trained.fit, int(trained.fit.simulations)
+    recipe = Recipe.suited_to(rows, trained.layout.size, fit.density.dim)
+    weights = sum(layer["kernel"].size for layer in fit.weights["network"]["params"].values())
+    epochs = len(WEIGHT_DECAYS) * recipe.trial_epochs + recipe.epochs
+    return 6.0 * weights * epochs * recipe.batches(rows) * recipe.batch
 
 
 def network_flops(parameters: dict, *samples: Sample) -> tuple[float, float]:
@@ -45,21 +47,3 @@ def unfolding_flops(study: Study, result: Unfolding) -> float:
         epochs = np.isfinite(losses[..., 0]).sum()
         total += epochs * (training + TESTED_SHARE * evaluation) + len(losses) * evaluation
     return float(total)
-
-
-def _products(jaxpr: Jaxpr) -> float:
-    total = 0.0
-    for equation in jaxpr.eqns:
-        if equation.primitive.name == "dot_general":
-            (summed, _), _ = equation.params["dimension_numbers"]
-            total += 2 * equation.outvars[0].aval.size * prod(equation.invars[0].aval.shape[axis] for axis in summed)
-        total += _rounds(equation) * sum(map(_products, jaxprs_in_params(equation.params)))
-    return total
-
-
-def _rounds(equation: JaxprEqn) -> int:
-    """A scan's length, or the n of a loop's `count < n`."""
-    if equation.primitive.name == "while":
-        limits = (test.invars[1] for test in equation.params["cond_jaxpr"].eqns if test.primitive.name == "lt")
-        return next((max(int(limit.val), 1) for limit in limits if isinstance(limit, Literal)), 1)
-    return equation.params["length"] if equation.primitive.name == "scan" else 1

@@ -12,7 +12,7 @@ import jaxtpc
 from benchmarks.bench import Bench
 from benchmarks.clock import measured
 from benchmarks.environments import Arrays, peer
-from benchmarks.flops import traced_flops
+from benchmarks.flops import posterior_flops
 from benchmarks.inputs.events import pax_detector, top_array
 from benchmarks.processes import isolated
 from benchmarks.rows import Row
@@ -76,7 +76,7 @@ def train(bench: Bench, task: Callable, versus: str) -> Iterator[Row]:
     call = partial(jaxtpc.train_npe, jax.random.key(0), task, sbibm.prior_of(task), max_simulations=count)
     trained, cost = measured(bench, call)
     accuracy = _c2st(reference, trained.posterior(jax.random.key(1), observed).samples)
-    yield Row(f"{task.__name__}, `train_npe`", cost, count, accuracy, versus, traced_flops(call))
+    yield Row(f"{task.__name__}, `train_npe`", cost, count, accuracy, versus, posterior_flops(trained))
 
 
 def _model(bench: Bench, model: str) -> tuple[Callable, np.ndarray]:

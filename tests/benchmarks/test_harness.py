@@ -1,7 +1,6 @@
 import re
 from dataclasses import asdict
 
-import jax
 import numpy as np
 import pytest
 
@@ -9,7 +8,6 @@ from benchmarks import environments, results, tables
 from benchmarks.__main__ import PAGE
 from benchmarks.bench import Bench, Failure
 from benchmarks.clock import covered
-from benchmarks.flops import traced_flops
 from benchmarks.parts import PARTS
 from benchmarks.parts.accelerator import checked
 from benchmarks.rows import Cost, Row
@@ -67,14 +65,6 @@ def test_a_peer_that_cannot_be_installed_gets_a_row_that_says_so(tmp_path, monke
 @pytest.mark.parametrize(("coverage", "fails"), [(0.95, False), (0.915, False), (0.90, True), (np.nan, True)])
 def test_the_accelerator_check_allows_two_standard_errors(coverage, fails):
     assert bool(checked(Row("Case"), {"coverage": (coverage, 0.01, (0.93, 0.97))}).fault) == fails
-
-
-def test_products_are_counted_through_loops():
-    def epoch(state):
-        return state[0] + 1, jax.lax.scan(lambda x, _: (x @ np.ones((4, 4), "f"), None), state[1], length=5)[0]
-
-    flops = traced_flops(lambda: jax.lax.while_loop(lambda state: state[0] < 7, epoch, (0, np.ones((3, 4), "f"))))
-    assert flops == 7 * 5 * (2 * 3 * 4 * 4)
 
 
 def test_nested_traces_count_once():

@@ -40,6 +40,10 @@ class Recipe:
         epochs = max(round((50 if is_large else 32) * (1e4 / rows) ** 0.4), 4)
         return Recipe(density, batch, epochs, max(round(epochs * np.clip(1000 / rows, 0.12, 1)), 1))
 
+    def batches(self, rows: int) -> int:
+        """Of training; the other rows are held out."""
+        return (rows - int(min(rows / 5, 10 * rows**0.5))) // self.batch
+
 
 class _Clipped(Schedule):
     """Gradient clipping: a point far from a narrow component has a gradient that would undo the training."""
@@ -52,7 +56,7 @@ def learnt(key: Array, recipe: Recipe, examples: Examples, used: Bool[Array, " r
     """Train on the examples that are `used`; then widen the components if they are overconfident. Examples that are
     held out choose the weight decay, the epoch and the widening."""
     density, rows, batch = recipe.density, len(used), recipe.batch
-    batches = (rows - int(min(rows / 5, 10 * rows**0.5))) // batch
+    batches = recipe.batches(rows)
     held_count = rows - batches * batch
     is_held = jnp.cumsum(used, dtype=float) * (held_count / rows) % 1 < held_count / rows
     training_rows, held_rows = repeated(used & ~is_held, rows - held_count), repeated(used & is_held, held_count)
