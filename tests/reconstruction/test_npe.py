@@ -44,8 +44,8 @@ def test_one_training_serves_any_dead_tubes_and_depth(xenon1t, coverage, monkeyp
 def test_events_unlike_the_training_get_a_status(xenon1t):
     first, second = uniform_source(0, xenon1t, 2, (1000, 1000))["area_per_channel"]
     table = reconstruct([first, 1000 * first, first + second, np.full(248, 300.0)], xenon1t, "npe")
-    assert table.status.tolist() == ["ok", *["outside the training range"] * 3]
-    assert table.x[1:].isna().all()
+    assert table.status.tolist() == ["ok", "outside the training range", *["does not fit one S2"] * 2]
+    assert np.isnan(table.x[1])
 
 
 @pytest.mark.slow
