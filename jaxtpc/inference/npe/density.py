@@ -47,11 +47,13 @@ class MixtureDensityNetwork:
             log_weights, means + (features @ weights["linear"])[None], log_scales, SLOPE_SCALE * slopes
         )
 
-    def loss(self, weights: Weights, examples: Examples) -> Float[Array, ""]:
-        """The mean negative log-likelihood, -E log q(θ | s)."""
+    def loss(self, weights: Weights, examples: Examples, evenness: Array | float = 0.0) -> Float[Array, ""]:
+        """The mean negative log-likelihood, -E log q(θ | s). `evenness` weighs a Dirichlet prior on the components'
+        weights, which keeps them all in use."""
 
         def log_prob(features: Array, point: Array, bounds: tuple[Array, Array] | None) -> Array:
-            return self.mixture(weights, features).log_prob(point, *(bounds or (-jnp.inf, jnp.inf)))
+            mixture = self.mixture(weights, features)
+            return mixture.log_prob(point, *(bounds or (-jnp.inf, jnp.inf))) + evenness * mixture.log_weights.mean()
 
         return -jax.vmap(log_prob)(*examples).mean()
 
