@@ -83,11 +83,11 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--folds", type=int, default=5, help="fewer are quicker, and noisier")
     parser.add_argument("--method", choices=PUBLISHED, default="abc_pmc")
-    parser.add_argument("--simulations", type=int, choices=(10_000, 100_000), default=100_000)
+    parser.add_argument("--simulations", type=int, default=100_000)
     given = parser.parse_args()
     name, rows = PUBLISHED[given.method]
     print(f"| Task | Observations 1 to 3 | Mean | Published {name} |\n|---|---|---|---|")
-    for simulator, published in zip(TASKS, rows[given.simulations], strict=True):
+    for simulator, published in zip(TASKS, rows.get(given.simulations, [np.nan] * len(TASKS)), strict=True):
         runs = (samples_of(given.data, simulator, number, given.method, given.simulations) for number in (1, 2, 3))
         scores = [c2st(*run, given.folds) for run in runs]
         each = ", ".join(f"{score:.3f}" for score in scores)
