@@ -43,6 +43,7 @@ class Prior:
     rotation: Float[Array, " dim"] | None = None
 
     @staticmethod
+    @_with_numpyros_promotion()
     def of(prior: Priors) -> "Prior":
         parts = checked_parts(prior)
         return Prior(parts, angles_of(parts))
