@@ -52,7 +52,7 @@ def _described(value: Any) -> Any:
     if isinstance(value, tuple):
         return {"shape": [int(length) for length in value]}
     if isinstance(value, jax.Array | np.ndarray | np.generic):
-        return {"array": value.tolist()}
+        return {"array": value.tolist()} if value.ndim else value.item()
     if value is None or isinstance(value, int | float | str):
         return value
     if KINDS.get(type(value).__name__) is not type(value):
