@@ -37,6 +37,7 @@ def reconstruct(
     method: Annotated[
         str, Option(metavar="M", help="likelihood, bolfi, abc, npe, tpf, nn, centroid or max-pmt.")
     ] = "likelihood",
+    network: Annotated[Path | None, Option(metavar="FILE.npz", help="For npe: a network from jaxtpc train.")] = None,
     electrons: Annotated[float | None, Option(metavar="N", help="Fix the charge instead of inferring it.")] = None,
     dead: Dead = "",
     field: Field = None,
@@ -62,9 +63,13 @@ def reconstruct(
     from jaxtpc.store.entries import checkpoints_for, finished
 
     given = {"preset": preset, "discrepancy": discrepancy, "simulator": simulator, "charge_prior": charge_prior}
-    options = {name: value for name, value in given.items() if value}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value}
+    if network:
+        from jaxtpc.reconstruction.methods.labelled.network import TpcNetwork
+
+        options["network"] = TpcNetwork.load(network)
     method_function(method, options)
-    check_outputs(files_of(detector), output, report, events)
+    check_outputs([*files_of(detector), *filter(None, [network])], output, report, events)
     naming = naming_of(rename, ignore)
 
     settings: dict[str, Any] = {"electrons": electrons, "seed": seed, **options}
@@ -78,7 +83,8 @@ def reconstruct(
         return
     files = str(events[0]) if len(events) == 1 else list(map(str, events))
     made_from = {"events": files, "field": field, "detector": detector, "method": method, "dead": channels(dead)}
-    write_table(output, table, {"settings": made_from | naming._asdict() | settings, "units": units_of(table)})
+    recorded = made_from | naming._asdict() | settings | ({"network": str(network)} if network else {})
+    write_table(output, table, {"settings": recorded, "units": units_of(table)})
     finished(output)
 
     statuses = ", ".join(f"{count:,} {status}" for status, count in table.status.value_counts().items())

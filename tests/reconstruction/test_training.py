@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxtpc import InputError, TpcNetwork, event_posteriors, reconstruct, train
@@ -57,7 +58,11 @@ def test_a_network_from_a_bare_drawing_nears_the_true_model_and_flags_strangers(
     assert "1,000" in capsys.readouterr().out and 0.92 < TpcNetwork.load(network).scores.coverage["all"] < 0.98
 
     events = timed(labelled(1000, 40, seed=2), lab)
-    table = answered(reconstruct(events, lab, "npe", network=network), 0.98)
+    np.savez(data := tmp_path / "events.npz", **events)
+    options = ["--detector", str(lab_file), "--method", "npe", "--network", str(network)]
+    with pytest.raises(SystemExit, match="0"):
+        main(["reconstruct", str(data), *options, "-o", str(tmp_path / "positions.parquet")])
+    table = answered(pd.read_parquet(tmp_path / "positions.parquet"), 0.98)
     assert np.nanmean(errors(table.x, table.y, events)) < 1.08 * errors(*exact_positions(events), events).mean()
     assert table.electrons.mean() == pytest.approx(40, rel=0.03)
     for name in ("x", "y", "electrons"):
