@@ -75,9 +75,7 @@ def samples_of(
     )
     run_key, draw_key = jax.random.split(jax.random.key(observation))
     posterior = getattr(jaxtpc, method)(run_key, simulator, prior_of(simulator), observed, max_simulations=simulations)
-    # NPE's are independent and as many already. The classifier would learn the repeats of a second drawing.
-    samples = posterior.samples if method == "npe" else posterior.resample(draw_key, len(reference))
-    return reference.to_numpy(), np.asarray(samples)
+    return reference.to_numpy(), np.asarray(posterior.resample(draw_key, len(reference)))
 
 
 def main() -> None:
@@ -85,11 +83,11 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--folds", type=int, default=5, help="fewer are quicker, and noisier")
     parser.add_argument("--method", choices=PUBLISHED, default="abc_pmc")
-    parser.add_argument("--simulations", type=int, choices=(10_000, 100_000), default=100_000)
+    parser.add_argument("--simulations", type=int, default=100_000)
     given = parser.parse_args()
     name, rows = PUBLISHED[given.method]
     print(f"| Task | Observations 1 to 3 | Mean | Published {name} |\n|---|---|---|---|")
-    for simulator, published in zip(TASKS, rows[given.simulations], strict=True):
+    for simulator, published in zip(TASKS, rows.get(given.simulations, [np.nan] * len(TASKS)), strict=True):
         runs = (samples_of(given.data, simulator, number, given.method, given.simulations) for number in (1, 2, 3))
         scores = [c2st(*run, given.folds) for run in runs]
         each = ", ".join(f"{score:.3f}" for score in scores)
