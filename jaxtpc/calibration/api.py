@@ -135,5 +135,5 @@ def _with_errors(detector: Detector, state: State, error: float) -> Detector:
     return replace(
         detector,
         tubes=replace(detector.tubes, **numbers),
-        position_error=np.float32(max(position, detector.position_error)),
-    )  # type: ignore[arg-type]
+        position_error=np.float32(max(position, detector.position_error)),  # type: ignore[arg-type]
+    )

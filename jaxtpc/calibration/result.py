@@ -61,7 +61,7 @@ class Calibration(NamedTuple):
             )
         if tubes.saturation_area is not None:
             lost = 1 - self.reach / self.linear_reach
-            error = lost * tubes.saturation_error
+            error = lost * float(tubes.saturation_error)
             lines.append(f"Saturation: a typical tube loses {lost:.1%} ± {error:.1%} of {self.linear_reach:,.0f} pe")
         return lines
 

@@ -18,7 +18,9 @@ from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 
 AREAS = np.ones((3, 248))
 JETS = np.random.default_rng(0).random((100, 4, 3))
-FIT = likelihood.PatternFit(*np.ones((4, 3)), Gaussian2D(*np.ones((5, 3))), *np.ones((1, 3)), tuple(np.ones((2, 3))), *np.ones((3, 3)))
+FIT = likelihood.PatternFit(
+    *np.ones((4, 3)), Gaussian2D(*np.ones((5, 3))), *np.ones((1, 3)), tuple(np.ones((2, 3))), *np.ones((3, 3))
+)
 CALLS = {
     "likelihood": lambda tpc: jaxtpc.reconstruct(AREAS, tpc),
     "bolfi": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "bolfi"),

@@ -48,6 +48,10 @@ def test_an_array_at_half_its_gain_widens_the_charge(bright, coverage):
     )
 
 
+def test_declared_dead_tubes_are_no_imbalance(bright):
+    assert reconstruct(bright | {"alive": np.arange(248) % 3 > 0}).electrons_sd.quantile(0.95) < 0.03 * 2000
+
+
 def test_dead_tubes_do_not_bias_the_charge_of_dim_events(xenon1t, coverage):
     events = uniform_source(0, xenon1t, 1000)
     table = reconstruct(FAULTS["dead"](events["area_per_channel"]))

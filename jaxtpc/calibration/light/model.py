@@ -76,7 +76,7 @@ def fit_event(light_map: LightMap, errors: Array, steps: Array, given: tuple[Eve
     unbounded = replace(detector, radius=BEYOND_WALL * detector.radius)
 
     def improve(_: Array, fit: EventFit) -> EventFit:
-        x, y, *_ = fit.normal
+        x, y = fit.normal.x, fit.normal.y
         collection, change = jax.linearize(light_map.collection, x, y)
         light = collection + detector.stray_electrons * light_map.mean_light
         slopes = [jnp.where(live[:top] > 0, change(*along) / light, 0) for along in jnp.eye(2)]

@@ -186,7 +186,7 @@ class State(NamedTuple):
         }
         return replace(
             self.start,
-            tubes=replace(tubes, **{name: np.asarray(values, np.float32) for name, values in changes.items()}),
+            tubes=replace(tubes, **{name: np.asarray(values, np.float32) for name, values in changes.items()}),  # type: ignore[arg-type]
             top_fraction=np.float32(self.top_fraction),  # type: ignore[arg-type]
             photons_per_electron=np.float32(self.start.photons_per_electron * np.exp(level)),
         )

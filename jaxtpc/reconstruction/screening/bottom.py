@@ -48,6 +48,8 @@ class BottomArray(NamedTuple):
 
         used = jnp.where(hot | dark & significant, 0, live)
         seen, due = (used * area).sum(), used.sum() * implied
+        # Top tubes that are left out make the top array imply too little.
+        due = jnp.where(event.seen_on_top(detector)[1].min() > 0, due, jnp.maximum(due, seen))
         chance = 3 * jnp.sqrt(tubes.dispersion * (1 / (due + 1e-9) + 1 / top_area))
         beyond = (abs(jnp.log((jnp.maximum(seen, 0) + 1) / (due + 1))) - chance) / USUAL_IMBALANCE - 1
         return BottomArray(hot, dark, dead, significant, jnp.clip(2 * beyond, 0, 1) * abs(seen - due))
