@@ -12,14 +12,24 @@ import numpy as np
 from jaxtpc.errors import InputError, extra
 from jaxtpc.io.files import check_writable, writing
 
+DIGITS = 17  # all that a float has: the library's 5 would merge narrow bins, and spoil a covariance's inverse
+
+
+class Observable(NamedTuple):
+    """`bounds` holds the lower and the upper edge of each bin."""
+
+    name: str
+    units: str
+    bounds: np.ndarray
+
 
 class Spectrum(NamedTuple):
-    """`observable` and `quantity` are each a name and its units."""
+    """`quantity` is a name and its units. A source's `shifts` are the signed changes as it goes down, and up."""
 
-    observable: tuple[str, str]
+    observables: Sequence[Observable]
     quantity: tuple[str, str]
-    edges: np.ndarray
     values: np.ndarray
+    shifts: Mapping[str, np.ndarray]
     covariances: Mapping[str, np.ndarray]
 
 
@@ -30,9 +40,14 @@ def write_hepdata(path: Path, spectra: Sequence[Spectrum]) -> None:
     check_writable(path)
     library = extra("hepdata_lib", "hepdata")
 
-    def variable(name: str, units: str, values: Any) -> Any:
-        binned = np.ndim(values) == 2
-        return library.Variable(name, is_independent=binned, is_binned=binned, units=units, values=values.tolist())
+    def variable(name: str, units: str, values: np.ndarray) -> Any:
+        binned = values.ndim == 2
+        cells = values.tolist() if binned else [value if np.isfinite(value) else "-" for value in values.tolist()]
+        made = library.Variable(
+            name, is_independent=binned, is_binned=binned, units=units, values=cells, zero_uncertainties_warning=False
+        )
+        made.digits = DIGITS
+        return made
 
     def add_table(name: str, description: str, variables: list[Any]) -> None:
         table = library.Table(name)
@@ -40,14 +55,20 @@ def write_hepdata(path: Path, spectra: Sequence[Spectrum]) -> None:
         submission.add_table(table)
 
     submission = library.Submission()
-    for number, ((name, units), (quantity, quantity_units), edges, values, covariances) in enumerate(spectra, 1):
-        bins, measured = np.column_stack([edges[:-1], edges[1:]]), variable(quantity, quantity_units, values)
-        for source, matrix in covariances.items():
-            uncertainty = library.Uncertainty(source)
-            uncertainty.values = np.sqrt(np.diag(matrix)).tolist()
+    for number, (observables, (quantity, quantity_units), values, shifts, covariances) in enumerate(spectra, 1):
+        name, measured = ", ".join(each.name for each in observables), variable(quantity, quantity_units, values)
+        for source, sides in shifts.items():
+            uncertainty = library.Uncertainty(source, is_symmetric=False)  # it writes opposite sides as one number
+            uncertainty.values = np.nan_to_num(sides.T, posinf=0, neginf=0).tolist()
             measured.add_uncertainty(uncertainty)
-        add_table(f"Table {number}", f"{quantity} against {name}", [variable(name, units, bins), measured])
-        pairs = [variable(name, units, bins[index.ravel()]) for index in np.indices((len(bins),) * 2)]
+        add_table(
+            f"Table {number}", f"{quantity} against {name}", [*(variable(*each) for each in observables), measured]
+        )
+        pairs = [
+            variable(each.name, each.units, each.bounds[index.ravel()])
+            for index in np.indices((len(values),) * 2)
+            for each in observables
+        ]
         matrices = {"total": np.sum(list(covariances.values()), axis=0), **covariances}
         squared = f"({quantity_units})^2" * bool(quantity_units)
         columns = [variable(f"Covariance, {source}", squared, m.ravel()) for source, m in matrices.items()]

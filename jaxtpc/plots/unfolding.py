@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxtpc.unfolding.histograms import Histogram
+from jaxtpc.unfolding.histograms.histogram import Histogram
 from jaxtpc.unfolding.inputs.study import Study
 from jaxtpc.unfolding.result import Unfolding
 from jaxtpc.unfolding.scores import by_iteration, net_data

@@ -11,9 +11,9 @@ from jaxtpc.unfolding.fit.design import Design
 from jaxtpc.unfolding.fit.posterior import Posterior, fit
 from jaxtpc.unfolding.fit.prior import Prior
 from jaxtpc.unfolding.fit.statistics import EVENTS_A_CELL, Statistics
-from jaxtpc.unfolding.histograms import effective_events
 from jaxtpc.unfolding.omnifold.step import Weights
 from jaxtpc.unfolding.problem import Problem
+from jaxtpc.unfolding.weights import effective_events
 
 MOST_CELLS, FEWEST_CELLS, CELLS_IN_ALL = 64, 4, 1024
 SIGNAL_CUTS = np.array([1.0, 3.0])  # in the logarithm of a signal's density over the Generation's

@@ -13,9 +13,12 @@ from jaxtpc.errors import InputError
 from jaxtpc.io.arrays import read_archive, write_archive
 from jaxtpc.io.files import reading
 from jaxtpc.unfolding.checks.agreement import SIGNIFICANCE_LEVEL
-from jaxtpc.unfolding.histograms import Histogram, effective_events, histogram
+from jaxtpc.unfolding.histograms.filling import histogram
+from jaxtpc.unfolding.histograms.histogram import Histogram
+from jaxtpc.unfolding.histograms.sources import sources_in
 from jaxtpc.unfolding.omnifold.step import Weights
 from jaxtpc.unfolding.reweighter import Reweighter
+from jaxtpc.unfolding.weights import effective_events
 
 ARRAYS = ("weights", "push_factors", "pull_factors", "detector_losses", "particle_losses")
 TABLES = ("agreement", "unsupported", "rates")
@@ -95,9 +98,28 @@ class Unfolding:
         """The table that `jaxtpc unfold` writes."""
         return {"weight": self.weights} | self.replicas
 
-    def histogram(self, values: Any, bins: Any, scale: str = "events", luminosity: float | None = None) -> Histogram:
-        """Of one value for each simulated event, as `jaxtpc.histogram` makes it."""
-        return histogram(self.columns, values, bins, scale, luminosity)
+    def histogram(
+        self,
+        values: Any,
+        bins: Any,
+        scale: str = "events",
+        luminosity: float | None = None,
+        *,
+        mean_of: Any = None,
+        event: Any = None,
+    ) -> Histogram:
+        """Of an observable of the simulated events, as `jaxtpc.histogram` makes it."""
+        return histogram(self.columns, values, bins, scale, luminosity, mean_of=mean_of, event=event)
+
+    def __repr__(self) -> str:
+        sources = ", ".join(dict.fromkeys(source.name for source in sources_in(self.replicas))) or "none"
+        then = ", then fitted" * bool(self.settings.get("fitted"))
+        return (
+            f"Unfolding of {self.weights.sum():,.0f} events onto {len(self.weights):,} simulated ones, "
+            f"worth {self.effective_events:,.0f} unweighted.\n"
+            f"Stopped at iteration {len(self.push_factors)}{then}. {self.verdict}\n"
+            f"Uncertainties: {sources}."
+        )
 
     def reweight(self, gen: Any, prior_weights: Any = None) -> np.ndarray:
         """The weights that other particle-level events would have had in the Generation that was unfolded.

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jaxtpc.unfolding.histograms import effective_events
 from jaxtpc.unfolding.inputs.study import Study
 from jaxtpc.unfolding.result import Unfolding
 from jaxtpc.unfolding.samples import Sample
+from jaxtpc.unfolding.weights import effective_events
 
 BINS = 20
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.unfolding.checks.boxes import MOST_CUTS, Box, BoxSearch
-from jaxtpc.unfolding.histograms import effective_events
 from jaxtpc.unfolding.tilt import quadratic_terms, tilted
+from jaxtpc.unfolding.weights import effective_events
 
 THIN_RATIO = 5  # of the data to the prior, above which the simulation is thin
 FALSE_ALARM = 0.001  # the chance that a search names a box in noise

@@ -8,7 +8,7 @@ from scipy.ndimage import convolve1d
 
 from jaxtpc.unfolding.fit.basis import Basis
 from jaxtpc.unfolding.fit.design import Design
-from jaxtpc.unfolding.histograms import typical_weight
+from jaxtpc.unfolding.weights import typical_weight
 
 MOST_BINS, FEWEST_BINS, BINS_IN_ALL = 48, 12, 320  # between the hats: along one feature, and along all
 EVENTS_A_CELL = 25  # of the smaller sample, so that each statistic is nearly normal

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxtpc.errors import InputError, concerning, unknown
-from jaxtpc.unfolding.histograms import REPLICA, SOURCES, stem_of
+from jaxtpc.unfolding.histograms.sources import OWN_REPLICA, OWN_SOURCES, sources_in, stem_of
 from jaxtpc.unfolding.inputs.encoding import particle_columns
 from jaxtpc.unfolding.samples import Sample, events_of, pooled, sample_of, weights_of
 
@@ -148,11 +148,14 @@ def check(study: Study) -> None:
 
 
 def check_variations(study: Study) -> None:
+    sources_in(f"weight_{name}" for name in study.variations)
     for name, varied in study.variations.items():
         with concerning(f"variation {name!r}"):
             # A user's own estimate of the regularisation adds to ours.
-            is_kept = stem_of(name) in SOURCES and (stem_of(name) != "regularisation" or "_hessian_" in name)
-            if not name or REPLICA.fullmatch(f"weight_{name}") or is_kept:
+            is_kept = stem_of(name) in OWN_SOURCES and (
+                stem_of(name) != "regularisation" or "_hessian_" in name.lower()
+            )
+            if not name or OWN_REPLICA.fullmatch(name) or is_kept:
                 raise InputError("that name is kept for the replicas and their errors; choose another")
             check(varied)
 

@@ -12,8 +12,8 @@ from jaxtpc.errors import InputError
 from jaxtpc.parallel import Progress, cluster
 from jaxtpc.parallel.networks import Team
 from jaxtpc.parallel.programs import run
-from jaxtpc.unfolding.histograms import effective_events
 from jaxtpc.unfolding.omnifold.step import Networks, Record, State, Weights, init, step
+from jaxtpc.unfolding.weights import effective_events
 
 MOST_ITERATIONS = 10
 SETTLED_RATIO = 0.7  # an iteration that changes log ν by more than this times the last one is noise, or slow

@@ -11,11 +11,13 @@ from scipy.fft import dct
 
 from jaxtpc.unfolding.fit.posterior import Posterior, leverages
 from jaxtpc.unfolding.fit.statistics import data_variances
-from jaxtpc.unfolding.histograms import typical_weight
+from jaxtpc.unfolding.histograms.sources import PROJECTIONS
 from jaxtpc.unfolding.nominal import Nominal
 from jaxtpc.unfolding.problem import Problem
+from jaxtpc.unfolding.weights import typical_weight
 
-DATA_SHIFTS, SIMULATION_SHIFTS, PRIOR_SHIFTS, TRAINING_SHIFTS, SIGNAL_SHIFTS = 32, 24, 32, 2, 4
+DATA_SHIFTS, SIMULATION_SHIFTS, PRIOR_SHIFTS = (PROJECTIONS[name] for name in ("data", "simulation", "regularisation"))
+TRAINING_SHIFTS, SIGNAL_SHIFTS = 2, 4
 # Of the data's Poisson variance: structure finer than any term, which a sample has even if nature has none
 WHITE_NOISE = 0.25
 
