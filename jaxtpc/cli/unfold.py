@@ -1,5 +1,6 @@
 """`jaxtpc unfold`."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,6 +37,17 @@ def unfold(
         Option(metavar="NAME=COLUMN|FILE", help="Other weights, or another simulation. May be repeated."),
     ] = None,
     luminosity: Annotated[float | None, Option(min=0, metavar="1/PB", help="For a background's cross_section.")] = None,
+    luminosity_error: Annotated[float, Option(min=0, metavar="SHARE", help="The luminosity's, such as 0.017.")] = 0,
+    background_error: Annotated[float, Option(min=0, metavar="SHARE", help="Of each background's normalisation.")] = 0,
+    background_variation: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="Another background. May be repeated.")
+    ] = None,
+    checks: Annotated[bool, Option("--checks", help="Test closure and stressed truths, and find the binning.")] = False,
+    hidden: Annotated[str, Option(metavar="a,b", help="Variables to leave out, and check the dependence on.")] = "",
+    release: Annotated[Path | None, Option(metavar="FILE.parquet", help="Also write events with weights.")] = None,
+    epochs: Annotated[int | None, Option(min=1, metavar="N", help="The most in each training.")] = None,
+    batch_size: Annotated[int | None, Option(min=1, metavar="N", help="Events in a batch.")] = None,
+    learning_rate: Annotated[float | None, Option(metavar="RATE", help="Adam's greatest.")] = None,
     preset: Annotated[str, Option(metavar="P", help="default, or paper for the published algorithm.")] = "default",
     keep: Keep = None,
     rename: Rename = None,
@@ -51,24 +63,44 @@ def unfold(
     from jaxtpc.parallel.cluster import leads
     from jaxtpc.store.entries import checkpoints_for, finished
     from jaxtpc.unfolding.api import unfold
+    from jaxtpc.unfolding.histograms import export
     from jaxtpc.unfolding.inputs.files import Sources, read_study
-    from jaxtpc.unfolding.omnifold.presets import network_for
+    from jaxtpc.unfolding.omnifold.presets import Training, network_for
     from jaxtpc.unfolding.scores import headline, noise
     from jaxtpc.unfolding.uncertainty.replicas import Replicas
+    from jaxtpc.unfolding.validation import run_checks
 
     network_for(model, preset)
-    sources = Sources(data, mc, signal or [], background or [], named("--variation", variation or []), luminosity)
+    training = Training(epochs, batch_size, learning_rate)
+    method: dict[str, Any] = {"iterations": iterations, "model": model, "preset": preset, "training": training}
+    varied, backgrounds = (
+        named("--variation", variation or []),
+        named("--background-variation", background_variation or []),
+    )
+    sources = Sources(
+        data, mc, signal or [], background or [], varied, luminosity, luminosity_error, background_error, backgrounds
+    )
     check_outputs([], output, report, sources.paths)
+    if release:
+        export.check_release(release, output)
+        check_outputs([], release, None, sources.paths)
     naming = naming_of(rename, ignore)
     with print_input():
         study, copies = read_study(
-            sources, items(features), model == "pfn", items(optional), items(angles), items(*keep or []), naming
+            sources,
+            items(features),
+            model == "pfn",
+            items(optional),
+            items(angles),
+            items(*keep or []),
+            naming,
+            items(hidden),
         )
     replicas = Replicas(bootstrap, bootstrap_mc, ensemble, checkpoints_for(output))
     with concerning(" against ".join(", ".join(map(str, files)) for files in (data, mc))), progress_bars() as bars:
-        result = unfold(
-            jax.random.key(seed), study, iterations=iterations, model=model, preset=preset, replicas=replicas, bars=bars
-        )
+        result, checked = unfold(jax.random.key(seed), study, **method, replicas=replicas, bars=bars), None
+        if checks or study.hidden:
+            checked = run_checks(jax.random.key(seed), study, result, {}, bars("checks", None), **method)
 
     if not leads():
         return
@@ -79,6 +111,7 @@ def unfold(
     rates, regions = result.rates.to_dict("index"), result.unsupported.to_dict("records")
     p_value = result.agreement.p_value.iloc[-1]
     findings = {"rates": rates, "unsupported": regions, "p_value": p_value, "status": result.status}
+    findings |= {"checks": checked.summary.to_dict("index")} if checked else {}
     write_table(
         output, beside(copies, result.columns), {"settings": settings, "units": {"weight": "data events"}} | findings
     )
@@ -92,9 +125,18 @@ def unfold(
     if rates:
         print_rates(rates)
     print_regions(regions)
+    if checked:
+        print(f"Checks on a split of the simulation:\n{checked}")
+    if release:
+        export.release(
+            release, result.columns, beside(copies, export.particle_level(study.simulated().gen)), luminosity
+        )
+        print(f"Wrote the release to {release}")
     if report:
+        from jaxtpc.plots.checks import check_figures
         from jaxtpc.plots.saving import save_pdf
         from jaxtpc.plots.unfolding import report_figures
 
-        save_pdf(report, report_figures(study, result), f"{', '.join(path.name for path in data)}: {model}")
+        figures = chain(report_figures(study, result), check_figures(checked) if checked else ())
+        save_pdf(report, figures, f"{', '.join(path.name for path in data)}: {model}")
         print(f"Wrote the report to {report}")

@@ -17,7 +17,9 @@ from jaxtpc.parallel.devices import single_precision
 from jaxtpc.parallel.keys import Key, key_of
 from jaxtpc.unfolding.checkpoints import identity, store_for
 from jaxtpc.unfolding.inputs.study import Process, Study, check_variations, process_of, study_of
+from jaxtpc.unfolding.inputs.variations import varied_study
 from jaxtpc.unfolding.nominal import nominal
+from jaxtpc.unfolding.omnifold.presets import Training
 from jaxtpc.unfolding.problem import Problem
 from jaxtpc.unfolding.result import Unfolding
 from jaxtpc.unfolding.uncertainty.replicas import Replicas, with_replicas
@@ -38,14 +40,15 @@ def omnifold(
     iterations: int | None = None,
     model: str | nn.Module | None = None,
     preset: str = "default",
+    training: Training | None = None,
     replicas: Replicas | None = None,
 ) -> Unfolding:
     """Weights for the simulated events that make their particle level, `gen`, the unfolded `data`.
 
     Row i of `sim` and of `gen` is one event. Each sample is an array (events, features), a DataFrame, a particle
-    set (`Particles`, or a zero-padded array), a pair (particles, features), or `Events` of any of these. Each of the
-    `signals` is a pair (sim, gen), and each of the `variations` such a pair or other prior weights. docs/unfolding.md
-    describes every argument.
+    set (`Particles`, or a zero-padded array), a pair (particles, features), a dictionary of features and of particle
+    sets, or `Events` of any of these. Each of the `signals` is a pair (sim, gen), and each of the `variations` such a
+    pair, other prior weights, or a `Variation`. docs/unfolding.md describes every argument.
 
     >>> import numpy as np
     >>> random = np.random.default_rng(0)
@@ -55,29 +58,24 @@ def omnifold(
     >>> round(float(np.average(gen, weights=result.weights)), 1), round(result.weights.sum())
     (0.5, 5000)
     """
-    mc = process_of(sim, gen, weights=prior_weights)
-
-    def processes(kind: str, given: Mapping[str, Any] | None) -> dict[str, Process]:
-        found = {}
-        for name, pair in (given or {}).items():
-            with concerning(f"{kind} {name!r}"):
-                is_pair = isinstance(pair, tuple | list) and len(pair) == 2
-                if kind == "signal" and not is_pair:
-                    raise InputError("must be a pair (sim, gen)")
-                process = process_of(pair[0], pair[1], like=mc) if is_pair else study.mc.with_prior(pair)
-                found[str(name)] = process.in_name_order()
-        return found
-
-    angles = [angles] if isinstance(angles, str) else list(map(str, angles))
-    study = study_of(data, mc, background, data_weights).in_name_order()
-    study = replace(study, signals=processes("signal", signals), angles=angles)
-    varied = {name: replace(study, mc=other) for name, other in processes("variation", variations).items()}
+    study, mc = study_from(data, sim, gen, data_weights, prior_weights, background, angles)
+    processes, varied = {}, {}
+    for name, pair in (signals or {}).items():
+        with concerning(f"signal {name!r}"):
+            if not (isinstance(pair, tuple | list) and len(pair) == 2):
+                raise InputError("must be a pair (sim, gen)")
+            processes[str(name)] = process_of(pair[0], pair[1], like=mc).in_name_order()
+    study = replace(study, signals=processes)
+    for name, given in (variations or {}).items():
+        with concerning(f"variation {name!r}"):
+            varied[str(name)] = varied_study(study, mc, given)
     result = unfold(
         key_of(key),
         replace(study, variations=varied),
         iterations=iterations,
         model=model,
         preset=preset,
+        training=training,
         replicas=replicas,
     )
     if mc.gen.names != study.mc.gen.names:
@@ -85,6 +83,21 @@ def omnifold(
     if result.status != "ok":
         warnings.warn(result.verdict, stacklevel=2)
     return result
+
+
+def study_from(
+    data: Any,
+    sim: Any,
+    gen: Any,
+    data_weights: Any = None,
+    prior_weights: Any = None,
+    background: Any = None,
+    angles: Collection[str] = (),
+) -> tuple[Study, Process]:
+    """With its features sorted; and the simulation with them as they were given, for further samples to match."""
+    mc = process_of(sim, gen, weights=prior_weights)
+    study = study_of(data, mc, background, data_weights).in_name_order()
+    return replace(study, angles=[angles] if isinstance(angles, str) else list(map(str, angles))), mc
 
 
 @single_precision
@@ -95,6 +108,7 @@ def unfold(
     iterations: int | None = None,
     model: str | nn.Module | None = None,
     preset: str = "default",
+    training: Training | None = None,
     replicas: Replicas | None = None,
     bars: Bars = lambda name, length: lambda count: None,
 ) -> Unfolding:
@@ -102,9 +116,11 @@ def unfold(
         raise InputError(f"iterations is {iterations}; it must be at least 1")
     if not isinstance(replicas, Replicas | None):
         raise InputError("replicas must be a jaxtpc.Replicas, such as Replicas(bootstrap=100)")
+    if not isinstance(training, Training | None):
+        raise InputError("training must be a jaxtpc.Training, such as Training(epochs=20)")
     check_variations(study)
     key = jax.random.wrap_key_data(jax.random.key_data(key)[:2])
-    problem, replicas = Problem.of(key, study, model, preset), replicas or Replicas()
+    problem, replicas = Problem.of(key, study, model, preset, training or Training()), replicas or Replicas()
     if cluster.size() > 1:
         cluster.check_same(
             identity(key, problem, iterations, replace(replicas, checkpoints=None), list(study.variations))

@@ -23,5 +23,6 @@ def identity(key: Array, problem: Problem, *settings: Any) -> Any:
         [*each.arrays, each.weights, each.passes, repr(each.optional)]
         for each in (study.observed(), *study.simulated())
     ]
-    described = repr((len(study.data), sorted(study.angles), problem.gen.network, problem.gen.preset, settings))
+    gen = problem.gen
+    described = repr((len(study.data), sorted(study.angles), gen.network, gen.preset, gen.training, settings))
     return samples, study.process_of_each(), jax.random.key_data(key), described

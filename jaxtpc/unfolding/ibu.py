@@ -11,7 +11,7 @@ from jaxtpc.unfolding.inputs.study import Process, check, process_of, study_of
 from jaxtpc.unfolding.weights import over
 
 OUTER_BINS = 4  # on each side
-# The levels share their bins unless their distributions are so far apart (Kolmogorov's distance), or so unlike in width.
+# The levels share their bins unless their distributions have this Kolmogorov distance, or this ratio of widths.
 MOST_DISTANCE, MOST_WIDTH_RATIO = 0.25, 2.0
 
 

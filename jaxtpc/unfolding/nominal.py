@@ -12,6 +12,7 @@ from jaxtpc.unfolding.checkpoints import Checkpoints
 from jaxtpc.unfolding.checks.agreement import AgreementTest
 from jaxtpc.unfolding.checks.support import unsupported_regions
 from jaxtpc.unfolding.fit.posterior import Posterior
+from jaxtpc.unfolding.fit.prior import Prior
 from jaxtpc.unfolding.fit.statistics import Statistics
 from jaxtpc.unfolding.omnifold.loop import Iterations, iterate
 from jaxtpc.unfolding.omnifold.presets import PAPERS_ITERATIONS
@@ -48,13 +49,14 @@ class Recipe(NamedTuple):
 
 class Nominal(NamedTuple):
     """The `result`, as yet with no uncertainty, and what that is found from. `offsets` holds the networks' log ν after
-    each iteration, unless the fit alone spans the particle level."""
+    each iteration, unless the fit alone spans the particle level. The evidence started from the `first_prior`."""
 
     result: Unfolding
     recipe: Recipe
     start: Start
     posterior: Posterior
     offsets: np.ndarray
+    first_prior: Prior
 
 
 def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpoints, progress: Progress) -> Nominal:
@@ -83,6 +85,7 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
 
     (observed, sim, gen), pushes, signals = start.weights, np.exp(log_pushes), list(problem.study.signals)
     settings = {"iterations": len(pushes), "fitted": fits, "preset": problem.gen.preset}
+    settings |= {name: np.asarray(value).item() for name, value in vars(problem.gen.training).items() if value}
     result = Unfolding(
         gen * pushes[-1],
         start.weights,
@@ -96,7 +99,7 @@ def nominal(key: Array, problem: Problem, iterations: int | None, store: Checkpo
         reweighter,
         settings | {"key": jax.random.key_data(key).tolist()},
     )
-    return Nominal(result, recipe, start, posterior, offsets)
+    return Nominal(result, recipe, start, posterior, offsets, refinement.prior)
 
 
 def _agreement(

@@ -1,6 +1,6 @@
 """A study made ready for training: its networks and batches, and the weights that the iteration starts from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -18,7 +18,7 @@ from jaxtpc.unfolding.fit.statistics import Statistics
 from jaxtpc.unfolding.inputs.encoding import Encoding
 from jaxtpc.unfolding.inputs.study import Study, check
 from jaxtpc.unfolding.omnifold.classifier import Classifier
-from jaxtpc.unfolding.omnifold.presets import PRIOR_SHARE, network_for
+from jaxtpc.unfolding.omnifold.presets import PRIOR_SHARE, Training, network_for
 from jaxtpc.unfolding.omnifold.step import Networks, Weights
 from jaxtpc.unfolding.samples import Sample
 from jaxtpc.unfolding.signals.process_ratios import log_ratios_of
@@ -33,22 +33,23 @@ class Level:
     network: nn.Module
     encoding: Encoding
     preset: str
+    training: Training
 
     @staticmethod
-    def of(sample: Sample, model: Any, preset: str, study: Study) -> "Level":
+    def of(sample: Sample, model: Any, preset: str, study: Study, training: Training = Training()) -> "Level":
         events = min(int(part.passes.sum()) for part in (study.data, sample))
-        network = network_for(model or ("mlp" if sample.particles is None else "pfn"), preset, events)
-        if isinstance(network, PFN) and sample.particles is None:
+        network = network_for(model or ("pfn" if sample.particle_sets else "mlp"), preset, events)
+        if isinstance(network, PFN) and not sample.particle_sets:
             raise InputError("has no particles, which the PFN needs; give them, or use the MLP")
         if isinstance(network, MLP) and not sample.names:
             raise InputError("has only particles, which the MLP cannot read; give features, or use the PFN")
-        sample = replace(sample, particles=None) if isinstance(network, MLP) else sample
-        return Level(sample, network, Encoding.learn(sample, study.angles), preset)
+        sample = sample.with_particles({}) if isinstance(network, MLP) else sample
+        return Level(sample, network, Encoding.learn(sample, study.angles), preset, training)
 
     def classifier(self, inputs: Inputs, parts: list[Sample], random: np.random.Generator) -> Classifier:
         """On the inputs of these samples, end to end."""
         rows = np.flatnonzero(np.concatenate([part.passes for part in parts]))
-        return Classifier.on(self.network, self.preset, inputs, random.permutation(rows))
+        return Classifier.on(self.network, self.preset, inputs, random.permutation(rows), self.training)
 
 
 class Start(NamedTuple):
@@ -78,12 +79,12 @@ class Problem:
     log_ratios: np.ndarray | None
 
     @staticmethod
-    def of(key: Array, study: Study, model: Any, preset: str) -> "Problem":
+    def of(key: Array, study: Study, model: Any, preset: str, training: Training = Training()) -> "Problem":
         check(study)
         levels = []
         for name, sample in study.simulated()._asdict().items():
             with concerning(name):
-                levels.append(Level.of(sample, model, preset, study))
+                levels.append(Level.of(sample, model, preset, study, training))
         (sim, gen), observed = levels, study.observed()
         with concerning("data"):
             inputs = joined(sim.encoding(observed), sim.encoding(sim.sample))

@@ -69,6 +69,7 @@ class Reweighter(NamedTuple):
         }
         encoding = {k: v._asdict() if isinstance(v, Scores) else v for k, v in self.encoding._asdict().items()}
         described: dict[str, Any] = {
+            "collections": encoding.pop("collections"),
             "network": type(self.network).__name__,
             "sizes": sizes if own else None,
             "features": self.names,
@@ -85,6 +86,7 @@ class Reweighter(NamedTuple):
             model = OWN_NETWORKS[described["network"]](**{k: _tupled(v) for k, v in described["sizes"].items()})
         parts = arrays["encoding"]
         encoding = Encoding(**parts | {name: Scores(**parts[name]) for name in ("features", "particles")})
+        encoding = encoding._replace(collections=tuple(map(_tupled, described.get("collections", ()))))
         names, optional = _tupled(described["features"]), _tupled(described["optional"])
         offsets, (scale, mean_prior) = arrays["offsets"], described["scales"]
         if offsets.shape[1] == 2:  # format 1 stored no limits, since they followed from the iteration

@@ -118,14 +118,14 @@ def fit(
     widened = prior.widened(mode**2, effective_dof)
     if optimises_prior and offset.any():
         whole = target + model.noise.whitened(statistics.sim.totals(weights * offset))
-        widened = np.maximum(widened, _explaining(model, first_prior, whole))
+        widened = np.maximum(widened, explaining(model, first_prior, whole, ROUNDS - FIRST_OPTIMISED))
     return Posterior(prior, theta, log_factor(theta), model, root, widened)
 
 
-def _explaining(model: Linearised, prior: Prior, target: np.ndarray) -> np.ndarray:
+def explaining(model: Linearised, prior: Prior, target: np.ndarray, rounds: int) -> np.ndarray:
     """The widened variances that would explain this `target`. The errors need those for all of log ν, offset and all:
     where the data are silent, nature may differ from the simulation by as much as it does elsewhere."""
-    for _ in range(ROUNDS - FIRST_OPTIMISED):
+    for _ in range(rounds):
         mode, effective_dof = model.solved(prior.variances, model.precision_root(prior.variances), target)
         prior = prior.updated(mode**2, effective_dof)
     return prior.widened(mode**2, effective_dof)

@@ -71,7 +71,7 @@ class Metric(NamedTuple):
         return list(map(slice, ends[:-1], ends[1:]))
 
     def held_out(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each row: that row and the whitened `slopes`, times the inverse of the covariance estimated without it."""
+        """Each row, and the whitened `slopes`, times the inverse of the covariance estimated without that row."""
         rows, identity = self.rows, np.eye(len(self.whitening))
         solved = np.concatenate([rows[..., None], np.broadcast_to(slopes, (len(rows), *slopes.shape))], axis=2)
         for each, span in zip(self.draws, self.spans, strict=True):
@@ -84,7 +84,7 @@ class Metric(NamedTuple):
         return solved[..., 0], solved[..., 1:]
 
     def test(self, residuals: np.ndarray, slopes: np.ndarray | None = None) -> tuple[float, int, float]:
-        """The χ², its degrees of freedom and the p-value; after a fit, whose parameters have these whitened `slopes`."""
+        """The χ², its degrees of freedom and the p-value. Any fitted parameters have these whitened `slopes`."""
         slopes = np.zeros((len(self.whitening), 0)) if slopes is None else slopes
         chi2, dof = ((self.whitening @ residuals) ** 2).sum(), len(slopes) - slopes.shape[1]
         if (abs(self.null @ residuals) > ROUNDING).any():

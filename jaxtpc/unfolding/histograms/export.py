@@ -1,6 +1,6 @@
 """What is published: a HEPData submission of histograms, and a release of the weighted events."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from jaxtpc.io.hepdata import Observable, Spectrum, write_hepdata
 from jaxtpc.io.tables import write_table
 from jaxtpc.unfolding.histograms.histogram import Histogram
 from jaxtpc.unfolding.histograms.sources import sources_in
+from jaxtpc.unfolding.samples import Sample
 
 type Names = str | tuple[str, ...]
 
@@ -58,10 +59,21 @@ def release(path: str | Path, weights: Any, events: Any, luminosity: float | Non
     write_table(Path(path), table.join(pd.DataFrame(columns))[kept], about | {"units": units})
 
 
-def check_release(path: Path, inputs: Sequence[Path] = ()) -> None:
+def particle_level(gen: Sample) -> dict[str, Any]:
+    """The columns of a release: each feature, and a list an event for each column of any particles."""
+    columns: dict[str, Any] = dict(zip(gen.names, gen.features.T, strict=True))
+    for name, particles in gen.particle_sets.items():
+        ends = particles.counts.cumsum()[:-1]
+        columns |= {f"{name}_{i}": np.split(column, ends) for i, column in enumerate(particles.values.T)}
+    return columns
+
+
+def check_release(path: Path, weights: Path | None = None) -> None:
     if path.suffix.lower() != ".parquet":
         raise InputError(f"{path}: a release's name must end in .parquet")
-    check_writable(path, inputs)
+    if weights and path.resolve() == weights.resolve():
+        raise InputError(f"{path}: is also the table of weights; give the release another name")
+    check_writable(path)
 
 
 def _spectrum(key: Names, found: Histogram, units: Mapping[Names, Names]) -> Spectrum:

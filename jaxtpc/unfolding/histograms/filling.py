@@ -49,7 +49,7 @@ def histogram(
     axes = axes_of([each[counted] for each in entries[: len(columns)]], bins)
     shape, volumes = tuple(len(edges) - 1 for edges in axes), volumes_of(axes)
     places = np.array([bin_of(each, edges) for each, edges in zip(entries, axes, strict=False)])
-    inside = (places.T < shape).all(axis=1) & (mean_of is None or np.isfinite(entries[-1]))
+    inside = np.less(places.T, shape).all(axis=1) & (mean_of is None or np.isfinite(entries[-1]))
     index = np.ravel_multi_index(tuple(places[:, inside]), shape), row[inside]
 
     def summing(sizes: np.ndarray) -> sparse.csc_array:

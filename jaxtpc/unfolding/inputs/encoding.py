@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from jaxtpc.errors import InputError
+from jaxtpc.jets import Particles
 from jaxtpc.nn.batches import Inputs
 from jaxtpc.unfolding.samples import Sample
 
@@ -52,12 +54,14 @@ class Scores(NamedTuple):
 
 class Encoding(NamedTuple):
     """`optional` marks the features that get an indicator of absence. `kinds` holds the particles' (column, value)
-    pairs that each become an indicator. The particles' last column is their share of the pT."""
+    pairs that each become an indicator. The particles' last column is their share of the pT. With
+    `collections`, each of which has a name and so many columns, those of all are numbered end to end."""
 
     features: Scores
     optional: np.ndarray
     particles: Scores
     kinds: np.ndarray
+    collections: tuple[tuple[str, int], ...] = ()
 
     @staticmethod
     def learn(sample: Sample, angles: Collection[str] = ()) -> "Encoding":
@@ -68,13 +72,16 @@ class Encoding(NamedTuple):
         array([-1.,  0.,  1.], dtype=float32)
         """
         columns = particle_columns(sample)
-        distinct = {i: np.sort(pd.unique(column)) for i, column in list(enumerate(columns.values()))[1:-1]}
+        widths = {name: each.values.shape[1] + 1 for name, each in sample.particle_sets.items()}
+        inner = [0 < place < width - 1 for width in widths.values() for place in range(width)]
+        distinct = {i: np.sort(pd.unique(column)) for i, column in enumerate(columns.values()) if inner[i]}
         kinds = [(i, value) for i, values in distinct.items() if len(values) <= MOST_KINDS for value in values]
         return Encoding(
             Scores.learn(dict(zip(sample.names, sample.features.T, strict=True)), angles),
             np.isin(sample.names, sample.optional),
             Scores.learn(columns, angles),
             np.reshape(kinds, (-1, 2)),
+            tuple(widths.items()) if sample.collections else (),
         )
 
     def __call__(self, sample: Sample) -> Inputs:
@@ -82,21 +89,40 @@ class Encoding(NamedTuple):
         features = np.nan_to_num(_matrix([*encoded, *np.isnan(sample.features.T[self.optional])], len(sample)))
         if not len(self.particles.knots):
             return Inputs(features)
-        columns = list(particle_columns(sample).values())
-        if sample.particles is None or len(columns) != len(self.particles.knots):
-            raise InputError(f"needs particles with {len(self.particles.knots) - 1} columns, like the simulation's")
-        graded = [i for i in range(len(columns)) if i not in self.kinds[:, 0]]
-        encoded = [part for i in graded for part in self.particles(i, columns[i])]
-        encoded += [columns[int(i)] == value for i, value in self.kinds]
-        share = columns[-1].astype(np.float32)
-        return Inputs(features, _matrix(encoded, len(share)), share, sample.particles.counts)
+        blocks, first = [], 0
+        for name, width in self.collections or [("particles", len(self.particles.knots))]:
+            if (given := sample.particle_sets.get(name)) is None or given.values.shape[1] != width - 1:
+                raise InputError(f"needs {name} with {width - 1} columns, like the simulation's")
+            columns = dict(enumerate(_columns(given), first))
+            graded = [i for i in columns if i not in self.kinds[:, 0]]
+            encoded = [part for i in graded for part in self.particles(i, columns[i])]
+            encoded += [columns[int(i)] == value for i, value in self.kinds if int(i) in columns]
+            first += width
+            blocks.append((_matrix(encoded, len(given.values)), columns[first - 1].astype(np.float32), given.counts))
+        return _merged(features, blocks) if self.collections else Inputs(features, *blocks[0])
 
 
 def particle_columns(sample: Sample) -> dict[str, np.ndarray]:
-    if sample.particles is None:
-        return {}
-    columns = {f"particles_{i}": column for i, column in enumerate(sample.particles.values.T)}
-    return columns | {"share": sample.particles.pt_share()}
+    sets = sample.particle_sets.items()
+    return {f"{name}_{i}": column for name, each in sets for i, column in enumerate(_columns(each))}
+
+
+def _columns(particles: Particles) -> list[np.ndarray]:
+    return [*particles.values.T, particles.pt_share()]
+
+
+def _merged(features: np.ndarray, blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Inputs:
+    """Several collections as one, in which each has columns of its own and one that marks it. Each one's number and
+    means join the features, so that the fit has terms for every collection alike."""
+    values, shares, counts = zip(*blocks, strict=True)
+    summaries = []
+    for own, count in zip(values, counts, strict=True):
+        total = Particles(own, count).total
+        summaries += [np.log1p(count), *(total(column) / np.maximum(count, 1) for column in own.T)]
+    order = np.argsort(np.concatenate([np.repeat(np.arange(len(count)), count) for count in counts]), kind="stable")
+    marked = linalg.block_diag(*(np.pad(own, [(0, 0), (0, 1)], constant_values=1) for own in values))
+    features = np.hstack([features, _matrix(summaries, len(features))])
+    return Inputs(features, marked[order], np.concatenate(shares)[order], np.sum(counts, axis=0))
 
 
 def _matrix(columns: list[np.ndarray], rows: int) -> np.ndarray:

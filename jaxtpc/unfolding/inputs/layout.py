@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,16 +16,20 @@ from jaxtpc.io.tables import read_pieces
 from jaxtpc.jets import OBSERVABLES, Particles
 from jaxtpc.jets.observables import observables_where
 from jaxtpc.jets.particles import MEMBERS
+from jaxtpc.unfolding.categories import categories_of, column_of, indicators, labels_in
+from jaxtpc.unfolding.particle_sets import collection_of, row_dimensions
 from jaxtpc.unfolding.roles import ROLES, is_feature, is_surely_no_weight, roles_at
 from jaxtpc.unfolding.samples import Events, Sample, passes_of, sample_of, weights_of
 
 
 class Choice(NamedTuple):
-    """What to read: each level's features, whether its particles too, and the features that may be missing."""
+    """What to read: each level's features, whether its particles too, the features that may be missing, and
+    each level's further collections of particles, with the fields of each."""
 
     names: Mapping[str, Sequence[str]]
     with_particles: bool
     optional: Collection[str] = ()
+    collections: Mapping[str, Mapping[str, Sequence[str]]] = MappingProxyType({})
 
 
 class Uses(NamedTuple):
@@ -54,7 +59,7 @@ class File:
         landmarks = (
             ["sim_*", "gen_*"]
             if observed is None
-            else [p + name for p in ("sim_", "") for name in observed or ["particles", "particles_pt"]]
+            else [p + name for p in ("sim_", "") for name in map(column_of, observed or ["particles", "particles_pt"])]
         )
         [piece] = read_pieces(path, Request(landmarks, keep=uses.keep, naming=uses.naming))
         with concerning(path):
@@ -87,12 +92,57 @@ class File:
                 )
             return dict(zip(names, table.T, strict=True))
         layout = ("particles", "counts", "pid") if _has_particles(own, "") else ()
+        members = {each for name, fields in self.collections(prefix).items() for each in (*fields, f"{name}_counts")}
         columns: Fields = {}
         for name, values in own.items():
-            if name.split("_")[0] not in layout and is_feature(prefix + name):
+            if name.split("_")[0] not in layout and name not in members and is_feature(prefix + name):
                 several = values.ndim == 2
                 columns |= {f"{name}_{i}": column for i, column in enumerate(values.T)} if several else {name: values}
         return columns
+
+    def collections(self, prefix: str) -> dict[str, list[str]]:
+        """The fields of each collection beside the "particles": one that holds it whole, or a jagged one a member."""
+        own = {
+            name.removeprefix(prefix): values
+            for name, values in self.fields.items()
+            if name.startswith(prefix) and isinstance(values, np.ndarray) and is_feature(name)
+            if name.removeprefix(prefix).split("_")[0] not in ("particles", "pid")
+        }
+        jagged = [name for name, values in own.items() if values.dtype == object and row_dimensions(values) == 1]
+        stems = sorted((name.removesuffix("_pt") for name in jagged if name.endswith("_pt")), key=len, reverse=True)
+        found: dict[str, list[str]] = {}
+        for name, values in own.items():
+            is_packed = values.ndim == 2 and len(values) != np.size(own.get(f"{name}_counts", values[:, :1]))
+            if is_packed or row_dimensions(values) == 2:
+                found[name] = [name]
+            elif name in jagged:
+                stem = next((stem for stem in stems if name.startswith(f"{stem}_")), name.partition("_")[0])
+                found.setdefault(stem, []).append(name)
+        return found
+
+    def categories(self, level: str, name: str) -> list[str]:
+        """The labels of a feature, if it is text."""
+        with concerning(self.path):
+            return categories_of(f"{level}_{name}", self.features(f"{level}_").get(name, ()), self._passes(level))
+
+    def _passes(self, level: str) -> np.ndarray | None:
+        flags = self.fields.get(flag := f"passes_{level}")
+        return None if flags is None else passes_of(flags, flags.size, flag)
+
+    def _particle_sets(self, prefixes: list[str], collections: Mapping[str, Sequence[str]]) -> dict[str, Particles]:
+        prefix = next((prefix for prefix in prefixes if _has_particles(self.fields, prefix)), prefixes[0])
+        is_wanted = _has_particles(self.fields, prefix) or not collections
+        sets = {"particles": Particles.of(self.fields, prefix).with_pdg_ids()} if is_wanted else {}
+        for name, members in collections.items():
+            prefix = next((prefix for prefix in prefixes if prefix + members[0] in self.fields), prefixes[0])
+            if missing := [prefix + member for member in members if prefix + member not in self.fields]:
+                raise InputError(f"has no field {missing[0]!r}, as the simulation does; add it, or use --ignore")
+            given = {member.removeprefix(f"{name}_"): self.fields[prefix + member] for member in members}
+            with concerning(f"collection {name!r}"):
+                counts = self.fields.get(f"{prefix}{name}_counts")
+                sets[name] = collection_of(given[name], counts) if list(members) == [name] else collection_of(given)
+            self.note(f"{prefix}{name}_counts", *(prefix + member for member in members))
+        return sets
 
     def weight_column(self, level: str) -> str | None:
         return next((name for name in (f"{level}_weight", "weight") if name in self.fields), None)
@@ -101,30 +151,33 @@ class File:
         names, prefixes = choice.names[level], [f"{level}_", ""] if self.observed and level == "sim" else [f"{level}_"]
         with concerning(self.path):
             found: dict[str, tuple[str, np.ndarray]] = {}
+            passes = self._passes(level)
             for prefix in prefixes:
                 if missing := [name for name in names if name not in found]:
-                    columns = self.features(prefix)
+                    columns = dict(self.features(prefix))
+                    for text in columns.keys() & {column_of(name) for name in missing if name not in columns}:
+                        columns |= indicators(text, columns[text], labels_in(names, text), passes)
                     found |= {name: (prefix + name, columns[name]) for name in missing if name in columns}
             if missing := [name for name in names if name not in found]:
-                raise InputError(f"has no column '{level}_{missing[0]}'; add it, or leave it out with --features")
+                raise InputError(
+                    f"has no column '{level}_{column_of(missing[0])}'; add it, or leave it out with --features"
+                )
             values: Any = dict(found[name] for name in names)
             if choice.with_particles:
-                prefix = next((prefix for prefix in prefixes if _has_particles(self.fields, prefix)), prefixes[0])
-                values = Particles.of(self.fields, prefix).with_pdg_ids(), values
-            optional = tuple(name for name in names if name in choice.optional)
-            flags = self.fields.get(flag := f"passes_{level}")
-            passes = None if flags is None else passes_of(flags, flags.size, flag)
-            sample = sample_of(Events(values, None, passes, [found[name][0] for name in optional]))
+                values = self._particle_sets(prefixes, choice.collections.get(level, {})), values
+            optional = tuple(name for name in names if column_of(name) in choice.optional)
+            events = Events(values, None, passes, [found[name][0] for name in optional])
+            sample = sample_of(events, [found[name][0] for name in names])
             column = self.weight_column(level)
             weights = weights_of(self.fields[column], sample.passes, column) if column else sample.weights
             self._note_sample([column for column, _ in found.values()], prefixes, choice.with_particles)
-            self.note(flag, column or "")
+            self.note(f"passes_{level}", column or "")
             self.rows = len(sample)
             return replace(sample, names=tuple(names), optional=optional, weights=weights, named=True)
 
     def _note_sample(self, features: list[str], prefixes: list[str], with_particles: bool) -> None:
         for name in features:
-            self.note(name if name in self.fields else name.rpartition("_")[0])
+            self.note(name, column_of(name) if column_of(name) in self.fields else name.rpartition("_")[0])
         for prefix in prefixes:
             has_observables = bool(features) and f"{prefix}observables" in self.fields
             is_computed = has_observables and f"{prefix}observables" not in self.piece.fields
@@ -159,7 +212,7 @@ def _roles(fields: Fields, uses: Uses, observed: Sequence[str] | None) -> dict[s
     roles = ROLES if observed is None else roles_at("sim") | {"cross_section": ROLES["cross_section"]}
     columns = [name for name in fields if name not in uses.variations or name in ROLES]
     prefixed = [name for name in fields if is_surely_no_weight(name, observed is not None)]
-    return sources_of(columns, roles, [*prefixed, *uses.keep, *(observed or ())])
+    return sources_of(columns, roles, [*prefixed, *uses.keep, *map(column_of, observed or ())])
 
 
 def _has_particles(fields: Fields, prefix: str) -> bool:

@@ -41,7 +41,8 @@ class Process(NamedTuple):
 @dataclass(frozen=True)
 class Study:
     """`truth` is the data's particle level, where that is known: it only scores the result. Each of the
-    `variations` is the same study with one thing changed."""
+    `variations` is the same study with one thing changed, which may be a factor on the `luminosity`. The `hidden`
+    variables of the Generation are only for checks."""
 
     data: Sample
     mc: Process
@@ -50,6 +51,8 @@ class Study:
     angles: Collection[str] = ()
     truth: Sample | None = None
     variations: Mapping[str, "Study"] = field(default_factory=dict)
+    luminosity: float = 1.0
+    hidden: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def in_name_order(self) -> "Study":
         """With the features of its own samples sorted; not those of its variations."""
@@ -121,9 +124,9 @@ def paired(sim: Sample, gen: Sample, borrowed: bool) -> Process:
 
 def sample_like(given: Any, model: Sample) -> Sample:
     """With the features of `model`, and with particles only if that has them."""
-    sample = sample_of(given, model.layout, model.optional)
-    particles = None if model.particles is None else sample.particles
-    return replace(sample, names=model.names, particles=particles, named=model.named)
+    sample = sample_of(given, model.layout, model.optional, list(model.collections) or None)
+    sets = {name: each for name, each in sample.particle_sets.items() if name in model.particle_sets}
+    return replace(sample, names=model.names, named=model.named).with_particles(sets)
 
 
 def check(study: Study) -> None:

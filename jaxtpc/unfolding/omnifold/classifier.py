@@ -15,7 +15,7 @@ from jaxtpc.nn.batches import Batches, Inputs, ParticleBatch, batch_at, in_batch
 from jaxtpc.nn.training import train
 from jaxtpc.parallel.networks import Team
 from jaxtpc.parallel.programs import run
-from jaxtpc.unfolding.omnifold.presets import Plan, plan_for
+from jaxtpc.unfolding.omnifold.presets import Plan, Training, plan_for
 
 type PerRow = Float[Array, " rows"]
 type Losses = Float[Array, "epochs 2"]
@@ -42,9 +42,11 @@ class Classifier:
     rows: int = field(metadata={"static": True})
 
     @staticmethod
-    def on(network: nn.Module, preset: str, inputs: Inputs, rows: np.ndarray) -> "Classifier":
+    def on(
+        network: nn.Module, preset: str, inputs: Inputs, rows: np.ndarray, training: Training = Training()
+    ) -> "Classifier":
         """Only these `rows` of the inputs are seen, in this order."""
-        batch, plan = plan_for(preset, inputs.counts is not None, len(rows))
+        batch, plan = plan_for(preset, inputs.counts is not None, len(rows), training)
         batches, room = in_batches(inputs, rows, batch), room_for(len(inputs.features))
         return jax.device_put(Classifier(batches, plan, network.init, network.apply, room))
 

@@ -1,7 +1,8 @@
 """Network sizes and training schedules: the default's, which follow the sample's size, and the paper's."""
 
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
+from numbers import Integral, Real
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -26,6 +27,26 @@ HELD_SHARE, TESTED_SHARE = 0.2, 0.1  # of the events: for early stopping, and wi
 MOST_PIECES = 128
 STEPS, BATCHES, LEAST_BATCH, MOST_BATCH = 1000, 250, 64, 2048
 FEWEST_EPOCHS_TO_JUDGE = 6  # fewer cannot overfit, and the early ones of a cycle have not settled
+
+
+@dataclass(frozen=True)
+class Training:
+    """How each classifier is trained: for at most so many `epochs`, in batches of `batch_size` events, with Adam's
+    greatest `learning_rate`. What is left out follows the preset.
+
+    >>> Training(epochs=20).batch_size is None
+    True
+    """
+
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            is_number = isinstance(value, Real if name == "learning_rate" else Integral)
+            if value is not None and not (is_number and 0 < value < np.inf):
+                raise InputError(f"{name} is {value!r}; give a positive {'whole ' * (name != 'learning_rate')}number")
 
 
 class Plan(NamedTuple):
@@ -80,18 +101,23 @@ def _with_pieces(network: nn.Module, pieces: int) -> nn.Module:
     return network.clone(pieces=pieces)
 
 
-def plan_for(preset: str, has_particles: bool, events: int) -> tuple[int, Plan]:
+def plan_for(preset: str, has_particles: bool, events: int, training: Training = Training()) -> tuple[int, Plan]:
     """The events in a batch, with those held out, and the plan.
 
     The default takes about `STEPS` steps whatever the sample's size, and at least two epochs.
     """
     if preset == "paper":
         batch, epochs = (10_000, 120) if has_particles else (500, 20)
-        schedule = Schedule(epochs, 10, learning_rate=1e-3, one_cycle=False, most_epochs=epochs)
+        batch, epochs = training.batch_size or batch, int(training.epochs or epochs)
+        schedule = Schedule(
+            epochs, 10, learning_rate=float(training.learning_rate or 1e-3), one_cycle=False, most_epochs=epochs
+        )
         return round(batch / (1 - HELD_SHARE)), Plan(schedule, tolerance=0.0, decay=0.0, early_stopping=True)
     epochs = max(round(STEPS * np.clip(1 / BATCHES, LEAST_BATCH / events, MOST_BATCH / events)), 2)
     batch = int(np.clip(8 * round(rounded_up(events) / 2**0.5 / BATCHES / 8), LEAST_BATCH, MOST_BATCH))
     rate, most = 2e-3 if has_particles else 5e-3, STEPS * LEAST_BATCH // FEWEST_EVENTS
-    schedule = Schedule(epochs, max(epochs // 3, 2), learning_rate=rate, one_cycle=True, most_epochs=most)
+    epochs, batch = int(training.epochs or epochs), int(training.batch_size or batch)
+    rate = float(training.learning_rate or rate)
+    schedule = Schedule(epochs, max(epochs // 3, 2), learning_rate=rate, one_cycle=True, most_epochs=max(most, epochs))
     early_stopping = epochs >= FEWEST_EPOCHS_TO_JUDGE
     return batch, Plan(schedule, 3.0 if early_stopping else 1e30, decay=0.5, early_stopping=early_stopping)

@@ -21,6 +21,7 @@ from jaxtpc.unfolding.omnifold.loop import log_push_after
 from jaxtpc.unfolding.omnifold.step import Weights
 from jaxtpc.unfolding.problem import Problem, random_of
 from jaxtpc.unfolding.result import Unfolding
+from jaxtpc.unfolding.uncertainty.refits import Refit
 from jaxtpc.unfolding.uncertainty.shifts import linear_shifts
 
 
@@ -72,7 +73,8 @@ def with_replicas(
     seeds = [_Run(f"weight_seed_{i}", own_key(0, i) if i else key) for i in range(wanted.ensemble)]
     runs = [_Run(f"weight_{i}", key, own_key(1, i), True, not wanted.bootstrap_mc) for i in range(wanted.bootstrap)]
     runs += [_Run(f"weight_mc_{i}", key, own_key(2, i), resample_mc=True) for i in range(wanted.bootstrap_mc)]
-    count = len(runs) + len(seeds) * (1 + len(study.variations)) - 1
+    refit = Refit(problem, nominal)
+    count = len(runs) + len(seeds) - 1 + len(study.variations) * (1 if refit.applies else len(seeds))
     progress = bars("replicas", count if cluster.size() == 1 else None) if count else lambda count: None
 
     def finished(problem: Problem, recipe: Recipe, runs: list[_Run]) -> dict[str, np.ndarray]:
@@ -87,16 +89,22 @@ def with_replicas(
 
     def shifted(name: str) -> np.ndarray:
         with concerning(f"variation {name!r}"):
-            other = Problem.of(key, study.variations[name], model, problem.gen.preset)
+            if refit.applies:
+                progress(1)
+                return refit(study.variations[name]) + (weights - result.weights)
+            other = Problem.of(key, study.variations[name], model, problem.gen.preset, problem.gen.training)
         found = finished(other, nominal.recipe._replace(optimises_prior=True), seeds)
         mean = np.mean([found[run.name] for run in seeds], axis=0)
-        return _carried_over(key, other, mean, problem, weights).astype(np.float32)
+        return _carried_over(key, other, mean, problem, weights)
 
     found = cluster.merged(lambda: finished(problem, nominal.recipe, cluster.own_share([*runs, *seeds[1:]])))
     members = {seeds[0].name: result.weights} | {run.name: found[run.name] for run in seeds[1:]}
     weights = np.mean(list(members.values()), axis=0)
     varied = cluster.merged(
-        lambda: {f"weight_{name}": shifted(name) for name in cluster.own_share([*study.variations])}
+        lambda: {
+            f"weight_{name}": (shifted(name) / study.variations[name].luminosity).astype(np.float32)
+            for name in cluster.own_share([*study.variations])
+        }
     )
     random = random_of(own_key(3, 0))  # the key 0 itself gives NumPy's stream 0, which may have made the events
     linear = {

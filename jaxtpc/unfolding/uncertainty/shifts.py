@@ -24,7 +24,7 @@ WHITE_NOISE = 0.25
 
 def linear_shifts(random: np.random.Generator, problem: Problem, nominal: Nominal) -> dict[str, np.ndarray]:
     """For each source, (shifts, events)."""
-    result, recipe, start, posterior, offsets = nominal
+    result, recipe, start, posterior, offsets, _ = nominal
     observed, fakes, refinement = start.weights.observed, start.fakes, recipe.refinement
     sim, gen = ((prior * np.exp(posterior.log_factor)).astype(np.float32) for prior in start.weights[1:])
     statistics, is_data = refinement.statistics, problem.study.is_data()
