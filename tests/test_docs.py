@@ -31,7 +31,7 @@ def follow(tmp_path, monkeypatch, capsys):
         for language, text in BLOCK.findall((ROOT / page).read_text()):
             if language == "python":
                 exec(text, names)
-            for line in text.splitlines() if commands and language == "sh" else ():
+            for line in text.replace("\\\n", "").splitlines() if commands and language == "sh" else ():
                 with pytest.raises(SystemExit, match="0"):
                     main(shlex.split(line)[1:])
         names["printed"] = capsys.readouterr().out
@@ -41,7 +41,7 @@ def follow(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", [pytest.param("detector", marks=pytest.mark.unoptimised), "measurement"])
+@pytest.mark.parametrize("name", [pytest.param("detector", marks=pytest.mark.unoptimised), "measurement", "publishing"])
 def test_the_examples_run_and_print_numbers(name, follow):
     follow(f"docs/{name}.md")
 
@@ -80,6 +80,14 @@ def test_the_unfolding_tutorial(follow):
     truth, prior = (np.histogram(jets.pt2 / jets.pt1, names["bins"])[0] for jets in (names["truth"], names["gen"]))
     assert abs(names["balance"].values - truth).sum() < abs(prior - truth).sum() / 3 and Path("balance.png").exists()
     np.testing.assert_allclose(follow("docs/unfolding.md")["result"].weights, names["weights"].weight, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_measurement_tutorial(follow, zjets):
+    Path("zjets").symlink_to(zjets)
+    names = follow("docs/tutorial-measurement.md", commands=True)
+    assert names["comparisons"]["A14"].p_value < 1e-3 < 0.05 < names["comparisons"]["4C"].p_value
+    assert abs(names["mixture"].values - 1) < 2 * names["mixture"].errors and Path("submission.tar.gz").exists()
 
 
 def test_the_chamber_is_calibrated_from_its_drawing(follow, errors, coverage):
