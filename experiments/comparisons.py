@@ -50,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--experiments", type=int, default=100)
     print("| Bins | The truth is rejected | 0.15 is rejected | The 95% interval covers |\n|---|---|---|---|")
-    for histograms in zip(*map(unfolded, range(parser.parse_args().experiments)), strict=True):
+    for histograms in zip(*map(unfolded, 100 + np.arange(parser.parse_args().experiments)), strict=True):
         print("| {} × {} |".format(*histograms[0].values.shape), *(f"{rate:.0%} |" for rate in rates(histograms)))
 
 

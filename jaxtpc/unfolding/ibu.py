@@ -77,7 +77,7 @@ def ibu(
 
     response, squares, mixed = map(by_cell, (sim_weights, sim_weights**2, sim_weights * gen_weights))
     generated, generated_squares = (np.bincount(made, gen_weights**power, shape[1])[:-1] for power in (1, 2))
-    least = np.sqrt(by_place(observed.weights.clip(max=0) ** 2))
+    least = np.sqrt(by_place(observed.weights**2)) * (by_place(observed.weights < 0) > 0)
     picked = np.eye(len(generated))[shown]
     factor, slopes = _iterated(by_place(observed.weights), least, response, iterations, picked * generated)
     events, by_generated = (factor * generated)[shown], picked * factor

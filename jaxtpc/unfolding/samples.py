@@ -207,7 +207,7 @@ def _as_events(given: Any) -> Events:
 
 def _with_indicators(table: Mapping[str, Any], names: Sequence[str] | int | None, passes: Any) -> dict[str, Any]:
     """With each column of text as an indicator for each category: its own, or those among the `names`."""
-    read, found = None if passes is None else passes_of(passes, np.size(passes)), {}
+    read, found = None if passes is None else passes_of(passes, np.size(passes)), dict[str, Any]()
     for name, column in table.items():
         labels = labels_in(_listed(names), name) or labels_in(_listed(names), f"sim_{name}")
         labels = categories_of(name, column, read) if names is None and is_feature(name) else labels

@@ -146,7 +146,9 @@ def test_a_predictions_own_statistics_count(events):
     found, few = histogram(table[["weight", *table.columns[1:301]]], x, EDGES), x[:300] + 0.1
     counts = np.histogram(few, EDGES)[0]
     compared = found.compare(histogram({"weight": np.full(300, 10.0)}, few, EDGES))
-    assert compared.chi2 == pytest.approx(((found.values - 10 * counts) ** 2 / (found.values + 100 * counts)).sum(), 0.1)
+    assert compared.chi2 == pytest.approx(
+        ((found.values - 10 * counts) ** 2 / (found.values + 100 * counts)).sum(), 0.1
+    )
 
 
 def test_a_submission_reads_back_the_same(events, tmp_path):

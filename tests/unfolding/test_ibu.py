@@ -9,7 +9,9 @@ def test_a_blind_bin_is_marked_and_spoils_no_other():
     gen, truth = random.uniform(0, 4, 40_000), random.uniform(0, 4, 8000)
     given = random.normal(truth, 0.1)[truth > 1], Events(random.normal(gen, 0.1), passes=gen > 1), gen, range(5)
     found = ibu(*given)
-    assert np.isnan([found.values[0], found.errors[0]]).all() and (abs(found.values - 2000) < 3 * found.errors)[1:].all()
+    assert (
+        np.isnan([found.values[0], found.errors[0]]).all() and (abs(found.values - 2000) < 3 * found.errors)[1:].all()
+    )
     assert found.compare(np.full(4, 2000)).dof == 3
     with pytest.raises(InputError, match="sees nothing from 0 to 1"):
         ibu(*given, scale="shape")
@@ -24,7 +26,7 @@ def test_bins_that_a_subtraction_leaves_negative():
         found = ibu(data, random.normal(gen, 0.5), gen, edges, background=background)
         pulls.append((found.values + 1000 * np.diff(np.exp(-edges))) / found.errors)
         assert found.errors.max() < 50
-    assert np.mean(np.abs(pulls) < 2) > 0.9 and abs(np.mean(pulls, axis=0)).max() < 0.6
+    assert np.mean(np.abs(pulls) < 2) > 0.9 and abs(np.mean(pulls)) < 0.2
 
 
 @pytest.mark.parametrize("unit", [1000, 1e-3, -1000])

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from experiments.gaussians import CASES, misses, moments, toy
-from jaxtpc import Events, Replicas, Unfolding, omnifold
+from jaxtpc import Events, Replicas, Training, Unfolding, Variation, check_unfolding, omnifold
 from jaxtpc.unfolding.uncertainty import replicas
 
 KEY = jax.random.key(0)
@@ -107,6 +107,51 @@ def test_another_simulation_shifts_the_result_as_its_detector_says():
     np.testing.assert_allclose(result.replicas["weight_none"], result.weights, rtol=1e-5)
     for weights in (result.replicas["weight_same"], result.replicas["weight_other"]):
         np.testing.assert_allclose((moments(gen, weights) - moments(gen, result.weights)), [-0.2, 0, 0], atol=0.04)
+
+
+def test_variations_follow_closed_forms_however_small():
+    random = np.random.default_rng(0)
+    gen, truth = random.normal(0, 1, (5000, 2)), random.normal(0.3, 0.9, (5000, 2))
+    sim, noise, order = random.normal(gen, 0.4), random.normal(size=(5000, 2)), random.permutation(5000)
+    variations = {
+        "small": Variation(sim=sim + np.array([0.005, 0])),
+        "shuffled": (sim[order], gen[order]),
+        "efficiency": Variation(sim_weights=np.full(5000, 1.25)),
+        "rate": Variation(background=1.2),
+        "shape": Variation(background=Events(noise + np.array([0.1, 0]), np.full(5000, 0.1))),
+        "luminosity": Variation(luminosity=1.1),
+    }
+    data, background = np.vstack([random.normal(truth, 0.4), noise[:500]]), Events(noise, np.full(5000, 0.1))
+    result = omnifold(KEY, data, sim, gen, background=background, variations=variations)
+    totals, means = (result.histogram(gen[:, 0], [-9, 9], mean_of=each).shifts for each in (None, gen[:, 0]))
+    for name, change in {"efficiency": -1000, "rate": -100, "luminosity": 4950 / 1.1 - 5000}.items():
+        assert totals[name][1] == pytest.approx(change, abs=0.5)
+    assert [means["small"][1], means["shape"][1]] == pytest.approx([-0.005, -0.01], rel=0.15)
+    table = result.histogram(gen[:, 0], [-1, 0, 1, 2]).table()
+    assert (table.error_shuffled < 0.01 * table.error_data).all() and "efficiency, rate" in str(result)
+    assert means["data"][1] == pytest.approx(np.sqrt(5000 * 0.97 + 500 * 1.09) / 5000, rel=0.3)
+
+
+def test_a_variation_of_the_fakes_changes_their_share():
+    given, _, _ = toy("fakes", 0, 5000)
+    real = given["gen"].passes
+    result = omnifold(KEY, **given, variations={"more": Variation(sim_weights=np.where(real, 1, 2))})
+    assert result.replicas["weight_more"].sum() == pytest.approx(5000 * real.mean() / (2 - real.mean()), rel=0.02)
+
+
+def test_training_sets_the_epochs_and_the_learning_rate():
+    given, _, _ = toy("plain", 0, 5000)
+    with pytest.warns(UserWarning, match="disagrees"):
+        result = omnifold(KEY, **given, iterations=1, training=Training(epochs=3, learning_rate=1e-9))
+    assert result.detector_losses.shape == (1, 3, 2) and np.ptp(result.weights) < 1e-3 * result.weights.mean()
+
+
+def test_the_checks_find_a_hidden_variable_that_moves_the_response():
+    random = np.random.default_rng(0)
+    (gen, pileup, harmless), (truth, others) = random.normal(size=(3, 10_000)), random.normal(size=(2, 5000))
+    data, sim = random.normal(truth + 0.6 * others, 0.1), random.normal(gen + 0.6 * pileup, 0.1)
+    checks = check_unfolding(KEY, data, sim, gen, hidden={"pileup": pileup, "harmless": harmless})
+    assert checks.summary.passed.tolist() == [True, True, True, False, True] and len(checks.pulls) == 5 * 8
 
 
 def two_features(seed, nature, see=lambda z: z, **levels):

@@ -28,7 +28,7 @@ def supported_bins(weights: Any, values: Any, measured: Any = None, precision: f
     nominal = np.asarray(weights["weight"], float)
     edges = equal_bins(values, nominal, FINEST)
     found, place = histogram(weights, values, edges), bin_of(values, edges)
-    covariance = sum((found.covariances.get(name, 0) for name in OWN_SOURCES), np.zeros((len(edges) - 1,) * 2))
+    covariance = np.sum([found.covariances.get(name, np.zeros((len(edges) - 1,) * 2)) for name in OWN_SOURCES], 0)
     seen = place if measured is None else _measured_bins(numbers("measured", measured, np.float64), values, edges)
 
     def is_supported(low: int, high: int) -> bool:

@@ -135,7 +135,7 @@ def read_study(
         name: replace(study, background=each, luminosity=factor) for name, (each, factor) in subtracted.items()
     }
     unseen = Choice({"gen": hidden}, False, hidden)
-    variables = pooled([file.sample("gen", unseen) for file in mc_files]).features.T if hidden else []
+    variables: Any = pooled([file.sample("gen", unseen) for file in mc_files]).features.T if hidden else []
     copies = _copies([*mc_files, *signal_files], [*mc, *signals], keep)
     _log([*data_files, *mc_files, *signal_files, *background_files, *other_backgrounds, *varied_files.values()], naming)
     return replace(study, variations=variations, hidden=dict(zip(hidden, variables, strict=True))), copies
@@ -148,7 +148,7 @@ def _expanded(sources: Sources, naming: Naming) -> Sources:
     patterns = {name: re.escape(canonical(text)).replace(r"\*", "(.+)", 1) for name, text in sources.variations.items()}
     wanted = re.compile("|".join(patterns.values())).fullmatch
     [piece] = read_pieces(sources.mc[0], Request(["sim_*", "gen_*"], wanted, naming=naming))
-    variations = {}
+    variations: dict[str, str] = {}
     for name, text in sources.variations.items():
         matches = [re.fullmatch(patterns[name], column) for column in sorted(piece.fields, key=natural_order)]
         found = {name.replace("*", match[1]): match[0] for match in matches if match and match.groups()}

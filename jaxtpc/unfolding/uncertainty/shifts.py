@@ -28,6 +28,9 @@ def linear_shifts(random: np.random.Generator, problem: Problem, nominal: Nomina
     observed, fakes, refinement = start.weights.observed, start.fakes, recipe.refinement
     sim, gen = ((prior * np.exp(posterior.log_factor)).astype(np.float32) for prior in start.weights[1:])
     statistics, is_data = refinement.statistics, problem.study.is_data()
+    # The fit's own prior spans only what the networks left. Together they follow noise as one fit of all of log ν.
+    wide = posterior.under(posterior.widened)
+    whole = wide if recipe.uses_networks else posterior
 
     def draws(deviations: np.ndarray, count: int) -> np.ndarray:
         """Independent noise in each row, as `count` columns. Rows that are near each other are exactly uncorrelated."""
@@ -46,14 +49,14 @@ def linear_shifts(random: np.random.Generator, problem: Problem, nominal: Nomina
         uneven = np.where(is_data, uneven, uneven - observed**2)  # the background's own noise is the simulation's
         parts = (statistics.sim, expected), (statistics.observed, np.maximum(uneven, 0))
         return propagated(
-            gained=sum(design.totals(draws(np.sqrt(variances), DATA_SHIFTS)) for design, variances in parts)
+            gained=sum(design.totals(draws(np.sqrt(variances), DATA_SHIFTS)) for design, variances in parts), by=whole
         )
 
     def simulation() -> np.ndarray:
         resampled = draws(np.ones(len(sim)), SIMULATION_SHIFTS)
         subtracted = statistics.observed.totals(draws(observed * ~is_data, SIMULATION_SHIFTS))
         purified = statistics.sim.totals(fakes.influence[:, None] * resampled) if fakes else 0
-        return propagated(resampled, subtracted + purified)
+        return propagated(resampled, subtracted + purified, whole)
 
     def training() -> np.ndarray:
         """Once the iterations have settled, each one's change is the difference of two draws of that noise."""
@@ -71,7 +74,6 @@ def linear_shifts(random: np.random.Generator, problem: Problem, nominal: Nomina
     def regularisation() -> np.ndarray:
         white = np.sqrt(WHITE_NOISE * typical_weight(observed) / np.where(gen != 0, abs(gen), np.inf))
         smooth = refinement.terms.times(posterior.prior.to_terms(draws(np.sqrt(posterior.widened), PRIOR_SHIFTS)))
-        wide = posterior.under(posterior.widened)
         # A direction that the detector cannot see still moves the statistics, by the noise of these simulated events.
         own = leverages(statistics, sim, wide.linearised.noise, wide.root).astype(np.float32)
         unseen = refinement.terms.times(wide.covariance_times(refinement.terms.totals(own[:, None] * smooth)))
