@@ -129,20 +129,25 @@ def _truths(study: Study, stress: Mapping[str, Any]) -> Iterator[tuple[str, np.n
     gen = study.mc.gen
     features = features_of(Encoding.learn(gen, study.angles)(gen))
     direction = np.linalg.eigh(np.atleast_2d(np.cov(features[gen.passes].T)))[1][:, -1]
-    along = _normal_scores(features @ (direction * np.sign(direction[abs(direction).argmax()])), gen)
+    along = _normal_scores(features @ (direction * np.sign(direction[abs(direction).argmax()])), study)
     yield "closure", np.ones(len(gen))
     yield "stress: slope", np.exp(SLOPE * along)
-    yield "stress: bump", 1 + gen.passes * np.exp(-((along / BUMP_WIDTH) ** 2) / 2)
+    yield "stress: bump", 1 + np.exp(-((along / BUMP_WIDTH) ** 2) / 2)
     for name, factor in stress.items():
         with concerning(f"stress {name!r}"):
-            yield f"stress: {name}", np.where(gen.passes, weights_of(factor, gen.passes), 1)
+            yield f"stress: {name}", weights_of(factor, gen.passes | study.mc.sim.passes, "factor")
     for name, values in study.hidden.items():
         if values.shape != (len(gen),):
             raise InputError(f"the hidden {name!r} has the shape {values.shape}; give one for each simulated event")
-        yield f"hidden: {name}", np.exp(SLOPE * _normal_scores(values, gen))
+        yield f"hidden: {name}", np.exp(SLOPE * _normal_scores(values, study))
 
 
-def _normal_scores(values: np.ndarray, gen: Sample) -> np.ndarray:
-    """0 for an event that has no value."""
-    ranks = pd.Series(values).where(gen.passes).rank().to_numpy()
-    return np.nan_to_num(ndtri((ranks - 0.5) / max(np.isfinite(ranks).sum(), 1)))
+def _normal_scores(values: np.ndarray, study: Study) -> np.ndarray:
+    """0 for a missing value. A fake has none, yet changes with the spectrum: its detector level predicts its score."""
+    (sim, gen), ranks = study.mc, pd.Series(values).where(study.mc.gen.passes).rank().to_numpy()
+    scores = np.nan_to_num(ndtri((ranks - 0.5) / max(np.isfinite(ranks).sum(), 1)))
+    if (fakes := sim.passes & ~gen.passes).any():
+        seen = np.column_stack([features_of(Encoding.learn(sim, study.angles)(sim)), np.ones(len(sim))])
+        both = sim.passes & gen.passes
+        scores[fakes] = seen[fakes] @ np.linalg.lstsq(seen[both], scores[both])[0]
+    return scores
