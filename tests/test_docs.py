@@ -86,6 +86,8 @@ def test_the_unfolding_tutorial(follow):
 def test_the_measurement_tutorial(follow, zjets):
     Path("zjets").symlink_to(zjets)
     names = follow("docs/tutorial-measurement.md", commands=True)
+    assert re.search(r"hidden: multiplicity .* True", names["printed"]) and "False" not in names["printed"]
+    assert b"/Count 5" in Path("report.pdf").read_bytes() and "multiplicity" not in names["release"]
     assert names["comparisons"]["A14"].p_value < 1e-3 < 0.05 < names["comparisons"]["4C"].p_value
     assert abs(names["mixture"].values - 1) < 2 * names["mixture"].errors and Path("submission.tar.gz").exists()
 

@@ -17,13 +17,13 @@ LABEL_CODES = 2**24  # whole numbers that float32 holds exactly
 
 def row_dimensions(given: Any) -> int:
     """Of one event's entry in a column: 0 for a number, 1 for a list of numbers, 2 for a table of particles."""
-    if isinstance(given, np.ndarray | pd.Series) and given.dtype != object:
+    if _is_plain(given):
         return given.ndim - 1
     if not isinstance(given, list | np.ndarray | pd.Series) or (isinstance(given, np.ndarray) and not given.ndim):
         return 0
-    rows = (row for row in given if row is not None and not (hasattr(row, "__len__") and len(row) == 0))
-    first = next(rows, 0)
-    return 1 + row_dimensions(first) if isinstance(first, list | np.ndarray) else 0
+    first = _first_filled(given)
+    is_list = isinstance(first, list | tuple) or getattr(first, "ndim", 0)
+    return 1 + row_dimensions(list(first) if isinstance(first, tuple) else first) if is_list else 0
 
 
 def is_collection(column: Any) -> bool:
@@ -32,8 +32,9 @@ def is_collection(column: Any) -> bool:
         return column.ndim > 1
     if isinstance(column, Particles | Mapping) or (dimensions := row_dimensions(column)) == 2:
         return True
-    is_plain = isinstance(column, np.ndarray) and column.dtype != object
-    return dimensions == 1 and not is_plain and len({len(row) for row in column if hasattr(row, "__len__")}) > 1
+    return (
+        dimensions == 1 and not _is_plain(column) and len({len(row) for row in column if hasattr(row, "__len__")}) > 1
+    )
 
 
 def collection_of(given: Any, counts: Any = None) -> Particles:
@@ -44,10 +45,16 @@ def collection_of(given: Any, counts: Any = None) -> Particles:
     """
     if isinstance(given, Particles):
         return given
-    if isinstance(given, np.ndarray) and given.dtype != object and (given.ndim == 3 or counts is not None):
-        return Particles.of({"particles": given} | ({} if counts is None else {"counts": counts}))
+    if _is_plain(given) and (given.ndim == 3 or counts is not None):
+        return Particles.of({"particles": np.asarray(given)} | ({} if counts is None else {"counts": counts}))
     if is_awkward(given):
         given = from_awkward({name: given[name] for name in given.fields} or {"pt": given})
+    elif (
+        not isinstance(given, Mapping)
+        and row_dimensions(given) == 1
+        and isinstance(record := _first_filled(given)[0], Mapping)
+    ):
+        given = {name: [None if row is None else [each[name] for each in row] for row in given] for name in record}
     members = given if isinstance(given, Mapping) else {"particles": given}
     order = sorted(members, key=lambda name: (canonical(name) != "pt", natural_order(name)))
     columns, lengths = zip(*(_packed(str(name), members[name]) for name in order), strict=True)
@@ -57,6 +64,15 @@ def collection_of(given: Any, counts: Any = None) -> Particles:
     packed = Particles(np.column_stack(columns), lengths[0])
     used = packed.values.any(axis=1)  # all zeros is padding
     return Particles(packed.values[used], packed.total(used))
+
+
+def _is_plain(given: Any) -> bool:
+    """Whether it is an array of one type, from NumPy, JAX or pandas."""
+    return hasattr(given, "ndim") and getattr(given, "dtype", np.dtype(object)) != np.dtype(object)
+
+
+def _first_filled(rows: Any) -> Any:
+    return next((row for row in rows if row is not None and not (hasattr(row, "__len__") and len(row) == 0)), 0)
 
 
 def _packed(name: str, rows: Any) -> tuple[np.ndarray, np.ndarray]:

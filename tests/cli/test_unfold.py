@@ -69,18 +69,17 @@ def test_a_whole_measurement_in_one_command(run, tmp_path, tables):
     assert totals[["weight_eff", "weight_Prior"]].tolist() == pytest.approx([0.8, 1], abs=0.005)
 
 
-def test_variations_by_kind_with_checks_and_a_release(run, tmp_path, tables):
-    mc = tables[1].assign(gen_c=np.arange(5000) % 7, weight_pdf_1=tables[1].weight, weight_pdf_2=tables[1].weight)
+def test_variations_by_kind_and_a_release(run, tmp_path, tables):
+    mc = tables[1].assign(weight_pdf_1=tables[1].weight, weight_pdf_2=tables[1].weight)
     mc.to_parquet("mc.parquet")
     for name, rows in {"top": mc[:1000], "other": mc[1000:2000]}.items():
         rows.filter(like="sim").assign(cross_section=0.2).to_parquet(f"{name}.parquet")
-    options = "--background top.parquet --background-error 0.5 --background-variation shape=other.parquet --hidden c"
+    options = "--background top.parquet --background-error 0.5 --background-variation shape=other.parquet"
     options += " --luminosity 1000 --luminosity-error 0.02 --variation pdf_replica_*=weight_pdf_* --release r.parquet"
-    code, out, _ = run(f"unfold --data data.parquet --mc mc.parquet {options} -o w.parquet")
-    assert code == 0 and "hidden: c" in out and "False" not in out
+    assert run(f"unfold --data data.parquet --mc mc.parquet {options} -o w.parquet")[0] == 0
     released = pd.read_parquet("r.parquet")
     found = jaxtpc.histogram(released, released.a, [-9, 9])
-    assert released.event.equals(mc.event) and (released.a == mc.gen_a).all() and "c" not in released
+    assert released.event.equals(mc.event) and (released.a == mc.gen_a).all()
     sizes = [found.shifts[name][1, 0] for name in ("top_normalisation", "luminosity", "shape", "pdf")]
     assert sizes == pytest.approx([-100, (4000 - 204) / 1.02 - 3800, 0, 0], abs=0.1)
 
@@ -120,6 +119,7 @@ def test_the_pfn_with_a_signal_on_files_with_unlike_identifiers(run, zjets):
         (lambda d: d, "--luminosity-error 2", "give 2% as 0.02"),
         (lambda d: d, "--learning-rate 0", "give a positive number"),
         (lambda d: d, "--release r.csv", "must end in .parquet"),
+        (lambda d: d, "--hidden c", "unknown particle-level variable to hide 'c'"),
         (lambda d: d, "--optional c", "unknown feature 'c'"),
         (lambda d: d, "--features a,c", "unknown feature 'c'"),
         (lambda d: d, "--model pfn", "mc0.parquet: has no field 'sim_particles'"),

@@ -1,6 +1,7 @@
 """Several collections of particles, and categories given as text."""
 
 import awkward as ak
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,7 +23,8 @@ def test_every_form_of_collections_gives_the_same_sample():
         pd.DataFrame({"jets": JETS, "muons": MUONS, "met": [1, 2, 3]}),
         ({"jets": padded, "muons": Particles(MUONS[1] + MUONS[2], [0, 1, 1])}, np.arange(1, 4)),
         ak.Array({"jets": records, "muons": MUONS, "met": [1, 2, 3]}),
-        (JETS, MUONS, {"met": [1, 2, 3]}),
+        {"jets": records.tolist(), "muons": [list(map(tuple, row)) for row in MUONS], "met": [1, 2, 3]},
+        (jnp.array(padded), MUONS, {"met": [1, 2, 3]}),
     ):
         sample = sample_of(given)
         jets, muons = sample.collections.values()

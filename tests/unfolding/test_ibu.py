@@ -18,15 +18,16 @@ def test_a_blind_bin_is_marked_and_spoils_no_other():
 
 
 def test_bins_that_a_subtraction_leaves_negative():
-    edges, pulls = np.arange(9), []
+    edges, misses, errors = np.arange(9), [], []
     for random in map(np.random.default_rng, range(40)):
         gen, truth = random.exponential(1, 10_000), random.exponential(1, random.poisson(1000))
         data = np.append(random.normal(truth, 0.5), random.uniform(-1, 9, random.poisson(2000)))
         background = Events(random.uniform(-1, 9, 10_000), np.full(10_000, 0.2))
         found = ibu(data, random.normal(gen, 0.5), gen, edges, background=background)
-        pulls.append((found.values + 1000 * np.diff(np.exp(-edges))) / found.errors)
-        assert found.errors.max() < 50
-    assert np.mean(np.abs(pulls) < 2) > 0.9 and abs(np.mean(pulls)) < 0.2
+        misses.append(found.values + 1000 * np.diff(np.exp(-edges)))
+        errors.append(found.errors)
+    assert np.mean(np.abs(misses) < 2 * np.array(errors)) > 0.9 and np.max(errors) < 50
+    assert (abs(np.mean(misses, axis=0)) < np.std(misses, axis=0) / 2).all()
 
 
 @pytest.mark.parametrize("unit", [1000, 1e-3, -1000])
