@@ -1,6 +1,6 @@
 """What 20 systematic sources add to the processor time of a Z+jet unfolding: the figures of docs/measurement.md.
 
-python -m experiments.systematics DATA
+python -m experiments.systematics DATA     # DATA holds nature.npz and sm_0.npz
 """
 
 import argparse
@@ -32,7 +32,7 @@ def variations(sim: pd.DataFrame, gen: pd.DataFrame, side: str) -> dict[str, Any
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    folder = parser.parse_args().data / "zjets"
+    folder = parser.parse_args().data
     data = observables(folder / "nature.npz", "sim")
     sim, gen = (observables(folder / "sm_0.npz", level) for level in ("sim", "gen"))
     up, down = (variations(sim, gen, side) for side in ("up", "down"))

@@ -42,3 +42,9 @@ def test_an_unfolding_with_its_fit_and_errors():
     np.testing.assert_allclose(result.weights[:2], [3.19655, 0.378124], rtol=1e-4)
     np.testing.assert_allclose(result.reweight([[-0.5, 0], [1, 1]]), [0.374193, 6.180046], rtol=1e-3)
     assert result.status == "ok" and result.histogram(np.ones(200), 1).errors == pytest.approx(22.782, rel=1e-3)
+
+
+def test_an_unfolding_with_collections_and_categories():
+    events = {"jets": [[[1.0, 0.5]], [[2.0, 1.0], [0.5, 0.2]]], "muons": [[[0.3]], [[2.5]]], "channel": ["mumu", "ee"]}
+    result = Unfolding.load(FIRST.with_name("2") / "collections.npz")
+    np.testing.assert_allclose(result.reweight(events), [0.332542, 9.363863], rtol=1e-3)
