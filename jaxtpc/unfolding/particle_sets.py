@@ -22,7 +22,7 @@ def row_dimensions(given: Any) -> int:
     if not isinstance(given, list | np.ndarray | pd.Series) or (isinstance(given, np.ndarray) and not given.ndim):
         return 0
     first = _first_filled(given)
-    is_list = isinstance(first, list | tuple) or getattr(first, "ndim", 0)
+    is_list = isinstance(first, list | tuple) or (hasattr(first, "ndim") and first.ndim > 0)
     return 1 + row_dimensions(list(first) if isinstance(first, tuple) else first) if is_list else 0
 
 

@@ -5,7 +5,6 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
-from scipy import sparse
 
 from jaxtpc.errors import InputError
 from jaxtpc.io.columns import numbers
@@ -50,25 +49,27 @@ def histogram(
     shape, volumes = tuple(len(edges) - 1 for edges in axes), volumes_of(axes)
     places = np.array([bin_of(each, edges) for each, edges in zip(entries, axes, strict=False)])
     inside = np.less(places.T, shape).all(axis=1) & (mean_of is None or np.isfinite(entries[-1]))
-    index = np.ravel_multi_index(tuple(places[:, inside]), shape), row[inside]
+    place = np.where(inside, np.ravel_multi_index(tuple(places), shape, mode="clip"), len(volumes))
+    is_per_event = np.array_equal(row, np.arange(len(nominal)))
+    averaged = None if mean_of is None else np.where(inside, entries[-1], 0)
 
-    def summing(sizes: np.ndarray) -> sparse.csc_array:
-        """(bins, events). An event's objects in one bin add up, so that they count as one for the statistics."""
-        return sparse.csc_array((sizes, index), (len(volumes), len(nominal)))
-
-    counting = summing(np.ones(inside.sum()))
-    averaging = None if mean_of is None else summing(entries[-1][inside])
+    def totals(column: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
+        each = column if is_per_event else column[row]
+        return np.bincount(place, each if sizes is None else each * sizes, len(volumes) + 1)[:-1]
 
     def filled(name: str) -> np.ndarray:
         if (column := numbers(name, weights[name], np.float64)).shape != nominal.shape:
             raise InputError(f"{name!r} has the shape {column.shape}, and 'weight' {nominal.shape}")
-        if not np.isfinite(total := counting @ column).all():
+        if not np.isfinite(total := totals(column)).all():
             raise InputError(f"{name!r} is not finite in row {np.isfinite(column).argmin()}; fill it in")
-        if averaging is not None:
-            return averaging @ column / np.where(total != 0, total, np.nan)
+        if averaged is not None:
+            return totals(column, averaged) / np.where(total != 0, total, np.nan)
         return total * unit_of(total, volumes, scale, luminosity)
 
-    found, total, squares = filled("weight"), counting @ nominal, counting.power(2) @ nominal**2
+    # An event's objects in one bin add up, so that they count as one for the statistics.
+    cells = None if is_per_event else np.unique(row.astype(int) * (len(volumes) + 1) + place, return_inverse=True)[1]
+    squares = totals(nominal**2, None if cells is None else np.bincount(cells)[cells])
+    found, total = filled("weight"), totals(nominal)
     changes = {name: filled(name) - found for name in weights if str(name).startswith("weight_")}
     typical = np.where(total != 0, over(squares, abs(total)), typical_weight(nominal))
     return Histogram(
