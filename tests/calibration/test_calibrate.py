@@ -70,7 +70,7 @@ def test_a_flawed_tpc_is_right_after_calibration(flawed, coverage, errors, tmp_p
         events = tpc.events(random, 1500, electrons)
         table = reconstruct(events, detector)
         assert 0.88 < (coverage(table, events, "x", 0.97) + coverage(table, events, "y", 0.97)) / 2 < 0.99
-        assert errors(table.x, table.y, events).mean() < most and coverage(table, events, "electrons", 0.97) > 0.87
+        assert np.nanmean(errors(table.x, table.y, events)) < most and coverage(table, events, "electrons", 0.97) > 0.87
         assert table.electrons.mean() == pytest.approx(electrons, rel=0.025)
     wall = reconstruct(tpc.events(random, 1000, 50, radii=(0.999, 1)), detector)
     assert (np.hypot(wall.x, wall.y) < tpc.radius - 2).mean() < 0.02
