@@ -12,7 +12,7 @@ ROLES = {
     # A name that ends in "up" or "down" is a variation's.
     "weight": Name(
         _WEIGHT,
-        doubtful=r"(?!.*(up|down|dn)$)(.*(weight(?!ed)|wgt|wght).*|w|wts?)",
+        doubtful=r"(?!.*((?<!pile)(?<!pile_)up|down|dn)$)(.*(weight(?!ed)|wgt|wght).*|w|wts?)",
         instead=("sim_weight", "gen_weight"),
     ),
     **{f"{level}_weight": Name(f"{level}{_WEIGHT}") for level in _LEVELS},
@@ -41,5 +41,9 @@ def is_feature(column: str) -> bool:
 def is_surely_no_weight(column: str, observed: bool) -> bool:
     """Whether it is a feature by its prefix, as `sim_btag_weight` is, or the particle level of `observed` events."""
     level, _, rest = canonical(column).partition("_")
-    is_named_feature = level in _LEVELS and is_feature(column) and not re.fullmatch("(ev(en)?t_?)?(wgh?t|wts?)", rest)
+    is_named_feature = (
+        level in _LEVELS
+        and is_feature(column)
+        and not re.fullmatch("(ev(en)?t_?|mc_?)?(wgh?t|wts?)|mc_?weights?", rest)
+    )
     return is_named_feature or (observed and level == "gen")

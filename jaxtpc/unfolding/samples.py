@@ -142,8 +142,16 @@ def events_of(given: Any, level: str, other: Any = None, weights: Any = None, fe
     columns, or else in the `other` level's. `features` is the `layout` that will be taken from it, if that is known."""
     events = _as_events(given)
     parts = [_parts(_as_events(each).values) for each in (given, other) if each is not None]
-    columns = {name: column for _, table in parts[::-1] if isinstance(table, Mapping) for name, column in table.items()}
+    own, *others = (dict(table) if isinstance(table, Mapping) else {} for _, table in parts)
     roles, own_weights = roles_at(level), [f"{level}_weight", "weight"]
+    own_roles = {
+        role: spellings
+        for role, spellings in roles.items()
+        if any(is_spelling(name, {role: spellings}) for name in own)
+    }
+    columns = {
+        name: column for table in others for name, column in table.items() if not is_spelling(name, own_roles)
+    } | own
     if weights is not None and (events.weights is not None or columns.keys() & own_weights):
         raise InputError("has weights of its own, and was given others; give only one set")
     events = events if weights is None else events._replace(weights=weights)
@@ -152,7 +160,7 @@ def events_of(given: Any, level: str, other: Any = None, weights: Any = None, fe
     claimed = [name for name in columns if is_surely_no_weight(name, observed=other is None and level == "sim")]
     claimed += [name for name in columns if is_spelling(name, ROLES) and (other is not None or level == "gen")]
     # Without a list of features, every column is one, so a `w` is.
-    claimed += [name.removeprefix("sim_") for name in _listed(features)] or [name for name in columns if len(name) < 3]
+    claimed += [name.removeprefix("sim_") for name in _listed(features)] or [name for name in columns if len(name) < 2]
     sources = sources_of(columns, {name: roles[name] for names in wanted.values() for name in names}, claimed)
     for part, names in wanted.items():
         for name in [name for name in names if name in sources][:1]:
@@ -264,7 +272,7 @@ def _collection(name: str, given: Any) -> Particles:
     if name != "particles":
         with concerning(f"collection {name!r}"):
             return collection_of(given)
-    return Particles.of(from_awkward({name: given})) if is_awkward(given) else collection_of(given)
+    return Particles.of(from_awkward({name: given})) if is_awkward(given) else collection_of(given).with_pdg_ids()
 
 
 def _parts(given: Any) -> tuple[dict[str, Any], Any]:

@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from jaxtpc import InputError
 from jaxtpc.unfolding.inputs.files import Sources, read_study
 from jaxtpc.unfolding.inputs.study import process_of
+from jaxtpc.unfolding.samples import events_of
 
 FAKE = np.arange(100) < 10
 
@@ -46,3 +48,14 @@ def test_the_order_of_a_files_columns_changes_no_sample(tmp_path):
     one, other = (read_study(Sources([path], [path]))[0] for path in (first, second))
     for a, b in zip([one.data, *one.mc], [other.data, *other.mc], strict=True):
         assert a.names == b.names == ("a", "b", "c") and (a.features == b.features).all()
+
+
+def test_a_level_keeps_its_own_weights_in_another_spelling():
+    sim, gen = {"a": [1.0, 2.0], "Weight": [1.0, 2.0]}, {"a": [1.0, 2.0], "weight": [3.0, 4.0]}
+    assert list(events_of(sim, "sim", gen).weights) == [1, 2] and list(events_of(gen, "gen", sim).weights) == [3, 4]
+
+
+@pytest.mark.parametrize("name", ["weight_pileup", "wt", "gen_mcweight"])
+def test_a_column_that_may_be_a_weight_is_refused(name):
+    with pytest.raises(InputError, match=name):
+        events_of({"a": [1.0, 2.0], name: [1.0, 2.0]}, "gen")
