@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -94,7 +95,7 @@ class HostRuns:
         if workers == 1:
             return (_run(function, entropy, *row) for row in enumerate(rows))
         return Parallel(workers, return_as="generator")(
-            delayed(_run)(function, entropy, *row) for row in enumerate(rows)
+            delayed(_copied_run)(function, entropy, *row) for row in enumerate(rows)
         )
 
     def _vector(self, outcome: _Outcome) -> np.ndarray | None:
@@ -148,6 +149,11 @@ def host_runs(simulator: HostSimulator, summary: Summary, layout: Layout | None,
 
 def _entropy(key: Array) -> list[int]:
     return np.asarray(jax.random.key_data(key)).tolist()
+
+
+def _copied_run(*arguments: Any) -> _Outcome:
+    """A worker sends several results at once, and the simulator may write them all to one buffer."""
+    return deepcopy(_run(*arguments))
 
 
 def _run(function: Callable[..., Any], entropy: list[int], index: int, theta: np.ndarray) -> _Outcome:

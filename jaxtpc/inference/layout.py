@@ -146,7 +146,7 @@ def _array(values: Any) -> Any:
     if isinstance(values, jax.core.Tracer):
         return values.astype(kind)  # type: ignore[attr-defined]
     try:
-        return np.asarray(np.nan if values is pd.NA else _unmasked(values), kind)
+        return np.array(np.nan if values is pd.NA else _unmasked(values), kind)  # a copy: buffers may be reused
     except (TypeError, ValueError) as error:
         raise InputError(f"the data are not numbers ({error}); give a summary that makes them so") from error
 

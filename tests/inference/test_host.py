@@ -49,6 +49,14 @@ def test_workers_are_other_processes_and_draw_the_same_numbers():
     assert len(set(found[0][:, 0])) == 6 and os.getpid() not in found[1][:, 1]
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_simulator_may_reuse_its_output_buffer(workers):
+    buffer = np.zeros(2)
+    simulator = on_host(lambda generator, _: generator.random(out=buffer), workers, progress=False)
+    with host_runs(simulator, None, None, 300) as simulate:
+        assert len(set(simulate(KEY, np.zeros((300, 1)))[:, 0])) == 300
+
+
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
