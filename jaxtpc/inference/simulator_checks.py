@@ -53,16 +53,28 @@ def _draws_without(jaxpr: Any, keys: list[Any]) -> bool:
     keyed = set(keys)
     for equation in jaxpr.eqns:
         is_keyed = [isinstance(variable, Var) and variable in keyed for variable in equation.invars]
+        if _is_draw(equation) and not is_keyed[0]:
+            return True
         if any(is_keyed):
             keyed.update(equation.outvars)
-        elif equation.primitive.name == "random_bits":
-            return True
+        takes_key = any(has and _is_key(variable) for variable, has in zip(equation.invars, is_keyed, strict=True))
         for inner in jaxprs_in_params(equation.params):
-            # A loop may pass the key from any input to any other.
-            passed = is_keyed if equation.primitive.name == "jit" else [any(is_keyed)] * len(inner.invars)
+            # A loop may pass the key from any input to any other; but keyed numbers do not make its own key keyed.
+            mixed = [takes_key if _is_key(variable) else any(is_keyed) for variable in inner.invars]
+            passed = is_keyed if equation.primitive.name == "jit" else mixed
             if _draws_without(inner, [variable for variable, has in zip(inner.invars, passed, strict=True) if has]):
                 return True
     return False
+
+
+def _is_draw(equation: Any) -> bool:
+    """Some samplers, such as Poisson's, are primitives of their own that never call `random_bits`."""
+    name = equation.primitive.name
+    return name.startswith("random_") and name != "random_unwrap" and not _is_key(equation.outvars[0])
+
+
+def _is_key(variable: Any) -> bool:
+    return jax.dtypes.issubdtype(getattr(variable.aval, "dtype", float), jax.dtypes.prng_key)
 
 
 @contextmanager

@@ -107,6 +107,18 @@ def test_missing_parameters_and_shared_noise_are_refused(term, cause):
         abc_pmc(KEY, lambda key, theta: noisy(key, theta) + term(theta), BOX, [1.0, 2.0])
 
 
+@pytest.mark.parametrize("draw", [jax.random.gamma, jax.random.t, jax.random.poisson])
+def test_a_key_of_its_own_is_refused_in_any_sampler_and_the_given_key_is_not(draw):
+    def simulator(key, theta, own=None):
+        rate = jnp.exp(noisy(key, theta))
+        return draw(jax.random.fold_in(key, 1) if own is None else own, rate, (2,))
+
+    layout = Layout.of(None, [1.0, 2.0], is_observed=True)
+    traced_simulator(KEY, simulator, None, layout, 2)
+    with pytest.raises(InputError, match="key of its own"):
+        traced_simulator(KEY, lambda *inputs: simulator(*inputs, OTHER_KEY), None, layout, 2)
+
+
 def test_a_sound_simulator_with_loops_and_open_slices_is_not_refused():
     def simulator(key, theta):
         def walk(place, key):
