@@ -41,7 +41,7 @@ class Layout(NamedTuple):
         """Of the observation, or of a simulation."""
         arrays, form = _arrays(summarised(summary, data))
         shapes, is_complex = zip(*((array.shape, np.iscomplexobj(array)) for array in arrays.values()), strict=True)
-        return Layout(tuple(arrays), shapes, is_complex, form, tuple(getattr(data, "shape", ())), is_observed)
+        return Layout(tuple(arrays), shapes, is_complex, form, _raw_shape(data), is_observed)
 
     @property
     def size(self) -> int:
@@ -54,13 +54,16 @@ class Layout(NamedTuple):
 
     def check_not_transposed(self, data: Any) -> None:
         """Before a summary can hide it."""
-        raw_shape = tuple(getattr(data, "shape", ()))
+        raw_shape = _raw_shape(data)
         if raw_shape != self.raw_shape and sorted(raw_shape) == sorted(self.raw_shape):
             self._check_shapes(self.raw_shape, raw_shape, UNNAMED)
 
     def flattened(self, summarised: Any) -> Any:
         """The same of a summary that has been applied."""
         arrays, form = _arrays(summarised)
+        has_plain_tuple = any(all(map(str.isdigit, names)) for names in (arrays, self.names))
+        if has_plain_tuple and form == self.form == "sequence" and len(arrays) == len(self.names) > 1:
+            arrays = dict(zip(self.names, arrays.values(), strict=True))
         if set(arrays) != set(self.names):
             return self._by_position(arrays, form)
         for name, shape, is_complex in zip(self.names, self.shapes, self.is_complex, strict=True):
@@ -110,6 +113,13 @@ def summarised(summary: Summary, data: Any) -> Any:
     return summary(jax.tree.map(lambda x: np.array(x) if is_numbers(x) else _unmasked(x), data, is_leaf=is_numbers))
 
 
+def _raw_shape(data: Any) -> Shape:
+    """Lists within a list count as an array's rows."""
+    if isinstance(data, list) and data:
+        return len(data), *_raw_shape(data[0])
+    return tuple(getattr(data, "shape", ()))
+
+
 def _unmasked(values: Any) -> Any:
     return np.where(values.mask, np.nan, values.data) if np.ma.is_masked(values) else values
 
@@ -156,6 +166,8 @@ def _joined(arrays: list[Any], form: str) -> Any:
         return arrays[0]
     if form == "table" and len({array.size for array in arrays}) == 1:
         return _numpy_for(arrays).stack([array.ravel() for array in arrays], axis=1)
+    if len({array.shape for array in arrays}) == 1:
+        return _numpy_for(arrays).stack(arrays)
     return _numpy_for(arrays).concatenate([array.ravel() for array in arrays])
 
 

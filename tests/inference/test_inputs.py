@@ -45,6 +45,8 @@ SAME = [
     (pd.DataFrame(TABLE, columns=["b", "a"]), {"a": TABLE[:, 1], "b": TABLE[:, 0]}),
     (TABLE.reshape(1, 6), TABLE),
     (np.ma.array(TABLE), list(TABLE)),
+    (([1.0, 2.0], 3.0), Size([1.0, 2.0], 3.0)),
+    (TABLE.T, Size(*TABLE.T)),
     ({"z": np.array([1.0 + 0j, 3j])}, {"z": [1, 3j]}),
 ]
 
@@ -74,6 +76,8 @@ def test_a_table_of_results_is_read_by_name():
         (lambda *x: dict(zip("ba", noisy(*x), strict=True)), pd.Series({"a": 1, "c": 2}), None, "the same names"),
         (lambda *x: jnp.tile(noisy(*x), (3, 1)), TABLE.T, None, "transpose"),
         (lambda *x: jnp.tile(noisy(*x), (3, 1)), TABLE.T, jnp.ravel, "transpose"),
+        (lambda *x: jnp.tile(noisy(*x), (3, 1)), TABLE.T.tolist(), jnp.ravel, "transpose"),
+        (lambda *x: Size(*jnp.tile(noisy(*x), (3, 1)).T), TABLE, None, "transpose"),
         (lambda *x: (noisy(*x), x[1][:1]), ([1.0], [2.0, 3.0]), None, "2 values for '0'"),
         (noisy, np.ma.array([1.0, -999], mask=[0, 1]), None, "value 1 .* masked"),
         (noisy, np.ma.array([1, -999], mask=[0, 1]), jnp.asarray, "value 1 .* masked"),
