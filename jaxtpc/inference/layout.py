@@ -114,9 +114,9 @@ def summarised(summary: Summary, data: Any) -> Any:
 
 
 def _raw_shape(data: Any) -> Shape:
-    """Lists within a list count as an array's rows."""
-    if isinstance(data, list) and data:
-        return len(data), *_raw_shape(data[0])
+    """Lists within a list count as an array's rows, unless they are ragged."""
+    if isinstance(data, list) and len(rows := set(map(_raw_shape, data))) == 1:
+        return len(data), *rows.pop()
     return tuple(getattr(data, "shape", ()))
 
 
