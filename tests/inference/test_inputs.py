@@ -45,6 +45,8 @@ SAME = [
     (pd.DataFrame(TABLE, columns=["b", "a"]), {"a": TABLE[:, 1], "b": TABLE[:, 0]}),
     (TABLE.reshape(1, 6), TABLE),
     (np.ma.array(TABLE), list(TABLE)),
+    (([1.0, 2.0], 3.0), Size([1.0, 2.0], 3.0)),
+    (TABLE.T, Size(*TABLE.T)),
     ({"z": np.array([1.0 + 0j, 3j])}, {"z": [1, 3j]}),
 ]
 
@@ -74,6 +76,8 @@ def test_a_table_of_results_is_read_by_name():
         (lambda *x: dict(zip("ba", noisy(*x), strict=True)), pd.Series({"a": 1, "c": 2}), None, "the same names"),
         (lambda *x: jnp.tile(noisy(*x), (3, 1)), TABLE.T, None, "transpose"),
         (lambda *x: jnp.tile(noisy(*x), (3, 1)), TABLE.T, jnp.ravel, "transpose"),
+        (lambda *x: jnp.tile(noisy(*x), (3, 1)), TABLE.T.tolist(), jnp.ravel, "transpose"),
+        (lambda *x: Size(*jnp.tile(noisy(*x), (3, 1)).T), TABLE, None, "transpose"),
         (lambda *x: (noisy(*x), x[1][:1]), ([1.0], [2.0, 3.0]), None, "2 values for '0'"),
         (noisy, np.ma.array([1.0, -999], mask=[0, 1]), None, "value 1 .* masked"),
         (noisy, np.ma.array([1, -999], mask=[0, 1]), jnp.asarray, "value 1 .* masked"),
@@ -105,6 +109,18 @@ def test_observations_that_could_be_misread_are_refused(method, simulator, obser
 def test_missing_parameters_and_shared_noise_are_refused(term, cause):
     with pytest.raises(InputError, match=cause):
         abc_pmc(KEY, lambda key, theta: noisy(key, theta) + term(theta), BOX, [1.0, 2.0])
+
+
+@pytest.mark.parametrize("draw", [jax.random.gamma, jax.random.t, jax.random.poisson])
+def test_a_key_of_its_own_is_refused_in_any_sampler_and_the_given_key_is_not(draw):
+    def simulator(key, theta, own=None):
+        rate = jnp.exp(noisy(key, theta))
+        return draw(jax.random.fold_in(key, 1) if own is None else own, rate, (2,))
+
+    layout = Layout.of(None, [1.0, 2.0], is_observed=True)
+    traced_simulator(KEY, simulator, None, layout, 2)
+    with pytest.raises(InputError, match="key of its own"):
+        traced_simulator(KEY, lambda *inputs: simulator(*inputs, OTHER_KEY), None, layout, 2)
 
 
 def test_a_sound_simulator_with_loops_and_open_slices_is_not_refused():
