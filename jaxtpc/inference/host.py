@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import product
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from jaxtpc.errors import InputError
+from jaxtpc.inference.generators import generators_used
 from jaxtpc.inference.layout import Layout, Summary, summarised
 from jaxtpc.inference.problem import is_failure
 from jaxtpc.parallel.keys import Key, key_of
@@ -85,6 +87,7 @@ class HostRuns:
             self._is_checked = True
             if not used_generator:
                 self._check_repeats(entropy, rows[succeeded[:REPEATS]])
+            self._check_other_generators(entropy, rows[succeeded[0]])
         summaries = np.full((len(rows), self.layout.size if self.layout else 1), np.nan)
         for index in succeeded:
             summaries[index] = vectors[index]
@@ -112,6 +115,22 @@ class HostRuns:
         self.layout = self.layout or Layout.of(self._summary, outcome.result, is_observed=False)
         self.layout.check_not_transposed(outcome.result)
         return self.layout.flattened(reduced)
+
+    def _check_other_generators(self, entropy: list[int], theta: np.ndarray) -> None:
+        """Two more runs are watched. Some of their noise is shared if a generator starts both in one state; and, under
+        several workers, if the simulator keeps one, since each worker gets a copy."""
+        watched = []
+        for index in (1, 2):
+            with generators_used() as draws:
+                _run(self._simulator.function, [*entropy, index], 0, theta)
+            watched.append([draw for draw in draws if draw.state])
+        for first, second in product(*watched):
+            is_kept = first.generator is second.generator and isinstance(first.generator, np.random.Generator)
+            if first.state == second.state or (is_kept and self._simulator.workers > 1):
+                raise InputError(
+                    f"the simulator calls {first.method} on a generator of its own, so runs would share their draws; "
+                    "use the one that it is given, and draw anything that is meant to be fixed outside the simulator"
+                )
 
     def _check_repeats(self, entropy: list[int], rows: np.ndarray) -> None:
         """A simulator that ignores its generator may have another source of randomness, or a fixed seed."""
@@ -162,6 +181,6 @@ def _run(function: Callable[..., Any], entropy: list[int], index: int, theta: np
     before = generator.bit_generator.state
     try:
         result, failure = function(generator, theta.copy()), None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         result, failure = None, repr(error)
     return _Outcome(result, failure, generator.bit_generator.state != before or seeds.n_children_spawned > 0)

@@ -50,7 +50,10 @@ def summaries_of(results: Iterable[Any], summary: Summary, layout: Layout) -> np
 
 
 def is_failure(result: Any) -> bool:
-    return result is None or (isinstance(result, float | np.floating) and bool(np.isnan(result)))
+    """None, or nothing but NaN."""
+    if isinstance(result, float | np.floating | np.ndarray) and (values := np.asarray(result)).dtype.kind == "f":
+        return values.size > 0 and bool(np.isnan(values).all())
+    return result is None
 
 
 def distance_of(discrepancy: str | Discrepancy | None, learned: str) -> Discrepancy | None:

@@ -1,12 +1,8 @@
 """Mistakes in a simulator that JAX runs without complaint: shared noise, and parameters that do not exist."""
 
-import random
-import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
-from types import BuiltinMethodType, MethodType
 from typing import Any
 from weakref import WeakSet
 
@@ -16,9 +12,9 @@ from jax.extend.core import Var, jaxprs_in_params
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError
+from jaxtpc.inference.generators import generators_used
 from jaxtpc.inference.tracing import Program, Traced, traced
 
-GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 SHARED_NOISE = (
     "the simulator's randomness must come from its key, but {}, so all runs would share one draw. "
     "Draw anything that is meant to be fixed outside the simulator; for a NumPy simulator, use jaxtpc.on_host"
@@ -35,10 +31,10 @@ def check_simulator(simulate: Traced, draw: Callable[[Array, Array], Array], key
     if _draws_without(jaxpr, jaxpr.invars[:1]):
         raise InputError(SHARED_NOISE.format("it draws from a key of its own"))
     # A new context makes JAX trace again the functions that it has already seen under `jit`.
-    with _trace_context()(object()), _checked_indices(), _generators_used() as generators:
+    with _trace_context()(object()), _checked_indices(), generators_used() as generators:
         traced(draw, key, dim, sources)
     if generators:
-        raise InputError(SHARED_NOISE.format(f"it calls {generators[0]}"))
+        raise InputError(SHARED_NOISE.format(f"it calls {generators[0].method}"))
     again = traced(draw, key, dim, sources)
     if again.program != simulate.program or any(map(_differ, simulate.constants, again.constants)):
         raise InputError(SHARED_NOISE.format("it changes from call to call"))
@@ -91,31 +87,6 @@ def _checked_indices() -> Iterator[None]:
 @cache
 def _trace_context() -> Any:
     return jax.make_user_context()
-
-
-@contextmanager
-def _generators_used() -> Iterator[list[str]]:
-    """The methods of NumPy's and Python's generators that this thread calls. A generator that is seeded in the
-    simulator leaves no other trace."""
-    found: list[str] = []
-    monitoring, thread = sys.monitoring, threading.get_ident()
-
-    def on_call(_code: Any, _offset: int, function: Any, first_argument: Any) -> None:
-        owner = type(function.__self__ if isinstance(function, MethodType | BuiltinMethodType) else first_argument)
-        if issubclass(owner, GENERATORS) and threading.get_ident() == thread:
-            name = getattr(function, "__name__", "_")
-            found.extend([f"{owner.__name__}.{name}"] if hasattr(owner, name) and name[0] != "_" else [])
-
-    tool = next(number for number in (4, 3, 5, 2, 1, 0) if monitoring.get_tool(number) is None)
-    monitoring.use_tool_id(tool, "jaxtpc")
-    monitoring.register_callback(tool, monitoring.events.CALL, on_call)
-    monitoring.set_events(tool, monitoring.events.CALL)
-    try:
-        yield found
-    finally:
-        monitoring.set_events(tool, 0)
-        monitoring.register_callback(tool, monitoring.events.CALL, None)
-        monitoring.free_tool_id(tool)
 
 
 def _overruns(simulator: Callable[[Array, Any], Any], key: Array, dim: int, has_gather: bool) -> list[str]:

@@ -68,3 +68,19 @@ def test_a_simulator_may_reuse_its_output_buffer(workers):
 def test_a_simulator_that_cannot_be_right_is_refused(function, cause):
     with pytest.raises(InputError, match=cause):
         train_npe(KEY, on_host(function), BOX, max_simulations=300)
+
+
+KEPT = np.random.default_rng(1)
+
+
+@pytest.mark.parametrize(("other", "workers"), [(lambda: np.random.default_rng(3), 1), (lambda: KEPT, 2)])
+def test_shared_noise_beside_the_generator_is_refused(other, workers):
+    plain = on_host(lambda generator, theta: generator.normal(theta, 0.05) + other().normal(0, 0.5, 2), workers)
+    with pytest.raises(InputError, match="generator of its own"), host_runs(plain, None, None, 2) as runs:
+        runs(KEY, np.zeros((2, 2)))
+
+
+def test_a_generator_that_is_seeded_from_the_given_one_is_accepted():
+    plain = on_host(lambda generator, theta: np.random.RandomState(generator.integers(2**31)).normal(theta))
+    with host_runs(plain, None, None, 2) as runs:
+        assert len(np.unique(runs(KEY, np.zeros((2, 2))))) == 4

@@ -34,6 +34,8 @@ def test_the_posterior_is_the_analytic_one_after_saving_and_loading(tmp_path):
     assert_identical(posterior.samples, trained.posterior(1, observed).samples)
     with pytest.raises(InputError, match="summary 'average'; give it"):
         NeuralPosterior.load(path)
+    with pytest.raises(InputError, match="summary 'average'; give it"):
+        NeuralPosterior.load(path, summary=np.median)
     with pytest.raises(InputError, match="another prior"):
         NeuralPosterior.load(path, prior=[dist.Uniform(-6, 6)] * 2, summary=average)
 
@@ -81,10 +83,17 @@ def test_runs_are_read_from_tables_dictionaries_and_lists():
         (THETA[:50], X[:50], "50 runs"),
         (THETA + 1, X, "outside the prior"),
         (THETA / 2, X, "does not follow the prior"),
-        (THETA, np.nan * X, "1000 of 1000"),
+        (THETA, np.nan * X, "no run that succeeded"),
         (THETA, {"a": X, "b": X[1:]}, "lengths"),
     ],
 )
 def test_simulations_that_would_mislead_are_refused(theta, x, cause):
     with pytest.raises(InputError, match=cause):
         fit_npe(0, theta, x, BOX)
+
+
+def test_a_run_of_nan_is_a_failure_even_if_the_summary_hides_it():
+    _, summaries = stored_summaries(
+        np.array([[0.5, 1.5], [np.nan, np.nan]]), lambda run: np.histogram(run, [0, 1, 2])[0]
+    )
+    assert np.isnan(summaries).tolist() == [[False, False], [True, True]]

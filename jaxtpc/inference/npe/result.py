@@ -58,14 +58,14 @@ class NeuralPosterior:
             "prior": described(self.fit.prior.parts),
             "density": asdict(self.fit.density),
             "layout": self.layout._asdict(),
-            "summary": None if self.summary is None else getattr(self.summary, "__name__", type(self.summary).__name__),
+            "summary": _name(self.summary),
         }
         write_archive(Path(path), arrays, metadata)
 
     @staticmethod
     def load(path: str | Path, *, prior: Priors | None = None, summary: Summary = None) -> "NeuralPosterior":
-        """Read what `save` wrote. A file holds no code, so give the `summary` that the network was trained with, and
-        the `prior` if it is your own."""
+        """Read what `save` wrote. A file holds no code, so give the `summary` that the network was trained with,
+        under the same name, and the `prior` if it is your own."""
         with reading(Path(path)):
             arrays, metadata = read_archive(Path(path))
             if metadata.get("kind") != KIND:
@@ -79,7 +79,7 @@ class NeuralPosterior:
 def _loaded(
     arrays: dict[str, Any], metadata: dict[str, Any], given: Priors | None, summary: Summary
 ) -> NeuralPosterior:
-    if summary is None and metadata["summary"] is not None:
+    if metadata["summary"] not in (None, _name(summary)):
         raise InputError(f"was trained with the summary {metadata['summary']!r}; give it to load as summary=")
     if summary is not None and metadata["summary"] is None:
         raise InputError("was trained with no summary; leave it out")
@@ -97,6 +97,10 @@ def _loaded(
     return NeuralPosterior(
         TrainedPosterior(prior, density=MixtureDensityNetwork(**density), **parts), Layout(**layout), summary
     )
+
+
+def _name(summary: Summary) -> str | None:
+    return None if summary is None else getattr(summary, "__name__", type(summary).__name__)
 
 
 def _hashable(value: Any) -> Any:
