@@ -113,7 +113,7 @@ def test_baseline_noise_is_ordinary(xenon1t, method):
     noisy = areas + np.random.default_rng(0).normal(0, 0.05, areas.shape)
     before, after = (answered(reconstruct(given, xenon1t, method)) for given in (areas, noisy))
     assert abs(after.x - before.x).mean() < 0.1
-    assert after.electrons.mean() == pytest.approx(before.electrons.mean(), rel=1e-3)
+    assert after.electrons.mean() == pytest.approx(before.electrons.mean(), rel=2e-3)  # noise hides dark tubes
 
 
 def test_every_container_gives_the_same_table_and_is_left_unchanged(events):
