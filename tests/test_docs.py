@@ -10,6 +10,7 @@ import pytest
 
 import jaxtpc
 from jaxtpc.cli import main
+from jaxtpc.cli.calibrate import MARKS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -102,7 +103,10 @@ def test_the_chamber_is_calibrated_from_its_drawing(follow, errors, coverage):
     for name in ("x", "y", "electrons"):
         assert 0.92 < coverage(after, events, name) < 0.98, name
     factors = pd.read_csv("chamber/residuals.csv").factor / [1.0, 0.7, 1.3, 0.9, 1.2, 0.8, 1.1]
-    assert factors.std(skipna=False) < 0.02 and b"/Count 3" in Path("chamber/report.pdf").read_bytes()
+    assert factors.std(skipna=False) < 0.02 and b"/Count 5" in Path("chamber/report.pdf").read_bytes()
+    assert all(
+        mark.encode() in Path("chamber", name).read_bytes() for name, mark in MARKS.items()
+    )  # so it can run again
 
 
 def test_the_api_reference_is_that_of_the_docstrings():

@@ -18,6 +18,14 @@ def test_a_detector():
     np.testing.assert_allclose(mean, [438.83, 207.45, 1002.46, 306.13, 150.78, 70.72, 0], rtol=1e-3)
 
 
+def test_a_detector_with_afterpulses_and_saturation():
+    detector = Detector.load(FIRST.with_name("2") / "detector")
+    np.testing.assert_allclose(
+        expected_signal(detector, 1.0, 2.0, 100, 5.0), [390.75, 205.94, 713.57, 289.71, 154.01, 75.31, 0.0], rtol=1e-3
+    )
+    assert detector.yield_at_s2 and detector.distortion_error_map(4.0, -10.0)[0] == pytest.approx(0.2)
+
+
 @pytest.mark.parametrize("suffix", ["npz", "parquet", "h5"])
 def test_a_table(suffix):
     fields = read_table(FIRST / f"result.{suffix}")

@@ -13,7 +13,7 @@ from jaxtpc.errors import InputError
 REPORT, RESIDUALS = "report.pdf", "residuals.csv"
 CREATOR = "jaxtpc calibrate"
 # What a file of each name holds if this command wrote it.
-MARKS = {REPORT: f"/Creator ({CREATOR})", RESIDUALS: "channel,alive,factor,factor_sd,"}
+MARKS = {REPORT: f"/Creator ({CREATOR})", RESIDUALS: '"channel","alive","factor","factor_sd",'}
 
 
 def calibrate(
