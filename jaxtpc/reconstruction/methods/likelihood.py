@@ -37,7 +37,7 @@ from jaxtpc.reconstruction.pattern.quadrature import (
 from jaxtpc.reconstruction.pattern.whole_disc import scan_nodes, whole_disc_map
 from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
-BROAD_CHUNK = Chunk(16, 64)
+CHUNK, BROAD_CHUNK = Chunk(128, 16), Chunk(16, 64)
 NODES = 12
 ROUGH_TOLERANCE = 3.0  # of the search, since `local_fit` takes one more step
 NORMAL_BELOW = 0.6  # √(var x + var y), in steps of the whole disc's scan, under which the likelihood is taken as normal
@@ -60,7 +60,7 @@ class PatternFit(NamedTuple):
 
 def likelihood(job: Job) -> Fields:
     """Posterior means, standard deviations, 95% HPD intervals, the x-y correlation and a p-value."""
-    fits, columns = job.run(_fit_and_answer)
+    fits, columns = job.run(_fit_and_answer, CHUNK)
     if fits.broad.any():
         broad_fits = jax.tree.map(lambda field: field[fits.broad], fits)
         filled(columns, fits.broad, _for_fits(job, job.rows[fits.broad], broad_fits, _broad_answer))
@@ -69,7 +69,7 @@ def likelihood(job: Job) -> Fields:
 
 def likelihood_maps(job: Job) -> list[PosteriorMap]:
     """The posteriors of position that `likelihood` summarises."""
-    fits, _ = job.run(_fit_and_answer)
+    fits, _ = job.run(_fit_and_answer, CHUNK)
     normal, broad = _for_fits(job, job.rows, fits, _both_maps)
     return [PosteriorMap(*(field[i] for field in (broad if wide else normal))) for i, wide in enumerate(fits.broad)]
 
