@@ -35,7 +35,7 @@ def test_bad_tubes_bad_events_and_a_rough_map_leave_intervals_that_cover(xenon1t
     assert 0.025 < found.detector.tubes.model_error < 0.05
     for electrons in (4, 35_000):
         events = uniform_source(1, true, 1500, (electrons, electrons))
-        table = answered(reconstruct(gain * events["area_per_channel"], found.detector))
+        table = answered(reconstruct(gain * events["area_per_channel"], found.detector), 0.995)
         assert 0.92 < (coverage(table, events, "x") + coverage(table, events, "y")) / 2 < 0.985
         assert table.electrons.mean() == pytest.approx(electrons, rel=0.02)
 
