@@ -8,7 +8,7 @@ from jaxtpc.errors import InputError
 from jaxtpc.unfolding.histograms.bins import bin_of, edges_of, normalising, unit_of
 from jaxtpc.unfolding.histograms.histogram import Histogram
 from jaxtpc.unfolding.inputs.study import Process, check, process_of, study_of
-from jaxtpc.unfolding.weights import over
+from jaxtpc.unfolding.weights import over, typical_weight
 
 OUTER_BINS = 4  # on each side
 # The levels share their bins unless their distributions have this Kolmogorov distance, or this ratio of widths.
@@ -106,7 +106,9 @@ def ibu(
     known = np.where(blind, np.nan, 1)
     parts = {"data": data_part, "simulation": simulated}
     covariances = {name: jacobian @ part @ jacobian.T * np.outer(known, known) for name, part in parts.items()}
-    return Histogram(edges, events * unit * known, covariances, effective, scale)
+    return Histogram(
+        edges, events * unit * known, covariances, effective, scale, one_event=typical_weight(observed.weights) * unit
+    )
 
 
 def _iterated(

@@ -4,8 +4,9 @@ import pytest
 
 from jaxtpc import InputError
 from jaxtpc.unfolding.inputs.files import Sources, read_study
-from jaxtpc.unfolding.inputs.study import process_of
-from jaxtpc.unfolding.samples import events_of
+from jaxtpc.unfolding.inputs.study import process_of, study_of
+from jaxtpc.unfolding.inputs.variations import Variation, varied_study
+from jaxtpc.unfolding.samples import Events, events_of
 
 FAKE = np.arange(100) < 10
 
@@ -59,3 +60,11 @@ def test_a_level_keeps_its_own_weights_in_another_spelling():
 def test_a_column_that_may_be_a_weight_is_refused(name):
     with pytest.raises(InputError, match=name):
         events_of({"a": [1.0, 2.0], name: [1.0, 2.0]}, "gen")
+
+
+def test_an_event_that_a_variation_lifts_over_the_cut_has_weight():
+    gen, blur = np.random.default_rng(0).normal(size=(2, 2000))
+    sim = gen + 0.3 * blur
+    mc = process_of(Events(sim, passes=sim > 1), Events(gen, passes=gen > 1))
+    varied = varied_study(study_of(sim[sim > 1], mc, None), mc, Variation(sim=Events(1.1 * sim, passes=1.1 * sim > 1)))
+    assert np.count_nonzero(varied.mc.sim.weights) == (1.1 * sim > 1).sum()

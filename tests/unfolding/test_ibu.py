@@ -58,3 +58,26 @@ def test_many_bins_with_a_long_tail():
     sim, data = (values * random.uniform(0, 1, values.size) ** 0.3 for values in (gen, truth))
     found = ibu(data, sim, gen, np.linspace(0, 1, 501))
     assert [found.values.sum(), found.covariance.sum()] == pytest.approx([10_000, 10_000], rel=0.01)
+
+
+def test_a_bin_with_no_data_still_rejects_a_prediction():
+    random = np.random.default_rng(0)
+    gen, data = random.uniform(0, 3, 6000), random.uniform(0, 2, 2000)
+    found = ibu(data, gen, gen, np.arange(4.0))
+    assert found.compare(found.values + np.array([0, 0, 500])).p_value < 1e-6 < found.compare(found.values).p_value
+
+
+def test_a_shape_takes_the_counts_of_unequal_bins_and_a_small_parameter_keeps_its_error():
+    import hist
+
+    random, edges = np.random.default_rng(0), np.array([0, 0.2, 0.5, 1, 2, 5])
+    gen, data, theory = random.exponential(1, (3, 20_000))
+    shape = ibu(data, gen, gen, edges, scale="shape")
+    assert shape.compare(hist.Hist(hist.axis.Variable(edges)).fill(theory)).p_value > 1e-3
+
+    counts = ibu(data, gen, gen, edges)
+    errors = [
+        counts.fit(lambda a, unit=unit: np.asarray(a / unit) ** 3 * counts.values, unit).errors / unit
+        for unit in (1.0, 1e-6)
+    ]
+    assert errors[1] == pytest.approx(errors[0], rel=0.01)

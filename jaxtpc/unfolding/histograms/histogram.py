@@ -204,7 +204,7 @@ class Histogram:
         if not self._is_whole:
             raise InputError("the histogram has no statistical uncertainty; keep all the columns of weights")
         counts_events = "weight_simulation_hessian_0" in self.changes and "regularisation" in self.covariances
-        sparse = counts_events | (self.effective_events.ravel() == 0)
+        sparse = counts_events | (self.effective_events.ravel() == 0) | (np.diag(self._sum()) == 0)
         covariance = self._sum() + matrix + np.diag(sparse * self.one_event * np.maximum(predicted - self._flat, 0))
         used = (variances := np.diag(covariance)) > 0
         errors = np.sqrt(np.where(used, variances, np.nan))
@@ -223,7 +223,9 @@ class Histogram:
         if is_histogram:
             self._check_same_bins(prediction)
         if not isinstance(prediction, Histogram):
-            return values.ravel(), self._matrix(prediction.variances() if is_histogram else None), []
+            unit = self._volumes if is_histogram and self.scale == "shape" else 1  # a UHI histogram holds counts
+            matrix = self._matrix(prediction.variances() if is_histogram else None)
+            return values.ravel() / unit, matrix / np.outer(unit, unit), []
         if prediction.scale != self.scale:
             raise InputError(f"the prediction's scale is {prediction.scale!r}; give it as {self.scale!r}")
         if not prediction._is_whole and self.scale in ("mean", "ratio"):

@@ -62,6 +62,7 @@ def fit_parameters(
 
     best = numbers("start", list(start.values()) if isinstance(start, Mapping) else start, np.float64)
     shape, best = best.shape, best.ravel()
+    least_scale = np.where(best != 0, np.minimum(abs(best), 0.01), 0.01)  # of a parameter, for its differences
     names = tuple(map(str, start if isinstance(start, Mapping) else range(len(best))))
 
     def predicted(theta: Any) -> Any:
@@ -74,7 +75,7 @@ def fit_parameters(
         return np.where(np.isnan(measured.ravel()), 0, measured.ravel() - np.asarray(predicted(theta)))
 
     def differences(theta: np.ndarray) -> np.ndarray:
-        steps = np.diag(STEP * np.maximum(abs(theta), 0.01))
+        steps = np.diag(STEP * np.maximum(abs(theta), least_scale))
         return np.column_stack(
             [(predicted(theta + step) - predicted(theta - step)) / (2 * step.sum()) for step in steps]
         )
@@ -83,7 +84,7 @@ def fit_parameters(
         return least_squares(
             lambda theta: metric.whitening @ residuals(theta),
             theta,
-            lambda theta: -metric.whitening @ np.asarray(jacobian(theta)),
+            lambda theta: -metric.whitening @ np.where(np.isnan(measured.reshape(-1, 1)), 0, jacobian(theta)),
             x_scale="jac",
         )
 

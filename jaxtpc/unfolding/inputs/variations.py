@@ -70,6 +70,11 @@ def _detector_level(given: Any, mc: Process, like: Sample) -> Sample:
     if events.passes is None and not mc.sim.passes.all():
         raise InputError("sim does not say which events pass, as the simulation does; give Events(sim, passes=...)")
     kept = np.where(mc.sim.passes, mc.sim.weights, mc.gen.weights) * sim.passes
+    # An event that nominally fails both levels has lost its weight.
+    if events.weights is None and (new := sim.passes & ~mc.sim.passes & ~mc.gen.passes).any():
+        if np.ptp(known := mc.sim.weights[mc.sim.passes]):
+            raise InputError("sim passes events that have no weight at either level; give Events(sim, weights=...)")
+        kept = np.where(new, known[0], kept)
     return replace(sim, weights=kept) if events.weights is None else sim
 
 
