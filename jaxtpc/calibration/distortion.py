@@ -20,10 +20,10 @@ class Stretch:
 
     def __init__(self, start: Detector, field: Field, depth: float) -> None:
         """`depth` (cm) is that of the shallowest events, which reach furthest."""
-        self.radius = float(start.radius)
-        self.rim = s2_radii(start, self.radius, _angles(), depth).mean()
+        radius = float(start.radius)
+        self.rim = s2_radii(start, radius, _angles(), depth).mean()
         rho = np.linspace(0, 1, RADII)[:, None]
-        self.table = self.radius * field.shift(rho, np.append(_angles(), 2 * np.pi)[None], np.zeros((1, 1)))
+        self.table = radius * field.shift(rho, np.append(_angles(), 2 * np.pi)[None], np.zeros((1, 1)))
 
     def __call__(self, r: np.ndarray, angle: np.ndarray) -> np.ndarray:
         index = np.broadcast_arrays(r / self.rim * (RADII - 1), angle % (2 * np.pi) / (2 * np.pi) * ANGLES)

@@ -34,14 +34,15 @@ class Sample(NamedTuple):
     y: Any
 
 
-def fitted(state: State, sample: Sample, rough: bool = False, steps: int = 2) -> tuple[EventFit, np.ndarray]:
+def fitted(state: State, sample: Sample, rough: bool = False) -> tuple[EventFit, np.ndarray]:
     """Each event's fit, and whether it is good. Double scatters and noise are not, up to a share of all."""
     errors = np.float32([state.error, rough * ROUGH_DIFFUSE * state.error])
-    shared = jax.device_put((state.light_map(), errors, np.int32(steps)))
+    shared = jax.device_put((state.light_map(), errors))
     fits = map_events(fit_event, shared, tuple(sample), np.arange(len(sample.x)), CHUNK)
     dof = np.maximum(fits.dof.sum(axis=1), 1)
     ratio = np.nan_to_num(fits.square_pull.sum(axis=1) / dof, nan=np.inf, posinf=np.inf)
-    chance = chi2.isf(MIN_P_VALUE, np.median(dof[np.isfinite(dof)])) / chi2.median(np.median(dof[np.isfinite(dof)]))
+    usual_dof = np.median(dof[np.isfinite(dof)])
+    chance = chi2.isf(MIN_P_VALUE, usual_dof) / chi2.median(usual_dof)
     usual, most = np.quantile(ratio, [0.5, 1 - MAX_REJECTED_SHARE], method="nearest")
     good = ratio <= max(max(chance, LEAST_BAD_RATIO) * max(usual, 1), most)
     return fits, good & np.isfinite(fits.information.sum(axis=1) + fits.mean.sum(axis=1))

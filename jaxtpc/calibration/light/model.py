@@ -19,6 +19,7 @@ from jaxtpc.reconstruction.pattern.goodness import SOFTENING, residual_dof, stra
 
 BEYOND_WALL = 1.15  # times the radius. The wall is left free here, and found afterwards from the positions.
 SATURATION_FORM = 0.05  # the error that is allowed for the curve's form, as a share of the light lost
+STEPS = 2
 OUTLIER_PULL = 5.0  # beyond which a tube counts for less
 
 
@@ -67,8 +68,8 @@ class EventFit(NamedTuple):
     collection: PerTopTube
 
 
-def fit_event(light_map: LightMap, errors: Array, steps: Array, given: tuple[Event, Scalar, Scalar]) -> EventFit:
-    """After so many `steps` of Fisher scoring from the given position. `errors` are the even and the diffuse model
+def fit_event(light_map: LightMap, errors: Array, given: tuple[Event, Scalar, Scalar]) -> EventFit:
+    """After `STEPS` of Fisher scoring from the given position. `errors` are the even and the diffuse model
     error, as in `screening.counts.ModelError`."""
     (event, start_x, start_y), detector = given, light_map.detector
     tubes, top = detector.tubes_at(event.depth), detector.tubes.n_top
@@ -121,4 +122,4 @@ def fit_event(light_map: LightMap, errors: Array, steps: Array, given: tuple[Eve
 
     photons, blank = event.seen_on_top(detector)[0].sum() / tubes.photon_moments()[0], jnp.zeros(top)
     first = EventFit(Gaussian2D(start_x, start_y, *jnp.ones(3)), photons, live, live, live, *[blank] * 7)
-    return jax.lax.fori_loop(0, steps, improve, first)
+    return jax.lax.fori_loop(0, STEPS, improve, first)

@@ -261,7 +261,7 @@ def _error_grid(path: Path) -> Grid:
         if points.shape[1] != 2 or values.shape[1] != 1:
             raise InputError("must hold one standard deviation, in cm, at each (r, z)")
         nodes, low, high = regular(points, values)
-        return Grid._make(np.float32(each) for each in (fill_gaps(nodes), low, high))
+        return Grid.of(fill_gaps(nodes), low, high)
 
 
 def _tubes(settings: dict[str, Any], radius: float) -> Tubes:

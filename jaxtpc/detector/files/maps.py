@@ -151,4 +151,4 @@ def _check_extent(points: np.ndarray, radius: float) -> None:
 
 
 def _grid(*fields: np.ndarray) -> Grid:
-    return jax.device_put(Grid._make(np.asarray(field, np.float32) for field in fields))
+    return jax.device_put(Grid.of(*fields))

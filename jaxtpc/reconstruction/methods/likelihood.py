@@ -29,6 +29,7 @@ from jaxtpc.reconstruction.pattern.goodness import p_value, stray_widening
 from jaxtpc.reconstruction.pattern.quadrature import (
     GRID_SIGMAS,
     PosteriorMap,
+    exact_s2,
     nearby_s2,
     nodes_between,
     posterior_map,
@@ -139,9 +140,9 @@ def _answer(
 
     # Three points at √2 standard deviations have the posterior's mean and covariance.
     points = position.contour(2**0.5, 3)
-    to_s2 = jax.vmap(detector.to_s2, (0, 0, None))
-    x_s2, y_s2 = to_s2(*points, depth)
-    ends_x, ends_y = to_s2(jnp.stack([x_low, x_high, x, x]), jnp.stack([y, y, y_low, y_high]), depth)
+    to_s2 = partial(exact_s2, detector, depth)
+    x_s2, y_s2 = to_s2(*points)
+    ends_x, ends_y = to_s2(jnp.stack([x_low, x_high, x, x]), jnp.stack([y, y, y_low, y_high]))
     if electrons is None:
         seen = partial(jax.vmap(live_share, (None, None, 0, 0)), detector, event, x_s2, y_s2)
         photons = fit.photons / jax.lax.cond(all_live, lambda: jnp.ones_like(x_s2), seen)
