@@ -62,7 +62,7 @@ def selected(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int) -
     _check_order(start, area)
     log = np.log(np.where(dead, 1, np.maximum(ratios(area), DEAD_BELOW)))
     reach = float(np.quantile(np.fmax.reduce(area[:, : start.tubes.n_top], axis=1), 0.99))
-    events = Event._make([area, depth, np.arange(len(area), dtype=np.int32), no_misfit((len(area),))])
+    events = Event._make([area, depth, np.arange(len(area), dtype=np.int32), no_misfit((len(area),)), None])
     return Selection(
         events, source, timed, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), reach, notes
     )

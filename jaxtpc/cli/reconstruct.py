@@ -39,6 +39,9 @@ def reconstruct(
     ] = "likelihood",
     network: Annotated[Path | None, Option(metavar="FILE.npz", help="For npe: a network from jaxtpc train.")] = None,
     electrons: Annotated[float | None, Option(metavar="N", help="Fix the charge instead of inferring it.")] = None,
+    fiducial_radius: Annotated[
+        float | None, Option(metavar="CM", help="Add p_fiducial, the chance to lie within this radius.")
+    ] = None,
     dead: Dead = "",
     field: Field = None,
     keep: Keep = None,
@@ -77,12 +80,13 @@ def reconstruct(
         tpc = Detector.load(detector).with_dead(channels(dead))
         reading: dict[str, Any] = {"keep": items(*keep or []), "field": field, "checkpoints": checkpoints_for(output)}
         table, truth, first_events = reconstruct_file(
-            events, tpc, method, bars=bars, naming=naming, **reading, **settings
+            events, tpc, method, bars=bars, naming=naming, fiducial_radius=fiducial_radius, **reading, **settings
         )
     if not leads():
         return
     files = str(events[0]) if len(events) == 1 else list(map(str, events))
     made_from = {"events": files, "field": field, "detector": detector, "method": method, "dead": channels(dead)}
+    made_from |= {"fiducial_radius": fiducial_radius} if fiducial_radius else {}
     recorded = made_from | naming._asdict() | settings | ({"network": str(network)} if network else {})
     write_table(output, table, {"settings": recorded, "units": units_of(table)})
     finished(output)

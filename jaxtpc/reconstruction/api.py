@@ -48,7 +48,7 @@ OPTIONS = {
     for method, learned in [("bolfi", "mahalanobis"), ("abc", "scaled")]
 }
 FLAGS = {"out_of_reach": "out of the simulator's reach", "untrained": "outside the training range"}
-ESTIMATES = ["x", "y", "z", "x_s2", "y_s2", "electrons"]
+ESTIMATES = ["x", "y", "z", "r", "x_s2", "y_s2", "electrons"]
 UNCERTAINTIES = ["sd", "low", "high"]
 
 
@@ -59,6 +59,7 @@ def reconstruct(
     method: str = "likelihood",
     *,
     electrons: float | None = None,
+    fiducial_radius: float | None = None,
     seed: int = 0,
     keep: Iterable[str] = (),
     field: str | None = None,
@@ -69,6 +70,7 @@ def reconstruct(
 
     `events` is an array of areas (events, tubes) in pe; or a mapping, DataFrame, structured array or file with
     `area_per_channel` (or another `field`) and perhaps `alive` and `drift_time`. `electrons` fixes the charge.
+    `fiducial_radius` (cm) adds `p_fiducial`, the posterior's share within it.
     Identifiers and the fields in `keep` are copied. `progress` is called with each number of events finished.
     `bolfi` and `abc` take the options `preset`, `discrepancy`, `simulator` and `charge_prior`.
     `npe` takes a `network` from `train`, or its file.
@@ -83,6 +85,7 @@ def reconstruct(
     keep = [keep] if isinstance(keep, str) else list(keep)
     run, fields = partial(method_function(method, options), **options), named_fields(events, field, keep)
     job, status = job_for(fields, detector, electrons, seed, progress)
+    job = job._replace(fiducial_radius=checked_radius(fiducial_radius, job.detector, method))
     copies = copied_fields(events, fields, keep, len(status))
     columns = beside(copies, columns_of(job, status, job.shared_out(run, method, sorted(options.items()))))
     return pd.DataFrame(columns, index=events.index if isinstance(events, pd.DataFrame) else None, copy=False)
@@ -97,6 +100,8 @@ def columns_of(job: Job, status: np.ndarray, answers: Fields) -> dict[str, Any]:
         flagged = answers.pop(flag, slice(0))
         _set_status(status, job.rows[flagged], reason)
         finite[flagged] = False
+    if job.fiducial_radius is None:
+        answers.pop("p_fiducial", None)
     if "drift_time" in job.timing:
         answers.setdefault("z", job.drift_z)
 
@@ -145,6 +150,22 @@ def job_for(
     charge = None if electrons is None else float(electrons)
     timing = {name: fields[name] for name in ("drift_time", "sum_waveform", "dt") if name in fields}
     return Job(loaded, events, np.flatnonzero(status == 0), charge, seed, progress, timing), status
+
+
+def checked_radius(fiducial_radius: Any, detector: Detector, method: str) -> float | None:
+    if fiducial_radius is None:
+        return None
+    if method not in POSTERIORS:
+        raise InputError(
+            f"method {method!r} has no posterior, and so no p_fiducial; cut on its r, or use {', '.join(POSTERIORS)}"
+        )
+    given, wall = np.asarray(fiducial_radius), float(detector.radius)
+    if given.ndim or given.dtype.kind not in "fiu" or not 0 < given <= wall * (1 + 1e-6):
+        raise InputError(
+            f"the fiducial radius must be one number of cm, above 0 and up to the detector's radius, {wall:g}; "
+            f"got {fiducial_radius!r}"
+        )
+    return float(given)
 
 
 def _set_status(status: np.ndarray, rows: np.ndarray, reason: str) -> None:

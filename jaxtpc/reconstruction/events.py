@@ -37,12 +37,13 @@ DRIFT_TOLERANCE = 0.05  # of the full drift: diffusion smears the times of event
 
 class Event(NamedTuple):
     """One event, or many along a first axis. A tube that is left out has a NaN area. The `misfit` is 0
-    until screening finds one."""
+    until screening finds one. `Job.run` gives each event the `fiducial_radius`."""
 
     area: Float[Array, " tubes"]
     depth: Float[Array, ""]
     row: Array
     misfit: Misfit = NO_MISFIT
+    fiducial_radius: Any = None
 
     def seen_by(self, detector: Detector) -> tuple[Array, Array]:
         """The areas in true pe, zero where a tube is dead or left out, and a mask that is one elsewhere."""
@@ -90,7 +91,7 @@ def checked_events(
         outside = abs(depth / length - 0.5) > 0.5 + DRIFT_TOLERANCE
         depth = np.clip(np.nan_to_num(depth), 0, length)
     rows = np.arange(first_row, first_row + len(area), dtype=np.int32)
-    events = Event._make([area, depth, rows, no_misfit((len(area),))])
+    events = Event._make([area, depth, rows, no_misfit((len(area),)), None])
     status = _status(area, detector)
     status[outside & (status == 0)] = STATUSES.index("drift time out of range")
     if "type" in fields:

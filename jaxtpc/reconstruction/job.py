@@ -24,7 +24,8 @@ type Answer = dict[str, Array]
 
 class Job(NamedTuple):
     """Reconstruct `rows` of `events`, an `Event` of arrays. `electrons` is None when the charge is to be inferred.
-    `timing` holds those of the fields `drift_time`, `sum_waveform` and `dt` that were given, the last two unchecked."""
+    `timing` holds those of the fields `drift_time`, `s1_area`, `sum_waveform` and `dt` that were given, the last two
+    unchecked."""
 
     detector: Detector
     events: Any
@@ -33,6 +34,7 @@ class Job(NamedTuple):
     seed: int
     progress: Progress | None
     timing: dict[str, Any]
+    fiducial_radius: float | None = None
 
     @property
     def has_s1(self) -> np.ndarray:
@@ -47,7 +49,8 @@ class Job(NamedTuple):
     def run(self, function: Callable[..., Any], chunk: Chunk = CHUNK, model: Any = None, **options: Any) -> Any:
         """`function(model, electrons, event)` for each of the rows. By default the model is the detector; any
         detector in it is the event's own. `events` may also be a tuple that starts with the `Event`."""
-        shared = Partial(function), self.detector if model is None else model, self.electrons
+        radius = np.float32(self.fiducial_radius or 0)  # always a number, so that asking for one compiles nothing
+        shared = Partial(function), self.detector if model is None else model, self.electrons, radius
         return map_events(_for_event, shared, self.events, self.rows, chunk, self.progress, **options)
 
     def narrowed(self) -> "Job":
@@ -66,9 +69,8 @@ class Job(NamedTuple):
 
     def shared_out(self, method: Callable[["Job"], Fields], *settings: object) -> Fields:
         """The method's answers for all the rows, of which each process of a cluster takes its share."""
-        cluster.check_same(
-            (self.detector, self.events, self.rows, self.timing, repr((self.electrons, self.seed, settings)))
-        )
+        numbers = repr((self.electrons, self.seed, self.fiducial_radius, settings))
+        cluster.check_same((self.detector, self.events, self.rows, self.timing, numbers))
         own = cluster.own_share(self.rows)
         answers = cluster.end_to_end(lambda: method(self._replace(rows=own)))
         if self.progress:
@@ -76,8 +78,11 @@ class Job(NamedTuple):
         return answers
 
 
-def _for_event(function: Callable[..., Any], model: Any, electrons: Array | None, given: Any) -> Any:
-    event = given if isinstance(given, Event) else given[0]
+def _for_event(
+    function: Callable[..., Any], model: Any, electrons: Array | None, fiducial_radius: Array, given: Any
+) -> Any:
+    event = (given if isinstance(given, Event) else given[0])._replace(fiducial_radius=fiducial_radius)
+    given = event if isinstance(given, Event) else (event, *given[1:])
     parts, tree = jax.tree.flatten(model, lambda part: isinstance(part, Detector))
     own = [event.own_detector(part) if isinstance(part, Detector) else part for part in parts]
     return function(jax.tree.unflatten(tree, own), electrons, given)

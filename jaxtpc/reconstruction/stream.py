@@ -17,7 +17,7 @@ from jaxtpc.io.pieces import Naming, Request
 from jaxtpc.io.tables import source_files
 from jaxtpc.parallel import Bars, cluster, devices
 from jaxtpc.parallel.devices import single_precision
-from jaxtpc.reconstruction.api import READ_PULSES, SLOW, columns_of, job_for, method_function
+from jaxtpc.reconstruction.api import READ_PULSES, SLOW, checked_radius, columns_of, job_for, method_function
 from jaxtpc.reconstruction.events import check_drift_unit
 from jaxtpc.reconstruction.fields import read_events, request_for
 from jaxtpc.reconstruction.job import CHUNK, Job
@@ -58,18 +58,21 @@ def reconstruct_file(
     checkpoints: Path,
     bars: Bars,
     naming: Naming = Naming(),
+    fiducial_radius: float | None = None,
     **options: str,
 ) -> Reconstructed:
     """The table that `reconstruct` would give for all the events of one file, or of several end to end."""
     paths = [paths] if isinstance(paths, Path) else paths
     run, given = partial(method_function(method, options), **options), (detector, electrons, seed, keep, field)
+    fiducial_radius = checked_radius(fiducial_radius, detector, method)
     request = request_for(field, list(map(canonical, keep)), method in READ_PULSES, ROWS, naming)
     for path in paths[1:]:  # a wrong name in the last file must not wait for all the others
         next(read_events(path, request._replace(rows=1024), field))
     # For a slow method, a fault at the end of the file must not wait for hours.
     count = sum(len(piece.status) for piece in _checked(paths, request, *given)) if method in SLOW else None
     rows = _piece_rows(method)
-    settings = method, electrons, seed, field, naming, options, devices.on_cpu(), rows, cluster.own_share(range(rows))
+    asked = method, electrons, fiducial_radius, seed, field, naming, options
+    settings = asked, devices.on_cpu(), rows, cluster.own_share(range(rows))
     tables: list[pd.DataFrame] = []
     truths, store = [], None
     for path, fields, job, status, copies, first, total in devices.one_ahead(
@@ -81,8 +84,9 @@ def reconstruct_file(
             progress = bars(method, count or total)
             if len(status) != (count or total):
                 store = Store.of(checkpoints, (jax.tree.leaves(detector), repr((settings, _identity(paths)))))
+        job = job._replace(progress=progress, fiducial_radius=fiducial_radius)
         with concerning(path):
-            answers = job._replace(progress=progress).shared_out(
+            answers = job.shared_out(
                 partial(_resumed, store, f"rows_{first}_to_{first + len(status)}", run), method, options
             )
         tables.append(pd.DataFrame(beside(copies, columns_of(job, status, answers)), copy=False))

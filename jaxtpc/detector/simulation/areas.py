@@ -17,7 +17,7 @@ from jaxtpc.parallel.events import Chunk
 from jaxtpc.parallel.keys import Key
 
 UNITS = {
-    **dict.fromkeys(["x", "y", "z", "x_s2", "y_s2"], "cm"),
+    **dict.fromkeys(["x", "y", "z", "r", "x_s2", "y_s2"], "cm"),
     "electrons": "electrons",
     "area_per_channel": "pe",
     "sum_waveform": "pe per sample",

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 
 from jaxtpc.detector.api import Detector
-from jaxtpc.detector.physics.optics import Scalar
+from jaxtpc.detector.physics.optics import Scalar, radius_of
 from jaxtpc.io.columns import Fields
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job
@@ -25,7 +25,7 @@ def point_answer(detector: Detector, electrons: Scalar | None, event: Event, x_s
     x, y = detector.from_s2(x_s2, y_s2, event.depth)
     if electrons is None:
         electrons = light_at(detector, event, x_s2, y_s2).photons / detector.photons_from_depth(x, y, event.depth)
-    return {"x": x, "y": y, "x_s2": x_s2, "y_s2": y_s2, "electrons": electrons}
+    return {"x": x, "y": y, "r": radius_of(x, y), "x_s2": x_s2, "y_s2": y_s2, "electrons": electrons}
 
 
 def _max_pmt(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:

@@ -35,6 +35,7 @@ from jaxtpc.reconstruction.pattern.quadrature import (
     posterior_map,
     summarise,
 )
+from jaxtpc.reconstruction.pattern.radius import radial_marginal
 from jaxtpc.reconstruction.pattern.whole_disc import scan_nodes, whole_disc_map
 from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
@@ -132,9 +133,10 @@ def _answer(
 ) -> Answer:
     """`all_live`, that no event of the batch lacks a tube, changes no result: it spares three look-ups."""
     depth = event.depth
-    marginals = jnp.stack([grid.density.sum(axis=1), grid.density.sum(axis=0)])
-    (x, y), (x_sd, y_sd), *ends = jax.vmap(summarise)(jnp.stack([grid.x, grid.y]), marginals)
-    (x_low, y_low), (x_high, y_high) = (jnp.clip(end, -detector.radius, detector.radius) for end in ends)
+    radial = radial_marginal(grid, detector.radius, event.fiducial_radius)
+    marginals = jnp.stack([grid.density.sum(axis=1), grid.density.sum(axis=0), radial.density])
+    (x, y, _), (x_sd, y_sd, _), *ends = jax.vmap(summarise)(jnp.stack([grid.x, grid.y, radial.nodes]), marginals)
+    (x_low, y_low, r_low), (x_high, y_high, r_high) = (jnp.clip(end, -detector.radius, detector.radius) for end in ends)
     covariance = (jnp.outer(grid.x - x, grid.y - y) * grid.density).sum() / grid.density.sum()
     position = Gaussian2D(x, y, x_sd**2, covariance, y_sd**2)
 
@@ -154,6 +156,8 @@ def _answer(
     return {
         **interval("x", x, x_sd, x_low, x_high),
         **interval("y", y, y_sd, y_low, y_high),
+        **interval("r", radial.mean, radial.sd, r_low, r_high),
+        "p_fiducial": radial.p_fiducial,
         **_s2_interval("x_s2", x_s2, ends_x[:2], fit.s2_shares[0]),
         **_s2_interval("y_s2", y_s2, ends_y[2:], fit.s2_shares[1]),
         **interval("electrons", *charge),

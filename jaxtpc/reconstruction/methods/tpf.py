@@ -11,8 +11,10 @@ from jaxtpc.reconstruction.job import Answer, Job, interval
 from jaxtpc.reconstruction.methods.baselines import point_answer
 from jaxtpc.reconstruction.pattern.charge import light_at
 from jaxtpc.reconstruction.pattern.fit import STEP_TOLERANCE, HitPattern, is_plain, local_fit, search
+from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 from jaxtpc.reconstruction.pattern.goodness import p_value, stray_widening
 from jaxtpc.reconstruction.pattern.quadrature import Z_95
+from jaxtpc.reconstruction.pattern.radius import radial_moments
 from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
 
@@ -39,9 +41,13 @@ def _tpf(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
     region = local_fit(detector, unweighted, x_s2, y_s2).normal._replace(x=x_s2, y=y_s2)
     region = region.widened(stray_widening(detector, pattern, local, light)).with_model_errors(detector, event.depth)
     x_low, x_high, y_low, y_high = region.source_box(detector, event.depth, Z_95, count=24)
+    x_sd, y_sd = (x_high - x_low) / (2 * Z_95), (y_high - y_low) / (2 * Z_95)
+    source = Gaussian2D(answer["x"], answer["y"], x_sd**2, region.correlation * x_sd * y_sd, y_sd**2)
+    r, r_sd = answer["r"], radial_moments(source)[1] ** 0.5
     return answer | {
-        **interval("x", answer["x"], (x_high - x_low) / (2 * Z_95), x_low, x_high),
-        **interval("y", answer["y"], (y_high - y_low) / (2 * Z_95), y_low, y_high),
+        **interval("x", answer["x"], x_sd, x_low, x_high),
+        **interval("y", answer["y"], y_sd, y_low, y_high),
+        **interval("r", r, r_sd, *(jnp.clip(r + side * Z_95 * r_sd, 0, detector.radius) for side in (-1, 1))),
         "xy_correlation": region.correlation,
         "deviance": deviance,
         "p_value": p_value(detector, pattern, local, light),

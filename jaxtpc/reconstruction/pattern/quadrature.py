@@ -46,12 +46,17 @@ def posterior_map(
     mesh_x, mesh_y = (mesh.ravel() for mesh in jnp.meshgrid(x, y, indexing="ij"))
     r = radius_of(mesh_x, mesh_y)
     # A cell that the wall cuts counts by its share inside, so that the result moves smoothly with the grid.
-    across = (abs(mesh_x) * (x[1] - x[0]) + abs(mesh_y) * (y[1] - y[0])) / r
-    inside = jnp.clip(0.5 + (detector.radius - r) / across, 0, 1)
+    inside = jnp.clip(0.5 + (detector.radius - r) / radial_width(x, y), 0, 1)
     log_density = log_likelihood(*to_s2(mesh_x, mesh_y))
     inside, log_density = jax.lax.optimization_barrier((inside, jnp.where(inside > 0, log_density, -jnp.inf)))
     density = inside * jnp.exp(log_density - log_density.max())
     return PosteriorMap(x, y, density.reshape(count, count))
+
+
+def radial_width(x: Nodes, y: Nodes) -> Float[Array, " cells"]:
+    """For each cell of a grid, the width of an even spread in r that has the cell's own variance in r."""
+    along_x, along_y = (mesh.ravel() ** 2 + 1e-12 for mesh in jnp.meshgrid(x, y, indexing="ij"))
+    return jnp.sqrt((along_x * (x[1] - x[0]) ** 2 + along_y * (y[1] - y[0]) ** 2) / (along_x + along_y))
 
 
 def exact_s2(detector: Detector, depth: Scalar, x: Array, y: Array) -> tuple[Array, Array]:

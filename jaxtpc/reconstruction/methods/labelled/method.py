@@ -68,7 +68,7 @@ def _prepared(job: Job, network: TpcNetwork) -> tuple[Job, tuple[Model, dict, En
 def _answer(given: tuple[Model, dict, Envelope], electrons: Scalar | None, event: Event) -> Answer:
     model, weights, envelope = given
     frame, features = model.frame_and_features(event)
-    found = marginals(frame, ESTIMATOR.posterior(weights, features))
+    found = marginals(frame, ESTIMATOR.posterior(weights, features), event.fiducial_radius)
     answer = answer_of(model.detector, electrons, found, found.ends)
     at_s2 = s2_columns(partial(model.response.to_s2, model.detector), answer, event.depth)
     return answer | at_s2 | {"untrained": ~envelope.holds(features)}

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxtpc.detector.api import Detector
-from jaxtpc.detector.physics.optics import Scalar
+from jaxtpc.detector.physics.optics import Scalar, radius_of
 from jaxtpc.detector.simulation.sources import SIMULATORS
 from jaxtpc.inference.abc import pmc
 from jaxtpc.inference.bolfi.api import run, strategy_for
@@ -143,14 +143,16 @@ def _answer(detector: Detector, event: Event, prior: EventPrior, posterior: Post
         y,
         *jax.vmap(detector.to_s2, (0, 0, None))(x, y, event.depth),
         jax.vmap(prior.electrons)(posterior.samples),
+        r := radius_of(x, y),
     ]
     derived = replace(posterior, samples=jnp.stack(draws, axis=1))
     mean, sd = derived.mean(), derived.sd()
     answer = {
         "xy_correlation": (posterior.weights * (x - mean[0]) * (y - mean[1])).sum() / (sd[0] * sd[1]),
+        "p_fiducial": (posterior.weights * (r <= event.fiducial_radius)).sum() / posterior.weights.sum(),
         "ess": posterior.ess.min(),
         "out_of_reach": posterior.code == Status.OUT_OF_REACH,
     }
-    for name, *values in zip(["x", "y", "x_s2", "y_s2", "electrons"], mean, sd, *derived.hpd().T, strict=True):
+    for name, *values in zip(["x", "y", "x_s2", "y_s2", "electrons", "r"], mean, sd, *derived.hpd().T, strict=True):
         answer |= interval(name, *values)
     return answer if posterior.r_hat is None else answer | {"r_hat": posterior.r_hat.max()}

@@ -13,35 +13,40 @@ from jaxtpc.detector.physics.optics import Scalar, radius_of
 from jaxtpc.nn.mixture import TruncatedNormalMixture
 from jaxtpc.reconstruction.job import Answer, interval
 from jaxtpc.reconstruction.methods.npe.frame import Frame
+from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 from jaxtpc.reconstruction.pattern.quadrature import MASS
+from jaxtpc.reconstruction.pattern.radius import radial_moments
 from jaxtpc.roots import bracketed_root
 
 BISECTIONS, SECANTS = 3, 3
 
 
 class Marginals(NamedTuple):
-    """Of x, y and the logarithm of the electrons: the means, the variances, and the half-widths of the 95% intervals
-    around the means; and the covariance of x and y."""
+    """Of x, y, the logarithm of the electrons and r: the means, the variances, and the half-widths of the 95%
+    intervals around the means. Then the covariance of x and y, and the share within the fiducial radius."""
 
-    mean: Float[Array, " 3"]
-    variance: Float[Array, " 3"]
-    half_width: Float[Array, " 3"]
+    mean: Float[Array, " 4"]
+    variance: Float[Array, " 4"]
+    half_width: Float[Array, " 4"]
     xy: Scalar
+    p_fiducial: Scalar
 
     @property
     def ends(self) -> tuple[Array, Array]:
         return self.mean - self.half_width, self.mean + self.half_width
 
 
-def marginals(frame: Frame, mixture: TruncatedNormalMixture) -> Marginals:
+def marginals(frame: Frame, mixture: TruncatedNormalMixture, fiducial_radius: Scalar) -> Marginals:
     """Written out in scalars: XLA is slow on batches of short vectors."""
     weights = list(jnp.exp(mixture.log_weights))
     parts = (_component(frame, *fields) for fields in zip(*mixture[1:], strict=True))
     x, y, log, xx, yy, log_variance, xy = zip(*parts, strict=True)
-    found = [_marginal(weights, *each) for each in [(x, xx), (y, yy), (log, log_variance)]]
+    r, rr = zip(*(radial_moments(Gaussian2D(*each)) for each in zip(x, y, xx, xy, yy, strict=True)), strict=True)
+    found = [_marginal(weights, *each) for each in [(x, xx), (y, yy), (log, log_variance), (r, rr)]]
     mean, variance, half_width = map(jnp.stack, zip(*found, strict=True))
     covariance = _average(weights, (c + (a - mean[0]) * (b - mean[1]) for a, b, c in zip(x, y, xy, strict=True)))
-    return Marginals(mean, variance, half_width, covariance)
+    within = ((1 + erf((fiducial_radius - own) * jax.lax.rsqrt(2 * v))) / 2 for own, v in zip(r, rr, strict=True))
+    return Marginals(mean, variance, half_width, covariance, _average(weights, within))
 
 
 def _component(frame: Frame, means: Array, log_scales: Array, slopes: Array) -> tuple[Scalar, ...]:
@@ -80,8 +85,8 @@ def _average(weights: list[Scalar], values: Iterable[Scalar]) -> Scalar:
 
 
 def answer_of(detector: Detector, electrons: Scalar | None, found: Marginals, ends: tuple[Array, Array]) -> Answer:
-    """The columns of the interaction, with these `ends` of the three intervals."""
-    (x, y, log), sd = found.mean, jnp.sqrt(found.variance)
+    """The columns of the interaction, with these `ends` of the four intervals."""
+    (x, y, log, r), sd = found.mean, jnp.sqrt(found.variance)
     inward = jnp.minimum(detector.radius / radius_of(x, y), 1)
     (x_low, y_low), (x_high, y_high) = (jnp.clip(end[:2], -detector.radius, detector.radius) for end in ends)
     mean = jnp.exp(log + found.variance[2] / 2)
@@ -90,6 +95,10 @@ def answer_of(detector: Detector, electrons: Scalar | None, found: Marginals, en
         **interval("x", inward * x, sd[0], x_low, x_high),
         **interval("y", inward * y, sd[1], y_low, y_high),
         **interval("electrons", *(charge if electrons is None else (electrons, 0 * electrons, electrons, electrons))),
+        **interval(
+            "r", jnp.minimum(r, detector.radius), sd[3], *(jnp.clip(end[3], 0, detector.radius) for end in ends)
+        ),
+        "p_fiducial": found.p_fiducial,
         "xy_correlation": found.xy / (sd[0] * sd[1]),
     }
 

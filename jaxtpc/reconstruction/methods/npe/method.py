@@ -100,9 +100,9 @@ def _at_known_depth(job: Job, model: Model) -> Fields:
     return columns
 
 
-def _at_depth(model: Model, summary: PatternSummary, depth: Scalar) -> tuple[Marginals, Array]:
+def _at_depth(model: Model, summary: PatternSummary, event: Event, depth: Scalar) -> tuple[Marginals, Array]:
     frame, features = areas.frame_and_features(model.detector, summary, depth)
-    found = marginals(frame, areas.ESTIMATOR.posterior(model.areas, features))
+    found = marginals(frame, areas.ESTIMATOR.posterior(model.areas, features), event.fiducial_radius)
     return found, areas.untrained(model.areas, frame, features)
 
 
@@ -118,15 +118,15 @@ def _depth(model: Model, summary: PatternSummary, event: Event, waveform: Array,
 
 def _quickly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
     summary, failed = quick_summary(model.detector, model.summariser, event)
-    return _answer(model, electrons, summary, event.depth) | {"failed": failed}
+    return _answer(model, electrons, summary, event) | {"failed": failed}
 
 
 def _thoroughly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
-    return _answer(model, electrons, thorough_summary(model.detector, model.summariser, event), event.depth)
+    return _answer(model, electrons, thorough_summary(model.detector, model.summariser, event), event)
 
 
-def _answer(model: Model, electrons: Scalar | None, summary: PatternSummary, depth: Scalar) -> Answer:
-    found, untrained = _at_depth(model, summary, depth)
+def _answer(model: Model, electrons: Scalar | None, summary: PatternSummary, event: Event) -> Answer:
+    found, untrained = _at_depth(model, summary, event, depth := event.depth)
     answer = answer_of(model.detector, electrons, found, found.ends)
     return (
         answer | s2_columns(model.detector.to_s2, answer, depth) | {"untrained": untrained, "suspect": summary.suspect}
@@ -138,7 +138,8 @@ def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tupl
     span all depths that it allows."""
     detector, summary = model.detector, summarise(model.detector, model.summariser, given[0])
     depth = _depth(model, summary, given[0], *given[1])
-    found, untrained = jax.vmap(partial(_at_depth, model, summary))(jnp.stack([depth.assumed, depth.low, depth.high]))
+    depths = jnp.stack([depth.assumed, depth.low, depth.high])
+    found, untrained = jax.vmap(partial(_at_depth, model, summary, given[0]))(depths)
     best = jax.tree.map(lambda field: field[0], found)
     # An end of the depth's interval that the detector has cut short holds no slack, so there the errors add in full.
     moved, cut = (
