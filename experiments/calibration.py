@@ -1,4 +1,4 @@
-"""`calibrate` on pax's events with unknown gains: a table of docs/calibration.md.
+"""`calibrate` on pax's events with unknown gains: figures of docs/accuracy.md.
 
 python -m experiments.calibration DATA     # DATA holds the dev_*.npz files
 """

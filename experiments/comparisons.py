@@ -1,4 +1,4 @@
-"""How often `compare` rejects, and how often `fit` covers, after whole unfoldings: a table of docs/publishing.md.
+"""How often `compare` rejects, and how often `fit` covers, after whole unfoldings: figures of docs/accuracy.md.
 
 python -m experiments.comparisons [--experiments N]
 """

@@ -1,4 +1,4 @@
-"""Unfolding of Gaussians under the complications of a real measurement: a table of docs/measurement.md.
+"""Unfolding of Gaussians under the complications of a real measurement: figures of docs/accuracy.md.
 
 python -m experiments.gaussians
 """

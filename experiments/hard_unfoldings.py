@@ -1,4 +1,4 @@
-"""Unfoldings with known answers, and whether their errors cover: the table of docs/measurement.md.
+"""Unfoldings with known answers, and whether their errors cover: a table of docs/accuracy.md.
 
 python -m experiments.hard_unfoldings [NAME ...] [--seeds N]
 """

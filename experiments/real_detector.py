@@ -1,4 +1,4 @@
-"""Reconstruction on detectors that are not our own model: the tables of docs/real-detectors.md and docs/calibration.md.
+"""Reconstruction on detectors that are not our own model: tables of docs/accuracy.md.
 
 python -m experiments.real_detector [DATA]     # DATA holds kr83m_light.csv, peaks.npz and bright.npz of XENON1T
 """

@@ -1,4 +1,4 @@
-"""Unfolding of Z+jet events against the truth: the last table of docs/accuracy.md.
+"""Unfolding of Z+jet events against the truth: a table of docs/accuracy.md.
 
 python -m experiments.unfolding DATA     # DATA holds nature.npz, sm_0.npz and sm_1.npz
 """

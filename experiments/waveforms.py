@@ -1,4 +1,4 @@
-"""The waveform simulator beside pax: can a classifier tell their events apart? A table of docs/accuracy.md.
+"""The waveform simulator beside pax: can a classifier tell their events apart? Figures of docs/accuracy.md.
 
 python -m experiments.waveforms DATA     # DATA holds detector.toml and dev_*.npz; needs scikit-learn
 """

@@ -53,19 +53,16 @@ def test_an_offered_peak_is_unfolded_at_its_rate(follow):
     assert result.rates.share["peak"] == pytest.approx(0.02, abs=0.01) and result.rates.global_significance["peak"] > 3
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/from-omnifold.md"])
-def test_the_shifted_normal_is_unfolded(page, follow):
-    names = follow(page)
+def test_the_shifted_normal_is_unfolded(follow):
+    names = follow("README.md")
     np.testing.assert_allclose(np.average(names["gen"], axis=0, weights=names["result"].weights), 0.3, atol=0.06)
 
 
-@pytest.mark.parametrize("name", ["inference", "from-elfi"])
-def test_inference_finds_the_mean_of_the_draws(name, follow):
-    names = follow(f"docs/{name}.md")
+def test_inference_finds_the_mean_of_the_draws(follow):
+    names = follow("docs/inference.md")
     assert abs(names["posterior"].mean()[0] - names["observed"].mean()) < 0.1
-    if name == "inference":  # ABC-PMC's posteriors, under `vmap`
-        check = names["calibration"]
-        assert check.unanswered == 0 and check.p_values.min() > 0.01 and 0.91 <= check.coverage().mean() <= 0.99
+    check = names["calibration"]  # of ABC-PMC's posteriors, under `vmap`
+    assert check.unanswered == 0 and check.p_values.min() > 0.01 and 0.91 <= check.coverage().mean() <= 0.99
 
 
 def test_the_reconstruction_tutorial(follow, capsys):

@@ -1,4 +1,4 @@
-"""The built-ins beside the sources that docs/detector.md cites, in the sources' own units."""
+"""The built-ins beside the sources that docs/detector-files.md cites, in the sources' own units."""
 
 import numpy as np
 import pandas as pd

@@ -1,6 +1,6 @@
 """Built-in detectors, as the settings that a TOML file would give, from published numbers and smooth fits.
 
-docs/detector.md gives the source of each. A key that is left out has its default, which is pax's value.
+docs/detector-files.md gives the source of each. A key that is left out has its default, which is pax's value.
 """
 
 from typing import Any

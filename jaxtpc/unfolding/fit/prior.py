@@ -1,4 +1,4 @@
-"""The prior on log ν, and how the data choose its widths. docs/methods.md states it in full.
+"""The prior on log ν, and how the data choose its widths. docs/methods.md gives an overview.
 
 Along each curve, log ν is a sum of Gaussian bumps at scales that halve from one level to the next. To those come the
 dense terms of `Basis.terms`. Each coefficient is normal, with a variance that scatters about its group's: together a
