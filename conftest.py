@@ -7,6 +7,8 @@ import re
 import jax
 import pytest
 
+from jaxtpc.parallel.events import expecting
+
 os.environ["OMP_NUM_THREADS"] = "1"  # for the workers, which would otherwise spin on each other's core
 malloc = "hugetlb=1", f"top_pad={2**26}", f"trim_threshold={2**30}", f"mmap_threshold={2**25}", "tcache_count=1000"
 os.environ.setdefault("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{each}" for each in malloc))  # fewer page faults
@@ -43,6 +45,13 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(tryfirst=True)  # before any fixture, whatever its scope
 def pytest_runtest_setup(item):
     jax.config.update("jax_disable_most_optimizations", bool(item.get_closest_marker("unoptimised")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_as_for_a_small_file():
+    """The tests reconstruct few events, so Python shares the programs that the commands compile quickly."""
+    with expecting(1):
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -59,6 +59,7 @@ def reconstruct(
     from jaxtpc.detector.files.config import files_of
     from jaxtpc.io.tables import write_table
     from jaxtpc.parallel.cluster import leads
+    from jaxtpc.parallel.events import expecting
     from jaxtpc.reconstruction.api import method_function, units_of
     from jaxtpc.reconstruction.scores import headline
     from jaxtpc.reconstruction.screening.advice import advice
@@ -101,6 +102,7 @@ def reconstruct(
         from jaxtpc.plots.reconstruction import report_figures
         from jaxtpc.plots.saving import save_pdf
 
-        figures = report_figures(first_events, table, truth, tpc, method, **settings)
+        with expecting(len(table)):
+            figures = report_figures(first_events, table, truth, tpc, method, **settings)
         save_pdf(report, figures.values(), f"{', '.join(path.name for path in events)}: {method}")
         print(f"Wrote the report to {report}")

@@ -1,6 +1,8 @@
 """Map a function over events, in chunks of one size, on every core or device of this process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtpc.parallel import Progress, devices
-from jaxtpc.parallel.programs import run
+from jaxtpc.parallel.programs import run, run_unoptimised
 
 BATCH_AXIS = "batch"
 """The name under which a mapped function can sum over its batch, with `jax.lax.psum`."""
+FEW_EVENTS = 2048  # unoptimised, `likelihood` takes a tenth of a second longer for so many
+_has_few_events = ContextVar("has_few_events", default=False)
 
 
 class Chunk(NamedTuple):
@@ -20,9 +24,24 @@ class Chunk(NamedTuple):
 
     events: int
     batches: int = 1
+    optimised: bool = True
 
     def for_this_device(self) -> "Chunk":
         return self if devices.on_cpu() else Chunk(self.events * devices.scale())
+
+    def for_this_input(self) -> "Chunk":
+        """Unoptimised if few events are expected, unless a single batch takes long enough to fill a call."""
+        return self._replace(optimised=False) if _has_few_events.get() and self.batches > 1 else self
+
+
+@contextmanager
+def expecting(events: int) -> Iterator[None]:
+    """For a command, which knows how many events it will see in all: for a few, compiling is most of its time."""
+    token = _has_few_events.set(_has_few_events.get() or events <= FEW_EVENTS)
+    try:
+        yield
+    finally:
+        _has_few_events.reset(token)
 
 
 def map_events(
@@ -41,7 +60,8 @@ def map_events(
     array([ 2,  8, 14], dtype=int32)
     """
     chunk, local = chunk.for_this_device(), tuple(jax.local_devices())
-    program, size = partial(run, _on_each_device, function=function, chunk=chunk), chunk.events * chunk.batches
+    program = partial(run if chunk.optimised else run_unoptimised, _on_each_device, function=function, chunk=chunk)
+    size = chunk.events * chunk.batches
     per_call, progress = size * len(local), progress or (lambda count: None)
 
     def launch(some: np.ndarray) -> Any:

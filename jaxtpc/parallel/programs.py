@@ -11,6 +11,9 @@ import jax
 from jaxtpc.store.executables import executable, layout
 from jaxtpc.store.keys import jax_settings
 
+# On a CPU this nearly halves the time to compile, and makes the program four to ten times slower.
+UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+
 
 @dataclass(frozen=True)
 class Program:
@@ -19,6 +22,7 @@ class Program:
     function: Callable[..., Any]
     static: tuple[tuple[str, Any], ...]
     tree: Any
+    optimised: bool
 
     def __call__(self, *leaves: Any) -> Any:
         return self.function(*self.tree.unflatten(leaves), **dict(self.static))
@@ -30,13 +34,23 @@ def run(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     >>> int(run(pow, 2, 5))
     32
     """
+    return _run(function, arguments, static, optimised=True)
+
+
+def run_unoptimised(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
+    """`run` for a program that takes far longer to compile than to run. The result differs only by rounding."""
+    return _run(function, arguments, static, optimised=jax.default_backend() != "cpu")
+
+
+def _run(function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], optimised: bool) -> Any:
     leaves, tree = jax.tree.flatten(arguments)
-    program = Program(function, tuple(static.items()), tree)
+    program = Program(function, tuple(static.items()), tree, optimised)
     if is_traced(leaves) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return _jitted(program)(*leaves)
     compiled = _executables(program)
     if (signature := (jax_settings(), *map(layout, leaves))) not in compiled:
-        compiled[signature] = executable(_named(program), program, leaves)
+        jitted = jax.jit(_named(program), compiler_options=None if optimised else UNOPTIMISED)
+        compiled[signature] = executable(jitted, program, leaves)
     return compiled[signature](*leaves)
 
 

@@ -51,7 +51,7 @@ class Job(NamedTuple):
         detector in it is the event's own. `events` may also be a tuple that starts with the `Event`."""
         radius = np.float32(self.fiducial_radius or 0)  # always a number, so that asking for one compiles nothing
         shared = Partial(function), self.detector if model is None else model, self.electrons, radius
-        return map_events(_for_event, shared, self.events, self.rows, chunk, self.progress, **options)
+        return map_events(_for_event, shared, self.events, self.rows, chunk.for_this_input(), self.progress, **options)
 
     def narrowed(self) -> "Job":
         """With a copy of its `rows` as its only events."""

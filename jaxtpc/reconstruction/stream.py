@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from jaxtpc.io.pieces import Naming, Request
 from jaxtpc.io.tables import source_files
 from jaxtpc.parallel import Bars, cluster, devices
 from jaxtpc.parallel.devices import single_precision
+from jaxtpc.parallel.events import FEW_EVENTS, expecting
 from jaxtpc.reconstruction.api import READ_PULSES, SLOW, checked_radius, columns_of, job_for, method_function
 from jaxtpc.reconstruction.events import check_drift_unit
 from jaxtpc.reconstruction.fields import read_events, request_for
@@ -75,9 +77,8 @@ def reconstruct_file(
     settings = asked, devices.on_cpu(), rows, cluster.own_share(range(rows))
     tables: list[pd.DataFrame] = []
     truths, store = [], None
-    for path, fields, job, status, copies, first, total in devices.one_ahead(
-        _checked(paths, request._replace(rows=rows), *given)
-    ):
+    at_least, pieces = _looked_ahead(devices.one_ahead(_checked(paths, request._replace(rows=rows), *given)))
+    for path, fields, job, status, copies, first, total in pieces:
         if not first:  # an empty file may have come before
             first_events = fields
         if not tables:
@@ -85,7 +86,7 @@ def reconstruct_file(
             if len(status) != (count or total):
                 store = Store.of(checkpoints, (jax.tree.leaves(detector), repr((settings, _identity(paths)))))
         job = job._replace(progress=progress, fiducial_radius=fiducial_radius)
-        with concerning(path):
+        with concerning(path), expecting(at_least):
             answers = job.shared_out(
                 partial(_resumed, store, f"rows_{first}_to_{first + len(status)}", run), method, options
             )
@@ -93,6 +94,15 @@ def reconstruct_file(
         truths.append(truth_of(fields, len(status)))
     truth = None if any(each is None for each in truths) else pd.concat(truths, ignore_index=True)
     return Reconstructed(stacked(tables), truth, first_events)
+
+
+def _looked_ahead(pieces: Iterator[_Checked]) -> tuple[int, Iterator[_Checked]]:
+    """The number of events, counted only until they are more than a few, and the same pieces."""
+    seen, count = [], 0
+    while count <= FEW_EVENTS and (piece := next(pieces, None)):
+        seen.append(piece)
+        count += len(piece.status)
+    return count, chain(iter(seen), pieces)  # a list's iterator lets go of it at its end
 
 
 def _piece_rows(method: str) -> int:

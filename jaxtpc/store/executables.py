@@ -21,23 +21,23 @@ from jaxtpc.store.keys import ForeignCode, described, jax_settings, key_for
 copyreg.pickle(type(AutoLayout), lambda _: "AutoLayout")
 
 
-def executable(function: Callable[..., Any], identity: Any, leaves: Sequence[Any]) -> Callable[..., Any]:
-    """`jax.jit(function)`, compiled for arrays like the `leaves`. The `identity` says all that it computes.
+def executable(jitted: jax.stages.Wrapped, identity: Any, leaves: Sequence[Any]) -> Callable[..., Any]:
+    """The function, compiled for arrays like the `leaves`. The `identity` says all that it computes, and how.
 
     A program is not stored if it runs a user's own code, or spans several processes.
     """
     placed = [leaf.sharding for leaf in leaves if isinstance(leaf, jax.Array)]
     if not all(sharding.is_fully_addressable for sharding in placed):
-        return jax.jit(function)
+        return jitted
     try:
         description = described(identity), [*map(layout, leaves)], jax_settings(), _machine()
     except ForeignCode:
-        return jax.jit(function)
+        return jitted
     store = entries.Store(_folder(), key_for(repr(description)), cache=True)
     if content := store.read("program"):
         return _loaded(content)
     with enable_compilation_cache(False):  # an entry of JAX's own cache has no checksum
-        compiled = jax.jit(function).lower(*leaves).compile()
+        compiled = jitted.lower(*leaves).compile()
     ids = [device.id for device in compiled.runtime_executable().local_devices()]  # type: ignore[union-attr]
     store.write("program", pickle.dumps((serialize(compiled), ids)))
     return compiled

@@ -55,12 +55,12 @@ def pretend(monkeypatch, gigabytes):
 def test_the_main_programs_lower_for_cuda_and_tpu(xenon1t, monkeypatch, name):
     def executable(function, program, leaves):
         if program.function.__name__ == "_stray_shape":
-            return jax.jit(function)
+            return function
         if program.function.__name__ in ("init", "_table"):
             return lambda *_: jax.tree.map(
                 lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(function, *leaves)
             )
-        raise Reached(jax.jit(function), leaves)
+        raise Reached(function, leaves)
 
     pretend(monkeypatch, 1)
     monkeypatch.setattr(Job, "trained", untrained)

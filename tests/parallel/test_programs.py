@@ -1,10 +1,13 @@
 """How often a function is traced."""
 
+from contextvars import Context
+
 import chex
 import numpy as np
 import pytest
 
-from jaxtpc.parallel.events import Chunk, map_events
+from jaxtpc.parallel import programs
+from jaxtpc.parallel.events import FEW_EVENTS, Chunk, expecting, map_events
 from jaxtpc.parallel.programs import run
 from tests.checks import assert_identical
 
@@ -27,3 +30,19 @@ def test_any_number_of_events_is_traced_once(once):
     for count in (1, 0, 8, 9, 100):
         rows = np.arange(count)[::-1]
         assert_identical(map_events(scaled, (np.float32(count),), events, rows, Chunk(4, 2)), count * events[rows])
+
+
+@pytest.mark.parametrize(
+    ("count", "chunk", "optimised"),
+    [(FEW_EVENTS, Chunk(4, 2), False), (FEW_EVENTS + 1, Chunk(4, 2), True), (1, Chunk(8), True)],
+)
+def test_only_quick_batches_of_few_events_go_unoptimised(monkeypatch, count, chunk, optimised):
+    made, executable, events = [], programs.executable, np.arange(9, dtype="f")
+    monkeypatch.setattr(programs, "executable", lambda *given: made.append(given[1].optimised) or executable(*given))
+
+    def squares():
+        with expecting(count):
+            return map_events(lambda x: x * x, (), events, np.arange(9), chunk.for_this_input())
+
+    assert_identical(Context().run(squares), events**2)
+    assert made == [optimised]
