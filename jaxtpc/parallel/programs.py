@@ -13,6 +13,9 @@ from jaxtpc.store.keys import jax_settings
 
 # On a CPU this nearly halves the time to compile, and makes the program four to ten times slower.
 UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+# On a CPU, YNNPACK's kernels allocate at each call: a training loop with them takes up to twice as long, and leaves
+# gigabytes of the heap fragmented.
+WITHOUT_YNNPACK = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Program:
     function: Callable[..., Any]
     static: tuple[tuple[str, Any], ...]
     tree: Any
-    optimised: bool
+    options: tuple[tuple[str, Any], ...]
 
     def __call__(self, *leaves: Any) -> Any:
         return self.function(*self.tree.unflatten(leaves), **dict(self.static))
@@ -34,22 +37,30 @@ def run(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     >>> int(run(pow, 2, 5))
     32
     """
-    return _run(function, arguments, static, optimised=True)
+    return _run(function, arguments, static, {})
 
 
 def run_unoptimised(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """`run` for a program that takes far longer to compile than to run. The result differs only by rounding."""
-    return _run(function, arguments, static, optimised=jax.default_backend() != "cpu")
+    return _run(function, arguments, static, UNOPTIMISED)
 
 
-def _run(function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], optimised: bool) -> Any:
+def run_network(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
+    """`run` for a program that loops a small network over many batches."""
+    return _run(function, arguments, static, WITHOUT_YNNPACK)
+
+
+def _run(
+    function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], on_cpu: dict[str, Any]
+) -> Any:
     leaves, tree = jax.tree.flatten(arguments)
-    program = Program(function, tuple(static.items()), tree, optimised)
+    options = on_cpu if on_cpu and jax.default_backend() == "cpu" else {}
+    program = Program(function, tuple(static.items()), tree, tuple(options.items()))
     if is_traced(leaves) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return _jitted(program)(*leaves)
     compiled = _executables(program)
     if (signature := (jax_settings(), *map(layout, leaves))) not in compiled:
-        jitted = jax.jit(_named(program), compiler_options=None if optimised else UNOPTIMISED)
+        jitted = jax.jit(_named(program), compiler_options=options or None)
         compiled[signature] = executable(jitted, program, leaves)
     return compiled[signature](*leaves)
 
