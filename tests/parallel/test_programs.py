@@ -38,7 +38,7 @@ def test_any_number_of_events_is_traced_once(once):
 )
 def test_only_quick_batches_of_few_events_go_unoptimised(monkeypatch, count, chunk, optimised):
     made, executable, events = [], programs.executable, np.arange(9, dtype="f")
-    monkeypatch.setattr(programs, "executable", lambda *given: made.append(given[1].optimised) or executable(*given))
+    monkeypatch.setattr(programs, "executable", lambda *given: made.append(not given[1].options) or executable(*given))
 
     def squares():
         with expecting(count):
