@@ -8,7 +8,15 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """Input that cannot be used. The message names the cause and the remedy."""
+    """The error raised for input that cannot be used. Its message names the cause and the remedy.
+
+    >>> from jaxtpc import Training
+    >>> try:
+    ...     Training(epochs=0)
+    ... except InputError as error:
+    ...     print(error)
+    epochs is 0; give a positive whole number
+    """
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -42,10 +42,10 @@ STATUSES = (
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Posterior:
-    """Samples whose `weights` sum to one, each parameter's effective sample size `ess`, and the count of
-    `simulations` run, of which `failures` gave no finite summary and were left out. BOLFI gives its chains'
-    `r_hat` and its simulations, as `evidence`; ABC gives the `tolerance` that it reached.
-    Under `vmap`, each field gains leading axes.
+    """Weighted posterior samples. The `weights` sum to one, and `ess` is the effective sample size of each parameter.
+    `simulations` counts the simulator's runs, and `failures` those with no finite summary. BOLFI adds its chains'
+    `r_hat` and its simulations as `evidence`, and ABC adds the `tolerance` that it reached. Under `vmap`, each field
+    gains leading axes.
 
     `angles` gives the column of each parameter that is an angle, and the lower end of its range. If its samples
     straddle the ends, its mean, standard deviation and interval are taken across them.

@@ -21,7 +21,7 @@ PIXELS = 33
 
 
 def jet_observables(particles: Any, jet: Any, z: Any, *, massless: bool = False) -> pd.DataFrame:
-    """The `OBSERVABLES` of each event. `jet` and `z` are (events, 4): pT, rapidity, φ and mass, in GeV.
+    """Compute the ten observables of arXiv:2105.09923. `jet` and `z` are (events, 4): pT, rapidity, φ and mass, in GeV.
 
     A particle has the mass of its PDG id, unless it has no id or is `massless`, as at detector level.
 

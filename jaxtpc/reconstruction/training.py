@@ -39,11 +39,11 @@ def train(
     field: str | None = None,
     progress: Progress | None = None,
 ) -> TpcNetwork:
-    """A neural posterior of position and charge, from events whose true `x`, `y` (cm) and `electrons` are known.
+    """Train a neural posterior of position and charge on events with known true `x`, `y` (cm) and `electrons`.
 
     `events` are as for `reconstruct`, or a list of such. The `detector` need only have the right geometry: the
-    patterns, the distortion, the losses and the noise are learned. A tenth of the events are held out for the
-    result's `scores`. `progress` is called after each of four stages.
+    patterns, the distortion, the losses and the noise are learned. A tenth of the events are held out for the result's
+    `scores`. `progress` is called after each of four stages.
 
     >>> train({"area_per_channel": np.ones((3, 248))})
     Traceback (most recent call last):

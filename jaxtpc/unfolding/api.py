@@ -43,12 +43,12 @@ def omnifold(
     training: Training | None = None,
     replicas: Replicas | None = None,
 ) -> Unfolding:
-    """Weights for the simulated events that make their particle level, `gen`, the unfolded `data`.
+    """Unfold `data` by OmniFold, and return weights for the particle-level simulated events, `gen`.
 
-    Row i of `sim` and of `gen` is one event. Each sample is an array (events, features), a DataFrame, a particle
-    set (`Particles`, or a zero-padded array), a pair (particles, features), a dictionary of features and of particle
-    sets, or `Events` of any of these. Each of the `signals` is a pair (sim, gen), and each of the `variations` such a
-    pair, other prior weights, or a `Variation`. docs/unfolding.md describes every argument.
+    Row i of `sim` and of `gen` is one event. Each sample is an array (events, features), a DataFrame, a particle set
+    (`Particles`, or a zero-padded array), a pair (particles, features), a dictionary of features and of particle sets,
+    or `Events` of any of these. Each of the `signals` is a pair (sim, gen), and each of the `variations` such a pair,
+    other prior weights, or a `Variation`. docs/unfolding.md describes every argument.
 
     >>> import numpy as np
     >>> random = np.random.default_rng(0)

@@ -45,11 +45,12 @@ def ibu(
     scale: str = "events",
     luminosity: float | None = None,
 ) -> Histogram:
-    """The `data` unfolded into `bins`. Each sample is one value an event, or `Events` of such values.
+    """Unfold `data` into `bins` by D'Agostini's iterative Bayesian method. Each sample has one value per event, and may
+    be given as `Events`.
 
-    What lies below and above the bins is unfolded too, and left out of the result. The covariance is
-    propagated through all iterations, from the data and from the simulation. A bin of which the detector sees
-    nothing is NaN. By default the detector level has the same bins, or the same quantiles if its scale is another.
+    What lies below and above the bins is unfolded too, and left out of the result. The covariance is propagated through
+    all iterations, from the data and from the simulation. A bin of which the detector sees nothing is NaN. By default
+    the detector level has the same bins, or the same quantiles if its scale is another.
 
     >>> gen, sim = np.repeat([0.5, 1.5], 100), np.repeat([0.5, 1.5, 0.5, 1.5], [80, 20, 20, 80])
     >>> ibu(np.repeat([0.5, 1.5], [65, 35]), sim, gen, bins=[0, 1, 2], iterations=50).values.round(1)

@@ -26,14 +26,15 @@ TABLES = ("agreement", "unsupported", "rates")
 
 @dataclass(frozen=True)
 class Unfolding:
-    """What `omnifold` gives. All weights are in data events, one for each simulated event.
+    """The result of `omnifold`: one weight for each simulated event, normalised to the number of data events.
 
-    A histogram of the particle level with `weights` is the measurement. The factors on the `start` have a row for each
-    iteration: after step 2 (push) and after step 1 (pull). The losses are (iterations, epochs, 2): training and
-    validation, NaN after an early stop. `replicas` holds the weights that give the uncertainties, by name.
+    A particle-level histogram with these `weights` is the measurement, and `replicas` holds the varied weights that
+    give its uncertainties. `push_factors` (after step 2) and `pull_factors` (after step 1) multiply the weights in
+    `start`, and have a row for each iteration. The losses have the shape (iterations, epochs, 2), for training and
+    validation, and are NaN after an early stop.
 
-    Three tables check the result: `agreement`, the test against the data at the start and after each
-    iteration; `unsupported`, the regions where the data have an excess; and `rates`, of any signals.
+    Three tables describe the fit. `agreement` holds the test against the data at the start and after each iteration,
+    `unsupported` the regions where the data have an excess, and `rates` the fitted signals.
     """
 
     weights: np.ndarray
@@ -70,22 +71,22 @@ class Unfolding:
 
     @property
     def prior_weights(self) -> np.ndarray:
-        """The particle level before the first iteration."""
+        """The particle-level weights before the first iteration."""
         return self.start.gen
 
     @property
     def push_weights(self) -> np.ndarray:
-        """The particle level after each iteration."""
+        """The particle-level weights after each iteration. By default the last row includes the fit."""
         return self.start.gen * self.push_factors
 
     @property
     def pull_weights(self) -> np.ndarray:
-        """The detector level after each iteration's first step."""
+        """The detector-level weights after each iteration's first step."""
         return self.start.sim * self.pull_factors
 
     @property
     def sim_weights(self) -> np.ndarray:
-        """The detector level in the end, which should match the observed events with `start.observed`."""
+        """The final detector-level weights, with which the simulation should match the data."""
         return self.start.sim * self.push_factors[-1]
 
     @property
@@ -108,7 +109,7 @@ class Unfolding:
         mean_of: Any = None,
         event: Any = None,
     ) -> Histogram:
-        """Of an observable of the simulated events, as `jaxtpc.histogram` makes it."""
+        """Bin an observable of the simulated events, as `jaxtpc.histogram` does."""
         return histogram(self.columns, values, bins, scale, luminosity, mean_of=mean_of, event=event)
 
     def __repr__(self) -> str:
@@ -122,10 +123,8 @@ class Unfolding:
         )
 
     def reweight(self, gen: Any, prior_weights: Any = None) -> np.ndarray:
-        """The weights that other particle-level events would have had in the Generation that was unfolded.
-
-        By default each has that Generation's mean prior weight.
-        """
+        """Return the weights that other particle-level events would have had in the same simulation. Their prior
+        weights default to its mean. For an ensemble, this uses the first member."""
         return self.reweighter(gen, prior_weights)
 
     def save(self, path: str | Path) -> None:

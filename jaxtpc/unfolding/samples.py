@@ -23,9 +23,11 @@ class Events(NamedTuple):
 
     The values and the weight of an event that fails are never read. The features named in `optional` may be NaN.
 
-    >>> from jaxtpc.unfolding.samples import sample_of  # how `omnifold` reads it
-    >>> sample_of(Events([1.0, np.nan, 3.0], weights=[2, np.nan, -1], passes=[True, False, True])).weights
-    array([ 2.,  0., -1.])
+    >>> from jaxtpc import ibu
+    >>> gen = np.full(100, 0.5)
+    >>> sim = Events(gen, passes=np.arange(100) < 80)  # an efficiency of 80%
+    >>> ibu(np.full(40, 0.5), sim, gen, bins=[0, 1]).values.round(1)
+    array([50.])
     """
 
     values: Any

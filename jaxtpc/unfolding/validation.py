@@ -34,8 +34,11 @@ SAMPLES = "data_weights", "prior_weights", "background", "angles"
 
 @dataclass(frozen=True)
 class Checks:
-    """`tests` has the χ² against the truth for each check and observable, and `pulls` a row for each of their bins.
-    `binning` holds each observable's `supported_bins`."""
+    """The result of `check_unfolding`.
+
+    `tests` holds the χ² against the truth for each check and observable, `pulls` has a row for each of their bins, and
+    `binning` holds each observable's `supported_bins`.
+    """
 
     tests: pd.DataFrame
     pulls: pd.DataFrame
@@ -71,7 +74,7 @@ def check_unfolding(
     stress: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Checks:
-    """Closure, stress tests and dependence on hidden variables, with their pulls; and the supported binning.
+    """Run closure, stress and hidden-variable tests on a split of the simulation, and find the supported binning.
 
     `hidden` is a table of particle-level variables that are not unfolded, and `stress` holds further factors on the
     truth, by name: both have a row for each simulated event. The `options` are `omnifold`'s `data_weights`,

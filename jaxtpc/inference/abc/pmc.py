@@ -130,13 +130,14 @@ def abc_pmc(
     particles: int | None = None,
     preset: str = "default",
 ) -> Posterior:
-    """The posterior of the vector theta, from at most `max_simulations` calls of `simulator(key, theta)`.
+    """Infer the posterior of theta by approximate Bayesian computation with population Monte Carlo (ABC-PMC), from at
+    most `max_simulations` calls of `simulator(key, theta)`.
 
-    `summary` reduces the observation and each draw to an array. `discrepancy` is "scaled", "euclidean",
-    "bray-curtis", "energy" or a function of two summaries. The run ends early if it reaches `tolerance`, and its
-    status shows if it does not; "scaled" counts it in units of the summaries' noise. `preset` is "paper", or
-    "default", whose samples are regressed and smoothed. Integer parameters reach the simulator as whole floats.
-    It works under `jit` and `vmap`, unless the simulator is `on_host`.
+    `summary` reduces the observation and each draw to an array. `discrepancy` is "scaled", "euclidean", "bray-curtis",
+    "energy" or a function of two summaries. The run ends early if it reaches `tolerance`, and its status shows if it
+    does not; "scaled" counts it in units of the summaries' noise. `preset` is "paper", or "default", whose samples are
+    regressed and smoothed. Integer parameters reach the simulator as whole floats. It works under `jit` and `vmap`,
+    unless the simulator is `on_host`.
 
     >>> import numpyro.distributions as dist
     >>> def simulator(key, theta):

@@ -59,7 +59,8 @@ def bolfi(
     acquisition: str = "lcb",
     preset: str = "default",
 ) -> Posterior:
-    """The posterior of the vector theta, from at most `max_simulations` calls of `simulator(key, theta)`.
+    """Infer the posterior of theta by Bayesian optimisation for likelihood-free inference (BOLFI), from at most
+    `max_simulations` calls of `simulator(key, theta)`.
 
     `summary` reduces the observation and each draw to an array. `discrepancy` is "mahalanobis", "euclidean",
     "bray-curtis", "energy" or a function of two summaries. `acquisition` is "lcb" or "max-variance", and `preset`

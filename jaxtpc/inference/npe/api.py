@@ -34,12 +34,12 @@ def npe(
     max_simulations: int = 10_000,
     summary: Summary = None,
 ) -> Posterior:
-    """The posterior of the vector theta, from a network trained on at most `max_simulations` calls of
+    """Infer the posterior of theta by neural posterior estimation (NPE), from at most `max_simulations` calls of
     `simulator(key, theta)`.
 
-    `summary` reduces the observation and each draw to an array. Integer parameters reach the simulator as whole
-    floats. It works under `jit` and `vmap`, unless the simulator is `on_host`. For many observations, train once
-    with `train_npe`.
+    `summary` reduces the observation and each draw to an array. Integer parameters reach the simulator as whole floats.
+    It works under `jit` and `vmap`, unless the simulator is `on_host`. For many observations, train once with
+    `train_npe`.
 
     >>> import numpyro.distributions as dist
     >>> def simulator(key, theta):
@@ -61,7 +61,7 @@ def train_npe(
     max_simulations: int = 10_000,
     summary: Summary = None,
 ) -> NeuralPosterior:
-    """The network of `npe`, whose `posterior(key, observed)` then serves any number of observations.
+    """Train the network of `npe`, whose method `posterior(key, observed)` then serves any number of observations.
 
     >>> import numpyro.distributions as dist
     >>> def simulator(key, theta):
@@ -74,11 +74,11 @@ def train_npe(
 
 
 def fit_npe(key: Key, theta: Any, x: Any, prior: Priors, *, summary: Summary = None) -> NeuralPosterior:
-    """The network of `train_npe`, from stored simulations: parameters `theta` (runs, dim) that were drawn from the
+    """Train the network of `npe` on stored simulations: parameters `theta` (runs, dim) that were drawn from the
     `prior`, and the data `x` that they gave.
 
-    `x` is an array, a table or a dictionary of arrays, with a run on each row; or a list, in which None is a run
-    that failed. `summary` is applied to each run, and may be plain Python.
+    `x` is an array, a table or a dictionary of arrays, with a run on each row; or a list, in which None is a run that
+    failed. `summary` is applied to each run, and may be plain Python.
 
     >>> import numpyro.distributions as dist
     >>> random = np.random.default_rng(0)

@@ -37,7 +37,7 @@ PARTS: dict[str, Any] = {
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class NeuralPosterior:
-    """What `train_npe` and `fit_npe` give: a pytree of a few hundred kilobytes."""
+    """A trained posterior network, as `train_npe` and `fit_npe` return it. It is a pytree."""
 
     fit: TrainedPosterior
     layout: Layout = field(metadata={"static": True})

@@ -16,11 +16,14 @@ LEAST_PURITY, FEWEST_EFFECTIVE = 0.5, 50
 
 
 def supported_bins(weights: Any, values: Any, measured: Any = None, precision: float = 0.1) -> np.ndarray:
-    """The edges of the finest bins that each have a relative error within `precision`, without systematic variations,
-    and rest on 50 effective events.
+    """Return the edges of the finest bins that each have 50 effective events and a relative error within `precision`.
 
-    `values` has one number for each row of the table of `weights`. Given the same observable as `measured` by the
-    detector, in any units and NaN where it was missed, half of each bin's events must also stay in it.
+    `values` has one number for each row of the table of `weights`, and systematic variations do not count. `measured`
+    is the same observable at detector level, in any units and NaN where the event was missed. With it, at least half of
+    each bin's events must also be reconstructed in that bin.
+
+    >>> supported_bins({"weight": np.ones(180)}, np.arange(180)).round()
+    array([  0.,  50., 101., 179.])
     """
     values = numbers("values", values, np.float64)
     if not histogram(weights, values, 1).effective_events.any():

@@ -18,8 +18,17 @@ STEP = 1e-4  # of the central differences for a model that JAX cannot trace, rel
 
 @dataclass(frozen=True)
 class ParameterFit:
-    """The best `values` of the parameters with these `names`, their `covariance`, and the best `prediction` with its
-    `comparison`. Each error is itself an estimate, with so many degrees of `freedom`."""
+    """The result of `Histogram.fit`.
+
+    It holds the parameters' `names`, best-fit `values` and `covariance`, and the best-fit `prediction` with its
+    `comparison` to the histogram. `freedom` is the number of degrees of freedom with which each error is estimated.
+
+    >>> from jaxtpc import ibu
+    >>> gen = np.repeat([0.5, 1.5], 1000)
+    >>> found = ibu(np.repeat([0.5, 1.5], [120, 80]), gen, gen, bins=[0, 1, 2])
+    >>> found.fit(lambda share: 200 * np.array([share, 1 - share]), start=0.5).values.round(2)
+    array([0.6])
+    """
 
     names: tuple[str, ...]
     values: np.ndarray

@@ -12,11 +12,11 @@ from jaxtpc.unfolding.samples import Sample, events_of, weights_of
 
 @dataclass(frozen=True)
 class Variation:
-    """What one of `omnifold`'s `variations` changes. All else stays as it is.
+    """A systematic variation of the inputs of `omnifold`. Whatever it does not name stays nominal.
 
     `weights` replaces the prior weights, and `sim_weights` only those of the detector level. `sim` is another detector
-    level for the same events; with `gen`, another simulation. `background` is a factor on its normalisation, or
-    another sample. `luminosity` is a factor on the data's: the background rises with it, and the result falls.
+    level for the same events; with `gen`, another simulation. `background` is a factor on its normalisation, or another
+    sample. `luminosity` is a factor on the data's: the background rises with it, and the result falls.
 
     >>> variations = {"top_up": Variation(background=1.1), "top_down": Variation(background=0.9)}
     """

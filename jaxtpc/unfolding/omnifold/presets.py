@@ -31,8 +31,8 @@ FEWEST_EPOCHS_TO_JUDGE = 6  # fewer cannot overfit, and the early ones of a cycl
 
 @dataclass(frozen=True)
 class Training:
-    """How each classifier is trained: for at most so many `epochs`, in batches of `batch_size` events, with Adam's
-    greatest `learning_rate`. What is left out follows the preset.
+    """Each classifier's maximum number of `epochs`, its `batch_size` and Adam's peak `learning_rate`. A setting that is
+    left out follows the preset.
 
     >>> Training(epochs=20).batch_size is None
     True

@@ -27,12 +27,11 @@ from jaxtpc.unfolding.uncertainty.shifts import linear_shifts
 
 @dataclass(frozen=True)
 class Replicas:
-    """How many further unfoldings to run.
+    """The numbers of repeated unfoldings, which replace the linear estimates of the uncertainties.
 
-    `bootstrap` resamples the data and the simulation together; with `bootstrap_mc`, which resamples the simulation,
-    only the data. `ensemble` averages the result over so many seeds. Each finished one, and each
-    iteration of the result itself, is kept in the folder `checkpoints`, and a run with the same input and settings
-    takes it from there.
+    `bootstrap` resamples the data and the simulation together. If `bootstrap_mc` is given too, that resamples the
+    simulation and `bootstrap` only the data. `ensemble` is the number of training seeds to average over. Finished
+    replicas and iterations are saved in the folder `checkpoints`, from which a run with the same input resumes.
     """
 
     bootstrap: int = 0

@@ -21,11 +21,11 @@ PARTS = {"summariser", "response", "envelope", "estimator", "alive", "uses_depth
 
 @dataclass(frozen=True, repr=False, eq=False)
 class TpcNetwork:
-    """What `train` gives, for `reconstruct(events, detector, "npe", network=...)`.
+    """A network from `train`, for use in `reconstruct(events, detector, "npe", network=...)`.
 
-    `scores` has a row for each third of the events held out, by their true electrons, and one for all. It gives
-    the share that is `ok`, and of those the mean `error` (cm), the `charge_bias`, and how often the 95% intervals
-    cover: `coverage` for x and y, and `charge_coverage`.
+    `scores` describes the held-out events, in thirds by true charge and in total. It gives the fraction that is `ok`,
+    and for those the mean position `error` (cm), the `charge_bias`, and the `coverage` (x and y) and `charge_coverage`
+    of the 95% intervals.
     """
 
     arrays: dict[str, Any]
