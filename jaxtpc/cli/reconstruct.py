@@ -35,7 +35,7 @@ def reconstruct(
     output: Output,
     detector: DetectorName = "xenon1t",
     method: Annotated[
-        str, Option(metavar="M", help="likelihood, bolfi, abc, npe, tpf, nn, centroid or max-pmt.")
+        str, Option(metavar="M", help="likelihood, two-site, bolfi, abc, npe, tpf, nn, centroid or max-pmt.")
     ] = "likelihood",
     network: Annotated[Path | None, Option(metavar="FILE.npz", help="For npe: a network from jaxtpc train.")] = None,
     electrons: Annotated[float | None, Option(metavar="N", help="Fix the charge instead of inferring it.")] = None,

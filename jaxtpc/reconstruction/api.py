@@ -25,6 +25,7 @@ from jaxtpc.reconstruction.screening.passes import screened_after, screened_befo
 # Each is a module and its function from a `Job` to columns, imported on use: BOLFI's libraries load slowly.
 METHODS = {
     "likelihood": ("likelihood", "likelihood"),
+    "two-site": ("two_site.method", "two_site"),
     "bolfi": ("likelihood_free.method", "bolfi"),
     "abc": ("likelihood_free.method", "abc"),
     "npe": ("npe.method", "npe"),
@@ -35,6 +36,7 @@ METHODS = {
 }
 SLOW = {"bolfi": 128, "abc": 32}  # events that take a core a few seconds
 FIND_SUSPECTS = ("likelihood", "npe", "tpf")  # on their way, so that only those events need screening
+SCREEN_THEMSELVES = ("two-site",)
 READ_PULSES = ("npe",)
 POSTERIORS = ("likelihood", "bolfi", "abc", "npe")
 _SHARED = {
@@ -48,7 +50,7 @@ OPTIONS = {
     for method, learned in [("bolfi", "mahalanobis"), ("abc", "scaled")]
 }
 FLAGS = {"out_of_reach": "out of the simulator's reach", "untrained": "outside the training range"}
-ESTIMATES = ["x", "y", "z", "r", "x_s2", "y_s2", "electrons"]
+ESTIMATES = ["x", "y", "z", "r", "x_s2", "y_s2", "electrons", "x_2", "y_2", "electrons_2", "total_electrons"]
 UNCERTAINTIES = ["sd", "low", "high"]
 
 
@@ -115,7 +117,11 @@ def columns_of(job: Job, status: np.ndarray, answers: Fields) -> dict[str, Any]:
 
 def units_of(table: pd.DataFrame) -> dict[str, str]:
     """The unit of each column of `reconstruct`'s table that has one."""
-    return {name: UNITS[stem] for name in table if (stem := _split(name)[0]) in ESTIMATES}
+    return {
+        name: UNITS[stem.removesuffix("_2").removeprefix("total_")]
+        for name in table
+        if (stem := _split(name)[0]) in ESTIMATES
+    }
 
 
 def method_function(method: str, options: dict[str, Any]) -> Callable[..., Any]:
@@ -132,6 +138,8 @@ def method_function(method: str, options: dict[str, Any]) -> Callable[..., Any]:
             raise unknown(option, value, OPTIONS[method][option])
     module, name = METHODS[method]
     function = getattr(import_module(f"{__package__}.methods.{module}"), name)
+    if method in SCREEN_THEMSELVES:
+        return function
     return partial(screened_after if method in FIND_SUSPECTS else screened_before, function)
 
 
@@ -155,7 +163,7 @@ def job_for(
 def checked_radius(fiducial_radius: Any, detector: Detector, method: str) -> float | None:
     if fiducial_radius is None:
         return None
-    if method not in POSTERIORS:
+    if method not in (*POSTERIORS, "two-site"):
         raise InputError(
             f"method {method!r} has no posterior, and so no p_fiducial; cut on its r, or use {', '.join(POSTERIORS)}"
         )

@@ -30,6 +30,7 @@ STATUSES = (
     "does not fit one S2",
     "absurd tube",
     "saturated",
+    "does not fit two S2s",
 )
 S2 = 2  # strax's `type` of peak
 DRIFT_TOLERANCE = 0.05  # of the full drift: diffusion smears the times of events at either end

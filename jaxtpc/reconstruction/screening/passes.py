@@ -13,7 +13,7 @@ from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Job, filled
 from jaxtpc.reconstruction.pattern.charge import light_at
 from jaxtpc.reconstruction.pattern.fit import HitPattern, best_position, local_fit
-from jaxtpc.reconstruction.screening.diagnosis import diagnose
+from jaxtpc.reconstruction.screening.diagnosis import Diagnosis, diagnose
 from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
 CHUNK = Chunk(32, 32)
@@ -45,8 +45,11 @@ def screened(job: Job) -> tuple[Job, np.ndarray]:
 
 
 def _diagnose(job: Job) -> np.ndarray:
+    return recorded(job, job.run(diagnose, CHUNK))
+
+
+def recorded(job: Job, found: Diagnosis) -> np.ndarray:
     """Write each row's diagnosis into the job's own events, and give its status."""
-    found = job.run(diagnose, CHUNK)
     job.events.area[job.rows] = np.where(found.faulty, np.nan, job.events.area[job.rows])
     for field, values in zip(job.events.misfit, found.misfit, strict=True):
         field[job.rows] = values
