@@ -8,6 +8,7 @@ MISFITS = {
         "do not fit one S2 in this detector. Check --detector, the order of the channels, and that the events are "
         "single S2s, with their areas in pe."
     ),
+    "does not fit two S2s": "fit neither one S2 nor two in this detector. Check --detector and the channels' order.",
     "absurd tube": "have a tube with an absurd area. Check the gains, and name a broken tube in --dead.",
     "saturated": "saturate their tubes. Check that the areas are in pe, or calibrate with a source as bright.",
 }
@@ -27,6 +28,7 @@ def advice(table: pd.DataFrame) -> str | None:
     counts = table.status.value_counts().reindex(["ok", *MISFITS], fill_value=0)
     if (misfits := counts[list(MISFITS)]).sum() > counts["ok"]:
         return f"{misfits.max() / counts.sum():.0%} of the events {MISFITS[misfits.idxmax()]}"
-    if (poor := np.sum(table.get("p_value", np.ones(1)) < POOR_P_VALUE)) > counts.sum() / 2:
+    is_single = table.get("electrons_2", 0) == 0
+    if (poor := np.sum(is_single & (table.get("p_value", np.ones(1)) < POOR_P_VALUE))) > counts.sum() / 2:
         return f"{poor / counts.sum():.0%} of the events {ROUGH}"
     return None

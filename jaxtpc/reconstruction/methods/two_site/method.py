@@ -13,7 +13,7 @@ from jaxtpc.reconstruction.methods.likelihood import likelihood
 from jaxtpc.reconstruction.methods.two_site.fit import fit_pair
 from jaxtpc.reconstruction.methods.two_site.null import p_single
 from jaxtpc.reconstruction.methods.two_site.pair import Pair
-from jaxtpc.reconstruction.methods.two_site.score import Score, score
+from jaxtpc.reconstruction.methods.two_site.score import score
 from jaxtpc.reconstruction.methods.two_site.sites import interactions
 from jaxtpc.reconstruction.screening.diagnosis import Diagnosis, diagnose
 from jaxtpc.reconstruction.screening.passes import recorded
@@ -22,33 +22,38 @@ from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
 CHUNK = Chunk(32, 32)
 RESOLVED_BELOW = 0.05  # the `p_single` under which two sites are given
-FIT_ONE, FIT_TWO = STATUSES.index("does not fit one S2"), STATUSES.index("does not fit two S2s")
+FIRST = "suspect", "p_value"
+FITS_NOT_ONE, FITS_NOT_TWO = STATUSES.index("does not fit one S2"), STATUSES.index("does not fit two S2s")
 
 
 def two_site(job: Job) -> Fields:
-    """`likelihood`'s answer for an event that one site explains, and both sites for the others."""
-    job, status = job.narrowed(), np.zeros(len(job.rows), np.int32)
-    quiet = job._replace(progress=None)
-    found, _, sites = _fitted(job)
-    if (suspect := sites.pop("suspect")).any():
-        status[suspect] = _screen(suspects := quiet._replace(rows=job.rows[suspect]))
-        again, _, refitted = _fitted(suspects)
-        for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(again), strict=True):
-            whole[suspect] = part
-        filled(sites, suspect, {name: refitted[name] for name in sites})
-
-    p = p_single(quiet, found)
-    columns = likelihood(quiet)
-    del columns["suspect"]
-    columns |= _no_second_site(columns, sites, float(job.detector.radius))
-    resolved = p < RESOLVED_BELOW
-    filled(columns, resolved, {name: values[resolved] for name, values in sites.items()})
-    return columns | {"p_single": np.where(status == 0, p, np.nan), "status": status}
+    """`likelihood`'s answer for an event that one site explains, and both sites for the others. Suspects are screened
+    and answered again. Each `p_value` stays the first one."""
+    columns = _answers(job._replace(progress=None), job) | {"status": np.zeros(len(job.rows), np.int32)}
+    if (suspect := columns.pop("suspect")).any():
+        suspects = job._replace(rows=job.rows[suspect], progress=None)
+        as_one, of_one = _screened(suspects, Pair._make(np.zeros((len(Pair._fields), suspect.sum()), np.float32)))
+        as_two, of_two = _screened(suspects, _robust_pairs(suspects, as_one))
+        again = {name: values for name, values in _answers(as_one, as_two).items() if name not in FIRST}
+        status = np.where((of_two == 0) & (again["electrons_2"] == 0), of_one, of_two)
+        filled(columns, suspect, again | {"status": np.where(status == FITS_NOT_ONE, FITS_NOT_TWO, status)})
+    columns["p_single"][columns["status"] > 0] = np.nan
+    return columns
 
 
-def _fitted(job: Job) -> tuple[Score, Pair, Fields]:
-    found = job._replace(progress=None).run(score)
-    return found, *_with_pairs(job, found.start).run(_fit_and_answer, CHUNK)
+def _answers(as_one: Job, as_two: Job) -> Fields:
+    """From the events as they were screened for one site and for two. An answer that does not fit is `suspect`."""
+    found, columns = as_two.run(score), likelihood(as_one)
+    columns |= _no_second_site(columns, found.start, float(as_one.detector.radius))
+    columns["p_single"] = p_single(as_two, found)
+    if (resolved := columns["p_single"] < RESOLVED_BELOW).any():
+        starts = jax.tree.map(lambda field: field[resolved], found.start)
+        filled(columns, resolved, _fitted(as_two._replace(rows=as_two.rows[resolved], progress=None), starts)[1])
+    return columns
+
+
+def _fitted(job: Job, starts: Pair) -> tuple[Pair, Fields]:
+    return _with_pairs(job, starts).run(_fit_and_answer, CHUNK)
 
 
 def _with_pairs(job: Job, pairs: Pair) -> Job:
@@ -61,24 +66,23 @@ def _fit_and_answer(detector: Detector, electrons: Scalar | None, given: tuple[E
     event, start = given
     fit = fit_pair(detector, event, start)
     answer = interactions(detector, electrons, event, fit)
-    return fit.pair.ordered(), answer | {"suspect": is_suspect(detector, event, fit.mean)}
+    return fit.best.ordered(), answer | {"suspect": is_suspect(detector, event, fit.mean)}
 
 
-def _screen(job: Job) -> np.ndarray:
-    """Write each row's faulty tubes and its misfit to two sites into the job's own events, and give its status.
+def _screened(job: Job, pairs: Pair) -> tuple[Job, np.ndarray]:
+    """A copy of the rows with their misfit to these pairs and without their faulty tubes, and their statuses."""
+    copy = job.narrowed()
+    return copy, recorded(copy, _with_pairs(job, pairs).run(_diagnose, CHUNK))
 
-    A faulty tube can pass for a second site, and a second site for hot tubes. So the pair is fitted without the tubes
-    that one site rejects, unless they are a whole cluster, and then every tube is judged again against that pair.
-    """
-    alone = Pair._make(np.zeros((len(Pair._fields), len(job.rows)), np.float32))
-    faulty, trimmed = _with_pairs(job, alone).run(_diagnose, CHUNK).faulty, job.narrowed()
-    area, top = trimmed.events.area, job.detector.tubes.n_top
-    bright = np.nan_to_num(np.where(faulty, area, 0)[:, :top])
-    faulty[:, :top] &= (bright <= 0) | (bright > np.sort(bright)[:, [-min(LONE_HOT_TUBES + 1, top)]])
-    area[faulty] = np.nan
-    found = _with_pairs(job, _fitted(trimmed)[1]).run(_diagnose, CHUNK)
-    status = recorded(job, found)
-    return np.where(status == FIT_ONE, FIT_TWO, status)
+
+def _robust_pairs(job: Job, as_one: Job) -> Pair:
+    """A faulty tube can pass for a second site, and a second site for hot tubes. So each pair is fitted without the
+    tubes that one site rejects, but of a lit cluster only the hottest are left out."""
+    job, faulty, top = job.narrowed(), np.isnan(as_one.events.area), job.detector.tubes.n_top
+    lit = np.nan_to_num(np.where(faulty, job.events.area, 0)[:, :top])
+    faulty[:, :top] &= (lit <= 0) | (lit > np.sort(lit)[:, [-min(LONE_HOT_TUBES + 1, top)]])
+    job.events.area[faulty] = np.nan
+    return _fitted(job, job.run(score).start)[0]
 
 
 def _diagnose(detector: Detector, electrons: Scalar | None, given: tuple[Event, Pair]) -> Diagnosis:
@@ -86,11 +90,11 @@ def _diagnose(detector: Detector, electrons: Scalar | None, given: tuple[Event, 
     return diagnose(pair.folded_into(detector), electrons, event)
 
 
-def _no_second_site(one: Fields, two: Fields, radius: float) -> Fields:
+def _no_second_site(one: Fields, best: Pair, radius: float) -> Fields:
     """All electrons are the first site's. The second is where one fits best, but it may be anywhere, and if it is close
     it may hold half of them."""
     half, zero = one["electrons"] / 2, np.zeros_like(one["electrons"])
     columns = {f"total_{name}": values.copy() for name, values in one.items() if name.startswith("electrons")}
-    for name in ("x_2", "y_2"):
-        columns |= interval(name, two[name].copy(), zero + radius / 2, zero - radius, zero + radius)
+    for name, place in (("x_2", best.x_2), ("y_2", best.y_2)):
+        columns |= interval(name, place.copy(), zero + radius / 2, zero - radius, zero + radius)
     return columns | interval("electrons_2", zero, half / 2, zero.copy(), half)

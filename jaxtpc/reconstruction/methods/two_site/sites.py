@@ -29,11 +29,11 @@ def interactions(detector: Detector, electrons: Scalar | None, event: Event, fit
     sites, s2, per_electron = jax.vmap(_site, (None, None, 0))(detector, depth, s2)
 
     shares = jnp.stack([1 - pair.share, pair.share])
-    each = fit.photons * shares / per_electron
+    each = fit.light.photons * shares / per_electron
     total = each.sum() if electrons is None else electrons
     each *= total / each.sum()
     if electrons is None:
-        of_total = fit.relative_variance + drift_variance(detector, total, depth)
+        of_total = fit.light.relative_variance + drift_variance(detector, total, depth)
         of_drift = drift_variance(detector, each, depth) - drift_variance(detector, total, depth)
     else:
         of_total, of_drift = 0 * total, (1 / detector.survival(depth) - 1) * (1 / each - 1 / total)
