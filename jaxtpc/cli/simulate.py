@@ -27,6 +27,7 @@ def simulate(
     from jaxtpc.io.files import check_room
     from jaxtpc.io.tables import least_size, write_pieces
     from jaxtpc.parallel.cluster import leads
+    from jaxtpc.parallel.devices import one_ahead
 
     ranges = number_range("--electrons", electrons), number_range("--depth", depth)
     check_outputs(files_of(detector), output)
@@ -40,5 +41,5 @@ def simulate(
         if not leads():
             deque(pieces, maxlen=0)  # makes this process's share of each
             return
-        write_pieces(output, pieces, count, {"settings": settings, "units": UNITS})
+        write_pieces(output, one_ahead(pieces), count, {"settings": settings, "units": UNITS})
     print(f"Wrote {count:,} events to {output}")

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxtpc.errors import InputError
+from jaxtpc.parallel.launchers import connect
 from jaxtpc.parallel.programs import without_addresses
 
 type Arrays = dict[str, np.ndarray]
@@ -19,10 +20,7 @@ FAILED = "failed"
 
 def join() -> None:
     """Join the processes that SLURM or Open MPI has started."""
-    try:
-        jax.distributed.initialize()
-    except ValueError as error:
-        raise InputError(f"cannot join the other processes ({error}); start this with srun or mpirun") from error
+    connect()
     _gathered({})  # connects now: the first exchange does not wait long for a late process
 
 

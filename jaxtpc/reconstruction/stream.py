@@ -1,6 +1,7 @@
 """Files of events, a piece at a time: memory holds one piece and the results, and a broken run resumes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -78,20 +79,20 @@ def reconstruct_file(
     tables: list[pd.DataFrame] = []
     truths, store = [], None
     at_least, pieces = _looked_ahead(devices.one_ahead(_checked(paths, request._replace(rows=rows), *given)))
-    for path, fields, job, status, copies, first, total in pieces:
-        if not first:  # an empty file may have come before
-            first_events = fields
-        if not tables:
-            progress = bars(method, count or total)
-            if len(status) != (count or total):
-                store = Store.of(checkpoints, (jax.tree.leaves(detector), repr((settings, _identity(paths)))))
-        job = job._replace(progress=progress, fiducial_radius=fiducial_radius)
-        with concerning(path), expecting(at_least):
-            answers = job.shared_out(
-                partial(_resumed, store, f"rows_{first}_to_{first + len(status)}", run), method, options
-            )
-        tables.append(pd.DataFrame(beside(copies, columns_of(job, status, answers)), copy=False))
-        truths.append(truth_of(fields, len(status)))
+    with ThreadPoolExecutor(1) as writer:
+        for path, fields, job, status, copies, first, total in pieces:
+            if not first:  # an empty file may have come before
+                first_events = fields
+            if not tables:
+                progress = bars(method, count or total)
+                if len(status) != (count or total):
+                    store = Store.of(checkpoints, (jax.tree.leaves(detector), repr((settings, _identity(paths)))))
+            job = job._replace(progress=progress, fiducial_radius=fiducial_radius)
+            resumed = partial(_resumed, store, writer, f"rows_{first}_to_{first + len(status)}", run)
+            with concerning(path), expecting(at_least):
+                answers = job.shared_out(resumed, method, options)
+            tables.append(pd.DataFrame(beside(copies, columns_of(job, status, answers)), copy=False))
+            truths.append(truth_of(fields, len(status)))
     truth = None if any(each is None for each in truths) else pd.concat(truths, ignore_index=True)
     return Reconstructed(stacked(tables), truth, first_events)
 
@@ -111,13 +112,14 @@ def _piece_rows(method: str) -> int:
     return SLOW[method] * batches if method in SLOW else max(ROWS, CHUNK.events * batches)
 
 
-def _resumed(store: Store | None, name: str, method: Callable[[Job], Fields], job: Job) -> Fields:
+def _resumed(store: Store | None, writer: Executor, name: str, method: Callable[[Job], Fields], job: Job) -> Fields:
+    """A piece's answers from its checkpoint, or from the method. The `writer` stores them during the next piece."""
     if store and job.progress and (answers := store.get(name)):
         job.progress(len(job.rows))
         return answers
     answers = method(job)
     if store:
-        store.put(name, answers)
+        writer.submit(store.put, name, dict(answers))
     return answers
 
 
