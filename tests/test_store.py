@@ -131,9 +131,9 @@ from jaxtpc.inference.linear import inverse_factor
 from jaxtpc.parallel.programs import run
 events = []
 jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
-table = jaxtpc.reconstruct(np.arange(7.0), {str(lab_file)!r}, "centroid")
+areas = jaxtpc.expected_signal(jaxtpc.Detector.load({str(lab_file)!r}), np.arange(3.0), 0.0, 25)
 half = np.asarray(run(inverse_factor, 4 * np.eye(2)))[0, 0]
-print(table.x[0], half, any("backend_compile" in each for each in events))
+print(np.asarray(areas)[1, 0], half, any("backend_compile" in each for each in events))
 """
 
     def process():

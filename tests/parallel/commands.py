@@ -11,6 +11,7 @@ import jaxtpc
 from jaxtpc.cli import main
 from jaxtpc.parallel import cluster, networks
 from jaxtpc.reconstruction import stream
+from jaxtpc.reconstruction.screening import passes
 from jaxtpc.unfolding.omnifold import presets
 
 STEPS = 100
@@ -20,11 +21,17 @@ LINES = {
     "weights.npz": "unfold --data data.npz --mc mc.npz --model pfn --iterations 2 --bootstrap 3",
 }
 
+
+def unscreened(job):
+    """Screening is shared out as any method is, and would be most of the compiling."""
+    return job.narrowed(), np.zeros(len(job.rows), np.int32)
+
+
 if __name__ == "__main__":
     folder, prefix, *flags = sys.argv[1:]
     os.chdir(folder)
     networks.LEAST_SHARE, stream.ROWS, presets.STEPS = 8, 2200, STEPS
-    cluster.BLOCK = 2**15
+    cluster.BLOCK, passes.screened = 2**15, unscreened
     split, teams = networks.Team.split, []
     networks.Team.split = lambda team, batches: teams.append(split(team, batches)) or teams[-1]
     for index, (name, line) in enumerate(LINES.items()):

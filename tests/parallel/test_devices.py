@@ -1,5 +1,6 @@
 import os
 import runpy
+import shutil
 import socket
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from jaxtpc.io.tables import read_table
 
 pytestmark = pytest.mark.unoptimised
 SCRIPT = Path(__file__).with_name("commands.py")
+NEEDS_MPIRUN = pytest.mark.skipif(not shutil.which("ompi_info"), reason="Open MPI's mpirun is not installed")
+AS_ANY_USER = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
 def jets(random, energy, prefix):
@@ -36,20 +39,33 @@ def folder(tmp_path_factory, make_lab):
         patch.chdir(folder)
         script = runpy.run_path(str(SCRIPT))
         patch.setattr("jaxtpc.unfolding.omnifold.presets.STEPS", script["STEPS"])
+        patch.setattr("jaxtpc.reconstruction.screening.passes.screened", script["unscreened"])
         for name, line in script["LINES"].items():
             with pytest.raises(SystemExit, match="0"):
                 main([*line.split(), "-o", f"one_{name}"])
     return folder
 
 
-def start(folder, *arguments, **environment):
-    line = [sys.executable, SCRIPT, folder, *arguments]
-    environment = (
-        os.environ
-        | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache"), "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-        | environment
-    )
+def start(*line, **environment):
+    environment = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} | environment
     return subprocess.Popen(line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def output_of(*processes):
+    try:
+        return "".join(process.communicate(timeout=400)[0] for process in processes)
+    finally:
+        for process in processes:
+            process.terminate()
+
+
+def slurm_tasks(count):
+    """The variables that `srun` gives each task."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    job = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "localhost", "SLURM_NTASKS": str(count), "SLURM_LOCALID": "0"}
+    job |= {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address}
+    return [job | {"SLURM_PROCID": str(rank)} for rank in range(count)]
 
 
 def check_agreement(folder, prefix):
@@ -72,23 +88,27 @@ def check_agreement(folder, prefix):
 
 
 def test_two_devices_agree_with_one(folder):
-    printed, _ = start(folder, "devices", JAX_NUM_CPU_DEVICES="2").communicate(timeout=400)
+    printed = output_of(start(sys.executable, SCRIPT, folder, "devices", JAX_NUM_CPU_DEVICES="2"))
     assert "share of a batch: 0.5" in printed, printed
     check_agreement(folder, "devices")
 
 
-def test_two_processes_agree_with_one_and_refuse_different_input(folder):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    slurm = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "localhost", "SLURM_NTASKS": "2", "SLURM_LOCALID": "0"}
-    loopback = {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address}
-    processes = [start(folder, "cluster", "--distributed", SLURM_PROCID=rank, **slurm, **loopback) for rank in "01"]
-    try:
-        printed = [process.communicate(timeout=400)[0] for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert all("share of a batch: 0.5" in each and each.count("given different input") == 2 for each in printed), (
-        printed
-    )
-    check_agreement(folder, "cluster")
+@pytest.mark.parametrize("launcher", ["srun", pytest.param("mpirun", marks=NEEDS_MPIRUN)])
+def test_two_processes_agree_with_one_and_refuse_different_input(folder, launcher):
+    line = sys.executable, SCRIPT, folder, launcher, "--distributed"
+    if launcher == "srun":
+        printed = output_of(*(start(*line, **task) for task in slurm_tasks(2)))
+    else:
+        printed = output_of(start("mpirun", "-n", "2", "--bind-to", "none", "--oversubscribe", *line, **AS_ANY_USER))
+    assert (printed.count("share of a batch: 0.5"), printed.count("given different input")) == (2, 4), printed
+    check_agreement(folder, launcher)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "message"), [(0, "cannot find the other processes"), (1, "but --distributed joined 1")]
+)
+def test_a_process_of_an_unknown_launcher_does_not_go_on_alone(tmp_path, tasks, message):
+    """MPICH starts two; inside a SLURM step, each could take itself for that step's only task."""
+    line = sys.executable, "-m", "jaxtpc", "--distributed", "simulate", "-n", "1", "-o", tmp_path / "events.npz"
+    process = start(*line, PMI_SIZE="2", **dict(*slurm_tasks(tasks)))
+    assert message in output_of(process) and process.returncode == 2 and not list(tmp_path.iterdir())
