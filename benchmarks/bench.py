@@ -10,7 +10,8 @@ class Failure(Exception):
 
 @dataclass(frozen=True)
 class Bench:
-    """`folder` is the part's scratch space, and `environments` holds the peers. Times are CPU time unless `wall`."""
+    """`folder` is the part's scratch space, and `environments` holds the peers. Times are CPU time unless `wall`.
+    With `warm`, processes use the user's own caches."""
 
     data: Path | None
     folder: Path
@@ -18,6 +19,7 @@ class Bench:
     cores: tuple[int, ...]
     quick: bool = False
     wall: bool = False
+    warm: bool = False
 
     def pick[T](self, full: T, quick: T) -> T:
         return quick if self.quick else full

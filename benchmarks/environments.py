@@ -1,5 +1,6 @@
 """Install each peer in a virtual environment of its own, and run its scripts there."""
 
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.bench import Bench, Failure
-from benchmarks.processes import failed, output_of, run
+from benchmarks.processes import HERE, failed, output_of, run
 from benchmarks.rows import Cost, Row
 
 # For each distribution, the arguments of each `pip install`. TensorFlow does not import beside NumPy 2.6.
@@ -23,6 +24,8 @@ INSTALLS = {
         "--no-deps omnifold",
     ],  # it asks for the larger `tensorflow`
 }
+OLDER_PYTHON = {"elfi": "python3.12"}  # its NumPy has no build for a later one
+FIRST_RELEASE = "3221b1c"
 type Arrays = dict[str, np.ndarray]
 
 
@@ -34,10 +37,20 @@ def installed(folder: Path, package: str) -> tuple[Path, str]:
         return python, output_of(version).strip()
     except (Failure, OSError):
         print(f"Installing {package} in {folder / package}", file=sys.stderr)
-    output_of([sys.executable, "-m", "venv", folder / package])
+    if not (base := shutil.which(OLDER_PYTHON.get(package, sys.executable))):
+        raise Failure(f"needs {OLDER_PYTHON[package]}")
+    output_of([base, "-m", "venv", folder / package])
     for arguments in INSTALLS[package]:
         output_of([python, "-m", "pip", "install", "--quiet", *arguments.split()])
     return python, output_of(version).strip()
+
+
+def first_release(folder: Path) -> Path:
+    """A folder with the source of the first release, from this clone's history. It runs with our own libraries."""
+    archive, source = folder / "release.zip", folder / "release"
+    output_of(["git", "-C", HERE.parent, "archive", "-o", archive, FIRST_RELEASE, "jaxtpc"])
+    shutil.unpack_archive(archive, source)
+    return source
 
 
 def peer(bench: Bench, name: str, script: str, inputs: dict[str, Any], judge: Callable[[Arrays], dict]) -> Row:

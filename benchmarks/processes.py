@@ -1,5 +1,6 @@
-"""Every case runs in a fresh process, pinned to the first allowed cores, on caches that start empty."""
+"""Every case runs in a fresh process, pinned to the first allowed cores. Unless it is warm, its caches start empty."""
 
+import compileall
 import os
 import pickle
 import subprocess
@@ -16,13 +17,13 @@ from benchmarks.rows import Cost, Row
 HERE = Path(__file__).parent
 
 
-def run(bench: Bench, line: Sequence[object], cache: str, cores: int | None = 1) -> Cost:
+def run(bench: Bench, line: Sequence[object], cache: str, cores: int | None = 1, source: Path = HERE.parent) -> Cost:
     """The cost of a whole process. Those that name the same `cache` share compiled programs, and all of a part
     share trained networks. With no number of `cores`, it has the machine and whatever device JAX finds."""
-    variables = {"PYTHONPATH": HERE.parent, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0}
+    variables = {"PYTHONPATH": source, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0}
     if cores:
         variables |= {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": cores}
-    if not bench.quick:
+    if not bench.warm:
         variables |= {"JAX_COMPILATION_CACHE_DIR": _compiled(bench, cache), "XDG_CACHE_HOME": bench.folder}
     launch = sys.executable, "-I", HERE / "launch.py", ",".join(map(str, bench.cores[:cores]))
     environment = os.environ | {name: str(value) for name, value in variables.items()}
@@ -47,6 +48,12 @@ def command(bench: Bench, *arguments: object, cache: str, cores: int = 1, again:
     if set(folder.rglob("*")) == before:
         return cost
     return replace(run(bench, line, cache, cores) if again else Cost(memory=cost.memory), first=cost.seconds)
+
+
+def first_run(bench: Bench, arguments: Sequence[object], source: Path, cores: int) -> Cost:
+    """The cost of the `jaxtpc` in the folder `source`, on an empty cache. Its bytecode is ready, as after `pip`."""
+    compileall.compile_dir(source / "jaxtpc", quiet=1)
+    return run(replace(bench, warm=False), [sys.executable, "-m", "jaxtpc", *arguments], uuid4().hex, cores, source)
 
 
 def isolated(

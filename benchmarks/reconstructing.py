@@ -14,11 +14,11 @@ from benchmarks import scores
 from benchmarks.bench import Bench
 from benchmarks.clock import measured
 from benchmarks.environments import peer
-from benchmarks.inputs.events import pax_events, repeated, saved, simulated, top_array
+from benchmarks.inputs.events import repeated, saved, simulated, top_array
 from benchmarks.processes import command, isolated
 from benchmarks.rows import Row
 
-SCAN = "NumPy scan of a 29 x 29 window"
+SCAN = "NumPy scan"
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,7 @@ def all_sizes(bench: Bench) -> tuple[int, ...]:
     return bench.pick((1, 1000, 1_000_000), (1, 1000))
 
 
-def numpy_scan(bench: Bench) -> Row:
-    events = pax_events(bench)
+def numpy_scan(bench: Bench, events: dict[str, np.ndarray]) -> Row:
     return peer(
         bench,
         SCAN,
@@ -61,6 +60,17 @@ def in_python(bench: Bench, *cases: Case) -> Iterator[Row]:
                 bench, partial(jaxtpc.reconstruct, repeated(case.events, size), detector, **case.options)
             )
             yield case.row("Python", table, cost=cost)
+
+
+def warmed_up(bench: Bench, case: Case) -> Row:
+    """In a fresh process, at the case's one size, after a call on its distinct events has compiled and trained."""
+    *_, row = isolated(bench, _after_one_call, case)
+    return replace(row, name=case.label)
+
+
+def _after_one_call(bench: Bench, case: Case) -> Iterator[Row]:
+    jaxtpc.reconstruct(repeated(case.events, min(*case.sizes, len(case.events["x"]))), case.detector, **case.options)
+    return in_python(bench, case)
 
 
 def by_command(bench: Bench, case: Case, cache: str = "", cores: int = 1) -> Iterator[Row]:

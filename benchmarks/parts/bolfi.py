@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchmarks import scores
 from benchmarks.bench import Bench
 from benchmarks.environments import peer
 from benchmarks.inputs.events import ELECTRONS, pax_detector, pax_events, top_array
@@ -20,15 +19,16 @@ VARIANTS = [
 ]
 
 
-def rows(bench: Bench) -> Iterator[Row]:
+def elfi(bench: Bench) -> Row:
     events = pax_events(bench)
     inputs = top_array(bench) | {"area": events["area_per_channel"][0], "electrons": ELECTRONS}
     inputs |= {"simulations": bench.pick(300, 55), "samples": bench.pick(1000, 100)}
-    yield peer(
-        bench, ELFI, "elfi_bolfi", inputs, lambda found: {"events": 1, "accuracy": scores.position(found, events)}
-    )
+    return peer(bench, ELFI, "elfi_bolfi", inputs, lambda _: {"events": 1})
 
-    case = Case("`bolfi`", pax_detector(bench), events, bench.pick((1, 1000), (1,)), GIVEN, ELFI)
+
+def rows(bench: Bench) -> Iterator[Row]:
+    yield elfi(bench)
+    case = Case("`bolfi`", pax_detector(bench), pax_events(bench), bench.pick((1, 1000), (1,)), GIVEN, ELFI)
     yield from both_ways(bench, case)
     for label, size, options in bench.pick(VARIANTS, VARIANTS[:1]):
         yield from isolated(bench, in_python, replace(case, label=label, sizes=(bench.pick(size, 1),), options=options))

@@ -15,7 +15,6 @@ CORES = 2
 
 def rows(bench: Bench) -> Iterator[Row]:
     yield Row("`--help`", command(bench, "--help", cache="help", cores=CORES))
-    yield Row("`demo`", command(bench, "demo", cache="demo", cores=CORES))
     for kind in simulation.SIZES:
         yield from simulation.by_command(bench, kind, (1000,), CORES)
     events = reconstructing.Case("`reconstruct`", pax_detector(bench), pax_events(bench), (1000,))

@@ -27,15 +27,16 @@ TASKS = sbibm.gaussian_mixture, sbibm.gaussian_linear_uniform
 
 def rows(bench: Bench) -> Iterator[Row]:
     for model in (TOY, NORMAL):
-        yield from sequential(bench, model)
+        for script in ("elfi_smc", "pyabc_smc"):
+            yield from sequential(bench, model, script)
     yield from isolated(bench, sample, NORMAL, "bolfi", {"max_simulations": 300}, None)
     for task in bench.pick(TASKS, TASKS[:1]):
         yield (theirs := sbi(bench, task))
         yield from isolated(bench, train, task, theirs.name)
 
 
-def sequential(bench: Bench, model: str) -> Iterator[Row]:
-    """After each peer, `abc_pmc` gets as many particles and simulations. A simulation counts as an event."""
+def sequential(bench: Bench, model: str, script: str) -> Iterator[Row]:
+    """After the peer, `abc_pmc` gets as many particles and simulations. A simulation counts as an event."""
     particles = bench.pick(1000, 100)
     inputs = {"observed": _model(bench, model)[1], "centre": CENTRE, "sd": PRIOR_SD, "particles": particles}
     inputs |= top_array(bench) if model == TOY else {"noise": NOISE}
@@ -43,13 +44,13 @@ def sequential(bench: Bench, model: str) -> Iterator[Row]:
     def judge(found: Arrays) -> dict:
         return {"events": int(found["simulations"]), "accuracy": _mean_error(found["mean"])}
 
-    for name, script, length in [
-        ("ELFI's SMC", "elfi_smc", {"rounds": bench.pick(40, 3)}),
-        ("pyABC", "pyabc_smc", {"budget": bench.pick(20_000, 2000)}),
-    ]:
-        yield (theirs := peer(bench, f"{model}, {name}", script, inputs | length, judge))
-        settings = {"max_simulations": theirs.events or 100_000, "particles": particles}
-        yield from isolated(bench, sample, model, "abc_pmc", settings, theirs.name)
+    name, length = {
+        "elfi_smc": ("ELFI's SMC", {"rounds": bench.pick(40, 3)}),
+        "pyabc_smc": ("pyABC", {"budget": bench.pick(20_000, 2000)}),
+    }[script]
+    yield (theirs := peer(bench, f"{model}, {name}", script, inputs | length, judge))
+    settings = {"max_simulations": theirs.events or 100_000, "particles": particles}
+    yield from isolated(bench, sample, model, "abc_pmc", settings, theirs.name)
 
 
 def sample(bench: Bench, model: str, method: str, settings: dict, versus: str | None) -> Iterator[Row]:

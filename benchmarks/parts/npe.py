@@ -11,7 +11,7 @@ from benchmarks.rows import Row
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    yield numpy_scan(bench)
+    yield numpy_scan(bench, pax_events(bench))
     size = bench.pick(200_000, 1000)
     areas = Case("`npe`", pax_detector(bench), pax_events(bench), all_sizes(bench), {"method": "npe"}, SCAN)
     dead, pulses = (

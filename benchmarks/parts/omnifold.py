@@ -33,7 +33,8 @@ def rows(bench: Bench) -> Iterator[Row]:
     replicas = bench.pick(5, 2)
     with_replicas = replace(mlp, label=f"`mlp` and {replicas} replicas", bootstrap=replicas, again=False, versus=None)
 
-    yield from multifolds(bench, mlp.study())
+    yield multifold(bench, mlp.study(), MULTIFOLD, "keras_multifold")
+    yield multifold(bench, mlp.study(), "`omnifold`, MultiFold", "omnifold_multifold")
     yield from by_command(bench, mlp)
     yield from isolated(bench, in_python, mlp, with_replicas)
     padded, extrapolated = keras_pfn(bench, pfn.study())
@@ -45,15 +46,14 @@ def rows(bench: Bench) -> Iterator[Row]:
     yield from isolated(bench, observables)
 
 
-def multifolds(bench: Bench, study: Study) -> Iterator[Row]:
+def multifold(bench: Bench, study: Study, peer_name: str, script: str) -> Row:
     levels = {"data": (study.data, study.mc.sim), "sim": (study.mc.sim,) * 2, "gen": (study.mc.gen,) * 2}
     inputs = {
         name: ((sample.features - like.features.mean(axis=0)) / like.features.std(axis=0)).astype(np.float32)
         for name, (sample, like) in levels.items()
     }
     inputs |= RECIPE | bench.pick({}, {"iterations": 1, "epochs": 2})
-    for name, script in [(MULTIFOLD, "keras_multifold"), ("`omnifold`, MultiFold", "omnifold_multifold")]:
-        yield peer(bench, name, script, inputs, lambda found: {"accuracy": scores.delta(study, found["weights"])})
+    return peer(bench, peer_name, script, inputs, lambda found: {"accuracy": scores.delta(study, found["weights"])})
 
 
 def keras_pfn(bench: Bench, study: Study) -> tuple[Row, Row]:

@@ -1,18 +1,19 @@
-import re
+import shutil
 from dataclasses import asdict
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
 
-from benchmarks import environments, results, tables
-from benchmarks.__main__ import PAGE
+from benchmarks import environments, page, results, tables
 from benchmarks.bench import Bench, Failure
+from benchmarks.catalogue import PARTS
 from benchmarks.clock import covered
-from benchmarks.parts import PARTS
 from benchmarks.parts.accelerator import checked
 from benchmarks.rows import Cost, Row
 
 MACHINE = {"device": "A CPU", "throughput": 1e11, "versions": {"jax": "1.0"}}
+QUICK = {"quick": True}
 
 
 def part(*rows):
@@ -39,17 +40,33 @@ def test_saving_replaces_only_the_parts_that_ran(tmp_path):
     assert results.load([path]) == {"a": {"took": 1}, "b": {"took": 3}}
 
 
-def test_tables_replace_only_what_is_between_their_markers():
-    page = "Before\n<!-- benchmarks: a -->\nstale\n<!-- end -->\n<!-- benchmarks: b -->\nkept\n<!-- end -->\n"
-    found = {"a": part(Row("Case", Cost(1.0)))}
-    written = tables.with_tables(page, found)
-    assert written == page.replace("stale", tables.table(found["a"])) == tables.with_tables(written, found)
-    with pytest.raises(ValueError, match="benchmarks: c"):
-        tables.with_tables(page, {"c": found["a"]})
+def test_a_partial_run_replaces_only_its_own_lines_of_the_page(tmp_path):
+    def compared(seconds, **changes):
+        return part(Row("Peer", Cost(2.0), 10, peer=True), Row("Ours", Cost(seconds), 10, {"error": 0.5}, **changes))
+
+    (path := tmp_path / "speed.md").write_text("Before\n<!-- benchmarks -->\nstale\n<!-- end -->\nAfter\n")
+    page.update(path, {"single": compared(8), "scan": compared(1), "memory": part(Row("Large", Cost(3, memory=2e9)))})
+    page.update(path, {"scan": compared(0.5), "single": compared(1, fault="broke"), "memory": compared(1) | QUICK})
+    assert path.read_text().splitlines()[4:] == [
+        "| Ours | 50 ms | 0.500 cm | Peer | 200 ms |  | 4 x faster |",
+        "| Ours | 800 ms | 0.500 cm | Peer | 200 ms |  | 4 x slower |",
+        "| Large | 3 s, in 2.0 GB |  |  |  |  |  |",
+        "",
+        "Measured on A CPU, with jax 1.0.",
+        "<!-- end -->",
+        "After",
+    ]
 
 
-def test_the_page_has_a_place_for_every_part():
-    assert sorted(re.findall(r"<!-- benchmarks: (\w+) -->", PAGE.read_text())) == sorted(PARTS)
+def test_the_page_shows_what_its_record_holds(tmp_path):
+    for each in page.PAGE.parent.glob("speed.*"):
+        shutil.copy(each, tmp_path)
+    page.update(tmp_path / "speed.md", {})
+    assert (tmp_path / "speed.md").read_text() == page.PAGE.read_text()
+
+
+def test_every_part_has_a_function_of_its_own():
+    assert len({resolve_name(f"benchmarks.{each.home}") for each in PARTS.values()}) == len(PARTS)
 
 
 def test_a_peer_that_cannot_be_installed_gets_a_row_that_says_so(tmp_path, monkeypatch):
