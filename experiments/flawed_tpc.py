@@ -71,8 +71,10 @@ class FlawedTpc:
         electrons: float,
         spread: float = 0.0,
         radii: tuple[float, float] = (0, 1),
+        energy: float | None = None,
     ) -> dict[str, np.ndarray]:
-        """With their truth, evenly between these shares of the radius. `spread` is the charge's relative one."""
+        """With their truth, evenly between these shares of the radius. `spread` is the charge's relative one. What
+        the electrons leave of an `energy` (keV) makes an S1."""
         rho, angle = np.sqrt(random.uniform(*np.square(radii), count)), random.uniform(0, 2 * np.pi, count)
         at, down = self.radius * rho * np.exp(1j * angle), random.random(count)
         made, time = np.round(electrons * random.normal(1, spread, count)), down * self.length / VELOCITY
@@ -91,7 +93,12 @@ class FlawedTpc:
             self.ceiling * self.tubes.ceiling.to_numpy(),
         )
         recorded = np.float32(ceiling * np.tanh(area / ceiling))
-        return {"area_per_channel": recorded, "drift_time": time, "x": at.real, "y": at.imag, "electrons": made}
+        events = {"area_per_channel": recorded, "drift_time": time, "x": at.real, "y": at.imag, "electrons": made}
+        if energy:
+            collection = 0.08 + 0.06 * down**2 + 0.01 * np.sin(4 * down) * (1 - rho**4) + 0.005 * at.real / self.radius
+            hits = random.binomial(np.round(energy / 0.0137 - made).astype(int), collection)
+            events["s1_area"] = random.gamma((hits + random.binomial(hits, DOUBLE_PE)) / 0.35**2, 0.35**2)
+        return events
 
     def drawing(self, folder: Path) -> Path:
         """Write what is known before any data."""

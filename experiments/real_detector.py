@@ -59,16 +59,36 @@ def on_real_peaks(data: Path) -> Iterator[list[str]]:
         yield [name, str(len(own)), ", ".join(f"{count} `{word}`" for word, count in own.value_counts().items())]
 
 
-def after_calibration() -> Iterator[list[str]]:
-    yield ["Electrons", "`ok`", "Error (cm)", "Cover", "Charge: bias", "Charge: cover"]
-    tpc, random = FlawedTpc(rings=7, seed=7), np.random.default_rng(7)
+def calibrated(tpc: FlawedTpc, random: np.random.Generator) -> jaxtpc.Detector:
+    """From its drawing, with 20,000 events of two lines."""
+    sources = [tpc.events(random, 16_000, 600, 0.06, energy=41.5), tpc.events(random, 4000, 6000, 0.03, energy=163.9)]
     with tempfile.TemporaryDirectory() as folder:
-        sources = [tpc.events(random, 16_000, 600, 0.06), tpc.events(random, 4000, 6000, 0.03)]
-        result = jaxtpc.calibrate(sources, tpc.drawing(Path(folder)), electrons=[600, 6000])
+        result = jaxtpc.calibrate(sources, tpc.drawing(Path(folder)), energies=[41.5, 163.9])
     print(*result.determined(), sep="\n")
+    return result.detector
+
+
+def of_lines(tpc: FlawedTpc, detector: jaxtpc.Detector, random: np.random.Generator) -> Iterator[list[str]]:
+    yield ["Line (keV)", "Electrons", "Bias: top, middle and bottom third", "Cover"]
+    for energy, electrons in [(2.8, 140), (9.4, 300), (30, 550), (100, 3000)]:
+        table = jaxtpc.reconstruct(tpc.events(random, 9000, electrons, 0.05, energy=energy), detector)
+        table = table[(table.status == "ok") & table.energy.notna()]
+        third = pd.cut(-table.z, 3)
+        bias = (table.energy / energy - 1).groupby(third, observed=True).mean()
+        covers = ((table.energy_low < energy) & (energy < table.energy_high)).groupby(third, observed=True).mean()
+        yield [
+            f"{energy:g}",
+            f"{electrons:,}",
+            ", ".join(map("{:+.1%}".format, bias)),
+            ", ".join(map("{:.1%}".format, covers)),
+        ]
+
+
+def after_calibration(tpc: FlawedTpc, detector: jaxtpc.Detector, random: np.random.Generator) -> Iterator[list[str]]:
+    yield ["Electrons", "`ok`", "Error (cm)", "Cover", "Charge: bias", "Charge: cover"]
     for electrons in (10, 50, 600, 5000, 30_000):
         events = tpc.events(random, 4000, electrons)
-        table = jaxtpc.reconstruct(events, result.detector)
+        table = jaxtpc.reconstruct(events, detector)
         ok = table[table.status == "ok"]
         covers = (ok.electrons_low < electrons) & (electrons < ok.electrons_high)
         yield [
@@ -83,8 +103,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, nargs="?")
     data = parser.parse_args().data
-    for rows in [*([on_real_light(data), on_real_peaks(data)] if data else []), after_calibration()]:
-        print_table(rows)
+    for study in (on_real_light, on_real_peaks) if data else ():
+        print_table(study(data))
+    tpc, random = FlawedTpc(rings=7, seed=7), np.random.default_rng(7)
+    detector = calibrated(tpc, random)
+    for study in (after_calibration, of_lines):
+        print_table(study(tpc, detector, random))
 
 
 if __name__ == "__main__":

@@ -27,9 +27,9 @@ def follow(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
 
-    def run(page, commands=False):
+    def run(page, commands=False, until="\0"):
         names = {}
-        for language, text in BLOCK.findall((ROOT / page).read_text()):
+        for language, text in BLOCK.findall((ROOT / page).read_text().partition(until)[0]):
             if language == "python":
                 exec(text, names)
             for line in text.replace("\\\n", "").splitlines() if commands and language == "sh" else ():
@@ -66,11 +66,26 @@ def test_inference_finds_the_mean_of_the_draws(follow):
 
 
 def test_the_reconstruction_tutorial(follow, capsys):
-    names = follow("docs/tutorial-reconstruction.md", commands=True)
+    names = follow("docs/tutorial-reconstruction.md", commands=True, until="## Calibrate")
     assert 0.35 < names["error"].mean(skipna=False) < 0.45 and Path("errors.png").exists()
     assert names["again"].x_sd[0] > names["table"].x_sd[0]
     exec(blocks("docs/files.md", "python")[0], {})
     assert "'method': 'likelihood'" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_reconstruction_tutorial_from_calibration_runs_to_a_spectrum(follow):
+    Path("real.toml").write_text(*blocks("docs/tutorial-reconstruction.md", "toml"))
+    names = follow("docs/tutorial-reconstruction.md", commands=True)
+    signal, doubles, wall = np.bincount(names["singles"].index // 2000, minlength=3)
+    assert signal > 1300 and doubles < 100 and wall < 10
+    assert names["science"].energy[1500:2000].mean() == pytest.approx(9.4, rel=0.02)
+
+
+def test_the_energy_and_the_leakage_are_those_of_their_examples(follow):
+    assert follow("docs/energy.md")["table"].energy.mean() == pytest.approx(9.59, rel=0.015)
+    names = follow("docs/fiducial-volume.md")
+    assert names["leaked"] > 30 and abs(names["estimate"] - names["leaked"]) < 4 * names["leaked"] ** 0.5
 
 
 def test_the_unfolding_tutorial(follow):

@@ -16,18 +16,16 @@ from scipy.spatial import KDTree
 
 from jaxtpc.calibration.light.noise import expected_square
 from jaxtpc.calibration.positions import light_yield_at
-from jaxtpc.calibration.priors import Prior, covariance_of
+from jaxtpc.calibration.priors import Prior
+from jaxtpc.calibration.regression import Regression, in_lines, regression
 from jaxtpc.calibration.structure import Plane
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.files.config import MOST_ERROR, MOST_LIFETIMES
 from jaxtpc.detector.physics.grid import Grid
 from jaxtpc.errors import InputError
 
-WIDEST_LINE = 0.3  # relative spread of the charge, beyond which a source has no fixed energy
-FEWEST_IN_LINE = 30
 ORDERS, BANDS = 16, (2, 4, 8)  # of the cosines; those of one band share a prior
 WALL_LENGTHS = np.array([0.15, 0.4, 1.0])  # in distances between tubes
-ROUNDS = 8
 WORST_LIFETIME_ERROR = 0.15  # in the logarithm of the light from the cathode, for the lifetime to count as measured
 MOST_DISAGREEMENT = 0.05  # between the sources, on the light that an electron gives
 NEIGHBOURS_WITHIN = 0.15  # distances between tubes
@@ -54,8 +52,7 @@ def fitted_charge(detector: Detector, events: pd.DataFrame, electrons: dict[str,
         * (1 + float(detector.stray_electrons))
     )
     events = events.assign(charge=events.photons / light, time=time / full)
-    by_source = events[events.good & (events.charge > 0)].groupby("source")
-    events = events.loc[[row for _, own in by_source for row in _line_of(own)]]
+    events = in_lines(events[events.good], "charge")
     if missing := sorted(set(electrons or ()) - set(events.source)):
         raise InputError(f"{missing[0]}: the number of electrons is given, but the events form no line; leave it out")
     if events.empty:
@@ -69,7 +66,7 @@ def fitted_charge(detector: Detector, events: pd.DataFrame, electrons: dict[str,
         spread**-2 * (events.time - events.groupby("source").time.transform("mean")) ** 2
     ).sum() > WORST_LIFETIME_ERROR**-2
     design = np.column_stack([terms - centre, -events.time * has_lifetime, sources])
-    fit = _regression(design, charge, sources.to_numpy(), basis.prior(sources.shape[1]))
+    fit = regression(design, charge, sources.to_numpy(), basis.prior(sources.shape[1]))
 
     plane, count = Plane.of(detector), terms.shape[1]
     fine, residual = _fine_structure(plane, events, fit)
@@ -95,18 +92,6 @@ def fitted_charge(detector: Detector, events: pd.DataFrame, electrons: dict[str,
         detector, light_yield=grid, yield_at_s2=True, **{name: np.float32(value) for name, value in changes.items()}
     )
     return Charge(detector, events.index.to_numpy(), has_lifetime)
-
-
-def _line_of(events: pd.DataFrame) -> np.ndarray:
-    """The rows within four robust standard deviations (1.4826 MAD) of the median log charge, once its trend with the
-    drift time is taken out. There are none if the spectrum is broad."""
-    log, time = np.log(events.charge), events.time
-    early, late = time <= time.quantile(1 / 3), time >= time.quantile(2 / 3)
-    if (span := time[late].median() - time[early].median()) > 0:
-        log -= time * (log[late].median() - log[early].median()) / span
-    deviation = abs(log - log.median())
-    spread = 1.4826 * deviation.median()
-    return events.index[(deviation < 4 * spread) & (spread < WIDEST_LINE) & (len(log) >= FEWEST_IN_LINE)].to_numpy()
 
 
 class _Basis(NamedTuple):
@@ -145,32 +130,7 @@ _WAVE_NUMBER = np.hypot(*np.divmod(np.arange(ORDERS**2), ORDERS))
 _ORDER = np.argsort(_WAVE_NUMBER, kind="stable")[1:]
 
 
-class _Regression(NamedTuple):
-    """`residual` is each event's charge over its expectation, less 1, and `weight` the inverse of its variance."""
-
-    coefficients: np.ndarray
-    covariance: np.ndarray
-    residual: np.ndarray
-    weight: np.ndarray
-
-
-def _regression(design: np.ndarray, charge: np.ndarray, sources: np.ndarray, prior: Prior) -> _Regression:
-    """A generalised linear model with a logarithmic link, so that the mean charge is unbiased. Each source has its own
-    relative variance, and its column among the last of the `design`."""
-    grams = np.array([design[own > 0].T @ design[own > 0] for own in sources.T])
-    coefficients = np.pad(np.log(charge @ sources / sources.sum(axis=0)), (design.shape[1] - sources.shape[1], 0))
-    absorbed = np.zeros(sources.shape[1])
-    for _ in range(ROUNDS):
-        residual = charge * np.exp(-design @ coefficients) - 1
-        precision = (sources.sum(axis=0) - absorbed) / (residual**2 @ sources + 1e-12)
-        covariance = covariance_of(np.tensordot(precision, grams, 1), prior.precision)
-        weight, absorbed = sources @ precision, precision * np.sum(grams * covariance, axis=(1, 2))
-        coefficients = coefficients + covariance @ (design.T @ (weight * residual) - prior.precision * coefficients)
-        prior = prior.updated(coefficients, np.diag(covariance))
-    return _Regression(coefficients, covariance, charge * np.exp(-design @ coefficients) - 1, weight)
-
-
-def _fine_structure(plane: Plane, events: pd.DataFrame, fit: _Regression) -> tuple[np.ndarray, np.ndarray]:
+def _fine_structure(plane: Plane, events: pd.DataFrame, fit: Regression) -> tuple[np.ndarray, np.ndarray]:
     """Its logarithm on the plane, and the residuals that it leaves."""
     cells = plane.cells(events.x_s2.to_numpy(), events.y_s2.to_numpy())
     scores = fit.weight * fit.residual
@@ -180,7 +140,7 @@ def _fine_structure(plane: Plane, events: pd.DataFrame, fit: _Regression) -> tup
     return size * values, fit.residual - size * change
 
 
-def _level(fit: _Regression, first: int, sources: list[str], electrons: dict[str, float] | None) -> tuple[float, float]:
+def _level(fit: Regression, first: int, sources: list[str], electrons: dict[str, float] | None) -> tuple[float, float]:
     """The logarithm of the light of an electron against the detector's, and its variance, which includes what the
     sources disagree by."""
     if electrons is None:

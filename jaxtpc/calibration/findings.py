@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import pandas as pd
 
 from jaxtpc.calibration.charge import Charge
+from jaxtpc.calibration.doke import DokeFit
 from jaxtpc.calibration.field import Field
 from jaxtpc.calibration.light.state import SATURATION, State
 
 MAX_FACTOR_ERROR, MAX_LEFT_OUT = 0.05, 0.05
+MAX_GAIN_ERROR = 0.05
 UNCONVERGED = 0.3  # the gain in log posterior that the last step promised, for each event
 
 
@@ -57,3 +59,17 @@ def about_charge(charge: Charge, has_electrons: bool, has_depth: bool) -> Iterat
         yield "The absolute charge, which needs the source's number of electrons. A typical tube is taken as right."
     elif not has_depth and detector.survival(detector.drift_length) < 0.99:
         yield "The absolute charge, unless the source is at the surface: with no drift time, losses dim its light."
+
+
+def about_energy(doke: DokeFit | None, energies: dict[str, float] | None, has_s1: bool) -> Iterator[str]:
+    if doke is None:
+        if has_s1:
+            yield "The S1 map and g1, which are unchanged: they need the lines' energies."
+        return
+    for name in sorted(set(energies or ()) - set(doke.lines.index)):
+        yield f"Anything from the energy of {name}: its signals form no line, or its S1s are too dim. It was left out."
+    if doke.g2_sd > MAX_GAIN_ERROR * doke.g2:
+        yield (
+            "Both g1 and g2: one line alone fixes only a combination of them. That needs two lines with different "
+            "ratios of S2 to S1, or the number of electrons. The intervals allow for it, and are wide."
+        )

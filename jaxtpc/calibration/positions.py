@@ -21,6 +21,11 @@ def light_yield_at(detector: Detector, x: Any, y: Any) -> np.ndarray:
     return _at_points(_light_yield, detector, x, y)
 
 
+def s1_collection_at(detector: Detector, x: Any, y: Any, depth: Any) -> np.ndarray:
+    """The S1's relative light collection."""
+    return _at_points(_relative_s1, detector, x, y, depth)
+
+
 def _at_points(function: Callable[..., Any], detector: Detector, *coordinates: Any) -> np.ndarray:
     arrays = np.broadcast_arrays(*coordinates)
     flat = tuple(each.astype("f").ravel() for each in arrays)
@@ -30,6 +35,10 @@ def _at_points(function: Callable[..., Any], detector: Detector, *coordinates: A
 
 def _s2_radius(detector: Detector, point: tuple[Scalar, Scalar, Scalar]) -> Array:
     return radius_of(*detector.to_s2(*point))
+
+
+def _relative_s1(detector: Detector, point: tuple[Scalar, Scalar, Scalar]) -> Scalar:
+    return detector.relative_s1(*point)
 
 
 def _light_yield(detector: Detector, point: tuple[Scalar, Scalar]) -> Scalar:

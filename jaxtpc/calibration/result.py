@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxtpc.calibration.assessment import Assessment
+from jaxtpc.calibration.doke import DokeFit
 from jaxtpc.calibration.light.state import State
 from jaxtpc.calibration.positions import s2_radii
 from jaxtpc.detector.api import Detector
@@ -19,7 +20,7 @@ class Calibration(NamedTuple):
     with `_sd`; whether it is `alive`; and its summed area over the expected one, less 1, as `residual_before` and
     `residual_after`. `before` and `after` hold each event's `source`, `x`, `y`, `z`, `x_s2`, `y_s2`, `electrons` and
     `p_value`. `shadows` is the transparency that was fitted for wires, and `reach` the largest area (pe) that the
-    events tested in a tube.
+    events tested in a tube. With `energies`, `doke` holds `g1` and `g2`, each with `_sd`, and the `lines` behind them.
     """
 
     detector: Detector
@@ -30,6 +31,7 @@ class Calibration(NamedTuple):
     undetermined: list[str]
     shadows: Grid
     reach: float
+    doke: DokeFit | None
 
     @property
     def found_dead(self) -> list[int]:
@@ -63,6 +65,9 @@ class Calibration(NamedTuple):
             lost = 1 - self.reach / self.linear_reach
             error = lost * float(tubes.saturation_error)
             lines.append(f"Saturation: a typical tube loses {lost:.1%} ± {error:.1%} of {self.linear_reach:,.0f} pe")
+        if doke := self.doke:
+            lines.append(f"g1: {doke.g1:.4f} ± {doke.g1_sd:.4f} pe for each photon")
+            lines.append(f"g2: {doke.g2:.2f} ± {doke.g2_sd:.2f} pe for each electron, in all tubes")
         return lines
 
     def headline(self) -> dict[str, dict[str, float]]:

@@ -32,6 +32,7 @@ class Selection(NamedTuple):
     events: Event
     source: np.ndarray
     timed: np.ndarray
+    s1_area: np.ndarray
     detector: Detector
     masked: np.ndarray
     log_factors: np.ndarray
@@ -40,7 +41,7 @@ class Selection(NamedTuple):
 
 
 def selected(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int) -> Selection:
-    area, depth, source, timed = _bright_events(samples, start, seed)
+    area, depth, source, timed, s1_area = _bright_events(samples, start, seed)
     masked, notes = np.isnan(area).all(axis=0), []
     x, y = (float(start.radius) * unit for unit in sunflower(2048))
     expected = np.asarray(expected_signal(start, x, y, 1e4)).mean(axis=0)  # from a uniform source
@@ -64,7 +65,15 @@ def selected(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int) -
     reach = float(np.quantile(np.fmax.reduce(area[:, : start.tubes.n_top], axis=1), 0.99))
     events = Event._make([area, depth, np.arange(len(area), dtype=np.int32), no_misfit((len(area),)), None])
     return Selection(
-        events, source, timed, start.with_dead(np.flatnonzero(dead)), masked, log - np.clip(log, -1, 0.7), reach, notes
+        events,
+        source,
+        timed,
+        s1_area,
+        start.with_dead(np.flatnonzero(dead)),
+        masked,
+        log - np.clip(log, -1, 0.7),
+        reach,
+        notes,
     )
 
 
@@ -78,7 +87,7 @@ def _check_order(start: Detector, area: np.ndarray) -> None:
 
 
 def _bright_events(samples: Mapping[str, Iterable[Any]], start: Detector, seed: int) -> list[np.ndarray]:
-    """Their areas, depths, samples and whether they have a drift time.
+    """Their areas, depths, samples, whether they have a drift time, and their S1s (NaN if none).
 
     Reservoir sampling keeps the events with the lowest random keys."""
     random = np.random.default_rng(seed)
@@ -96,7 +105,8 @@ def _bright_events(samples: Mapping[str, Iterable[Any]], start: Detector, seed: 
             area[bright],
             job.events.depth[rows][bright],
             np.full(bright.sum(), name),
-            job.has_s1[rows][bright],
+            job.has_drift_time[rows][bright],
+            job.timing.get("s1_area", np.full(len(status), np.nan))[rows][bright],
             random.random(bright.sum()),
         ]
         held = [np.concatenate(pair) for pair in zip(held, new, strict=True)] if held else new

@@ -25,6 +25,9 @@ def calibrate(
     electrons: Annotated[
         str, Option(metavar="N,N,...", help="The mean number that each file's source makes: this sets the yield.")
     ] = "",
+    energies: Annotated[
+        str, Option(metavar="keV,keV,...", help="The energy of each file's line: this fits the S1 map, g1 and g2.")
+    ] = "",
     dead: Dead = "",
     field: Field = None,
     rename: Rename = None,
@@ -42,7 +45,7 @@ def calibrate(
     from jaxtpc.reconstruction.fields import read_events, request_for
     from jaxtpc.reconstruction.stream import ROWS
 
-    means = _numbers(electrons)
+    means, lines = _numbers("--electrons", electrons, "600,6000"), _numbers("--energies", energies, "41.5,163.9")
     if len({path.resolve() for path in events}) < len(events):
         raise InputError("a file of events is given twice; give each once")
     request = request_for(field, [], False, ROWS, naming_of(rename, ignore))
@@ -50,21 +53,22 @@ def calibrate(
     _prepare(output, [*files_of(detector), *(file for path in events for file in source_files(path))])
     with print_input(), progress_bars() as bar:
         start = Detector.load(detector).with_dead(channels(dead))
-        result = calibrate_samples(samples, start, means or None, seed, bar("rounds", None))
+        result = calibrate_samples(samples, start, means or None, lines or None, seed, bar("rounds", None))
 
     notes = {"start": detector, "events": list(samples), "seed": seed, "undetermined": result.undetermined}
-    path = save(result.detector, output, notes | ({"electrons": means} if means else {}))
+    given = {name: numbers for name, numbers in [("electrons", means), ("energies", lines)] if numbers}
+    path = save(result.detector, output, notes | given)
     write_table(output / RESIDUALS, result.tubes.reset_index(), {})
     save_pdf(output / REPORT, report_figures(result), f"Calibration on {len(result.after):,} events", CREATOR)
     print_calibration(result.headline(), result.determined(), result.undetermined)
     print(f"Wrote {path}, {RESIDUALS} and {REPORT}. Use it with --detector {output}")
 
 
-def _numbers(text: str) -> list[float]:
+def _numbers(option: str, text: str, example: str) -> list[float]:
     try:
         return [float(item) for item in items(text)]
     except ValueError:
-        raise InputError(f"--electrons is {text!r}; give one number for each file, such as 600,6000") from None
+        raise InputError(f"{option} is {text!r}; give one number for each file, such as {example}") from None
 
 
 def _prepare(folder: Path, inputs: list[Path]) -> None:

@@ -14,6 +14,7 @@ def simulate(
     count: Annotated[int, Option("-n", "--events", min=1, metavar="N", help="How many events.")],
     output: Output,
     electrons: Annotated[str, Option(metavar="N|LOW-HIGH", help="Electrons made, such as 25 or 5-200.")] = "25",
+    photons: Annotated[str, Option(metavar="N|LOW-HIGH", help="Photons made. With them, each event has an S1.")] = "",
     depth: Annotated[str, Option(metavar="CM|LOW-HIGH", help="Depth below the surface, such as 0 or 0-90.")] = "0",
     detector: DetectorName = "xenon1t",
     waveforms: Annotated[bool, Option(help="Simulate and process waveforms; without, areas come 50 x faster.")] = True,
@@ -30,13 +31,15 @@ def simulate(
     from jaxtpc.parallel.devices import one_ahead
 
     ranges = number_range("--electrons", electrons), number_range("--depth", depth)
+    light = number_range("--photons", photons) if photons else None
     check_outputs(files_of(detector), output)
     with print_input():
         tpc = Detector.load(detector)
     simulator = "waveforms" if waveforms else "areas"
     settings = {"electrons": electrons, "depth": depth, "detector": detector, "simulator": simulator, "seed": seed}
+    settings |= {"photons": photons} if photons else {}
     with progress_bars() as bar:
-        pieces = uniform_pieces(seed, tpc, count, *ranges, bar("simulate", count), simulator)
+        pieces = uniform_pieces(seed, tpc, count, *ranges, bar("simulate", count), simulator, photons=light)
         check_room(output, least_size(output, count * values_per_event(tpc, simulator)))
         if not leads():
             deque(pieces, maxlen=0)  # makes this process's share of each

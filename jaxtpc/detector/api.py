@@ -32,11 +32,15 @@ class Detector(ForwardModel):
         """Write a folder that `load` reads, and give the path of its `detector.toml`."""
         return saving.save(self, Path(folder))
 
-    def with_maps(self, pattern: Any = None, light_yield: Any = None, distortion: Any = None) -> Self:
+    def with_maps(
+        self, pattern: Any = None, light_yield: Any = None, distortion: Any = None, s1_collection: Any = None
+    ) -> Self:
         """With other maps: each a file's path, one of straxen's `InterpolatingMap`s, or a dictionary with its keys.
 
         >>> flat = {"coordinate_system": [["x", [-50, 50, 2]], ["y", [-50, 50, 2]]], "map": [[2, 2], [2, 2]]}
         >>> float(Detector.load("xenon1t").with_maps(light_yield=flat).photons(0.0, 0.0))
         46.0
         """
-        return maps.with_maps(self, pattern=pattern, light_yield=light_yield, distortion=distortion)
+        return maps.with_maps(
+            self, pattern=pattern, light_yield=light_yield, distortion=distortion, s1_collection=s1_collection
+        )

@@ -15,6 +15,7 @@ from jaxtpc.calibration.positions import light_yield_at
 from jaxtpc.calibration.result import Calibration
 from jaxtpc.detector.api import Detector
 from jaxtpc.parallel.programs import run
+from jaxtpc.plots.calibration_energy import energy_figure
 from jaxtpc.plots.calibration_flaws import COLOURS, drift_figure, response_figure
 from jaxtpc.plots.events import draw_tubes, draw_wall
 from jaxtpc.plots.posteriors import COLOUR
@@ -28,6 +29,7 @@ def report_figures(result: Calibration) -> list[Figure]:
         _maps_figure(result),
         drift_figure(result),
         response_figure(result),
+        *([energy_figure(result.detector, result.doke)] if result.doke else []),
     ]
 
 

@@ -16,9 +16,11 @@ MOST_POINTS = 5000
 
 
 def overview_figure(detector: Detector, table: pd.DataFrame) -> Figure:
-    """The map of positions, the spectrum of electrons, and the p-values if there are any."""
+    """The map of positions, the spectrum of the energy or else of the electrons, and the p-values if there are any."""
     good = table[table.status == "ok"]
-    has_spectrum, has_p_value = good.electrons.nunique() > 1, "p_value" in table
+    has_energy = "energy_sd" in good and good.energy.notna().any()
+    spectrum, label = (good.energy.dropna(), "energy (keV)") if has_energy else (good.electrons, "electrons")
+    has_spectrum, has_p_value = spectrum.nunique() > 1, "p_value" in table
     panels = 1 + has_spectrum + has_p_value
     figure = Figure(figsize=(max(4.2 * panels, 6), 4.6), layout="constrained")
     where, *rest = figure.subplots(1, panels, squeeze=False)[0]
@@ -29,10 +31,10 @@ def overview_figure(detector: Detector, table: pd.DataFrame) -> Figure:
     draw_wall(where, detector)
     where.set_title(f"{len(good):,} of {len(table):,} events have an answer")
     if has_spectrum:
-        least, most = good.electrons.min(), good.electrons.max()
+        least, most = spectrum.min(), spectrum.max()
         scale, span = "log" if most > 30 * least else "linear", (0.9 * least, 1.1 * most, 41)
-        rest[0].hist(good.electrons, np.geomspace(*span) if scale == "log" else np.linspace(*span), histtype="step")
-        rest[0].set(xlabel="electrons", ylabel="events", xscale=scale)
+        rest[0].hist(spectrum, np.geomspace(*span) if scale == "log" else np.linspace(*span), histtype="step")
+        rest[0].set(xlabel=label, ylabel="events", xscale=scale)
     if has_p_value:
         rest[-1].hist(good.p_value, 20, range=(0, 1), histtype="step")
         rest[-1].set(xlabel="goodness-of-fit p-value (flat for good events)", ylabel="events")

@@ -13,10 +13,11 @@ import pandas as pd
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.simulation.areas import UNITS
 from jaxtpc.errors import InputError, unknown
-from jaxtpc.io.columns import Fields
-from jaxtpc.io.identifiers import beside, copied_fields
+from jaxtpc.io.columns import Fields, numbers
+from jaxtpc.io.identifiers import beside, copied_fields, per_event
 from jaxtpc.parallel import Progress
 from jaxtpc.parallel.devices import single_precision
+from jaxtpc.reconstruction.energy import energy_columns
 from jaxtpc.reconstruction.events import STATUSES, checked_events
 from jaxtpc.reconstruction.fields import named_fields
 from jaxtpc.reconstruction.job import Job
@@ -50,7 +51,8 @@ OPTIONS = {
     for method, learned in [("bolfi", "mahalanobis"), ("abc", "scaled")]
 }
 FLAGS = {"out_of_reach": "out of the simulator's reach", "untrained": "outside the training range"}
-ESTIMATES = ["x", "y", "z", "r", "x_s2", "y_s2", "electrons", "x_2", "y_2", "electrons_2", "total_electrons"]
+SECOND_SITE = ["x_2", "y_2", "electrons_2", "total_electrons"]
+ESTIMATES = ["x", "y", "z", "r", "x_s2", "y_s2", "electrons", *SECOND_SITE, "photons", "energy"]
 UNCERTAINTIES = ["sd", "low", "high"]
 
 
@@ -71,7 +73,8 @@ def reconstruct(
     """One row per event, in order: position (cm), electrons, their uncertainties and a status.
 
     `events` is an array of areas (events, tubes) in pe; or a mapping, DataFrame, structured array or file with
-    `area_per_channel` (or another `field`) and perhaps `alive` and `drift_time`. `electrons` fixes the charge.
+    `area_per_channel` (or another `field`) and perhaps `alive`, `drift_time` and `s1_area`, which adds `photons` and
+    `energy` (keV) if the detector knows its g1. `electrons` fixes the charge.
     `fiducial_radius` (cm) adds `p_fiducial`, the posterior's share within it.
     Identifiers and the fields in `keep` are copied. `progress` is called with each number of events finished.
     `bolfi` and `abc` take the options `preset`, `discrepancy`, `simulator` and `charge_prior`.
@@ -102,6 +105,7 @@ def columns_of(job: Job, status: np.ndarray, answers: Fields) -> dict[str, Any]:
         flagged = answers.pop(flag, slice(0))
         _set_status(status, job.rows[flagged], reason)
         finite[flagged] = False
+    answers |= energy_columns(job, answers)
     if job.fiducial_radius is None:
         answers.pop("p_fiducial", None)
     if "drift_time" in job.timing:
@@ -157,6 +161,8 @@ def job_for(
     loaded, events, status = checked_events(fields, jax.device_put(Detector.load(detector)), first_row)
     charge = None if electrons is None else float(electrons)
     timing = {name: fields[name] for name in ("drift_time", "sum_waveform", "dt") if name in fields}
+    if "s1_area" in fields:
+        timing["s1_area"] = per_event("s1_area", numbers("s1_area", fields["s1_area"]), len(status))
     return Job(loaded, events, np.flatnonzero(status == 0), charge, seed, progress, timing), status
 
 

@@ -37,14 +37,14 @@ class Job(NamedTuple):
     fiducial_radius: float | None = None
 
     @property
-    def has_s1(self) -> np.ndarray:
+    def has_drift_time(self) -> np.ndarray:
         """For every event, whether its depth is known from a drift time."""
         return ~pd.isna(np.broadcast_to(self.timing.get("drift_time", np.nan), self.events.row.shape))
 
     @property
     def drift_z(self) -> np.ndarray:
         """For each of the `rows`, the z that its drift time gives; NaN where it has none."""
-        return np.where(self.has_s1, 0 - np.asarray(self.events.depth), np.nan)[self.rows]
+        return np.where(self.has_drift_time, 0 - np.asarray(self.events.depth), np.nan)[self.rows]
 
     def run(self, function: Callable[..., Any], chunk: Chunk = CHUNK, model: Any = None, **options: Any) -> Any:
         """`function(model, electrons, event)` for each of the rows. By default the model is the detector; any

@@ -85,10 +85,10 @@ def _joined(samples: Samples, detector: Detector, seed: int) -> tuple[Job, np.nd
             truth = _checked_truth(fields, len(status), float(detector.radius))
         area = np.where(np.asarray(job.detector.tubes.alive) > 0, job.events.area, np.float32(np.nan))
         usable = (status == 0) & np.isfinite(truth).all(axis=1) & (truth[:, 2] > 0)
-        parts.append((job.events._replace(area=area), truth, usable, job.has_s1))
+        parts.append((job.events._replace(area=area), truth, usable, job.has_drift_time))
         first_row += len(status)
-    events, truth, usable, has_s1 = jax.tree.map(lambda *fields: np.concatenate(fields), *parts)
-    rows = np.flatnonzero(usable & (has_s1 | ~has_s1.any()))
+    events, truth, usable, has_drift_time = jax.tree.map(lambda *fields: np.concatenate(fields), *parts)
+    rows = np.flatnonzero(usable & (has_drift_time | ~has_drift_time.any()))
     return Job(jax.device_put(detector), events, rows, None, seed, None, {}), truth
 
 

@@ -5,6 +5,7 @@ from experiments.calibration import geometry_alone, roughened
 from experiments.flawed_tpc import FlawedTpc
 from jaxtpc import Detector, InputError, calibrate, reconstruct
 from jaxtpc.detector.simulation.sources import uniform_source
+from jaxtpc.plots.calibration import report_figures
 from tests.checks import answered
 
 GAIN = np.exp(0.25 * np.random.default_rng(0).normal(size=248))
@@ -44,10 +45,10 @@ def test_bad_tubes_bad_events_and_a_rough_map_leave_intervals_that_cover(xenon1t
 def flawed(tmp_path_factory):
     """A TPC of 37 top tubes, its drawing, and two sources, with double events, a noisy tube, absurd areas and no S1."""
     tpc, random = FlawedTpc(rings=3, length=50, lifetime=4e5, ceiling=3e4, seed=1), np.random.default_rng(0)
-    dim, bright = tpc.events(random, 4000, 600, 0.06), tpc.events(random, 1500, 6000, 0.03)
+    dim, bright = tpc.events(random, 4000, 600, 0.06, energy=41.5), tpc.events(random, 1500, 6000, 0.03, energy=163.9)
     dim["area_per_channel"][:150] += dim["area_per_channel"][-150:]
     dim["area_per_channel"][200, 4], dim["area_per_channel"][201, 50] = np.inf, 1e28
-    dim["drift_time"][300:700] = np.nan
+    dim["drift_time"][300:700], dim["s1_area"][300:700], dim["s1_area"][700:750] = np.nan, np.nan, 5
     for source in (dim, bright):
         source["area_per_channel"][:, 20] = random.exponential(500, len(source["x"]))
     return tpc, tpc.drawing(tmp_path_factory.mktemp("flawed")), [dim, bright]
@@ -55,7 +56,7 @@ def flawed(tmp_path_factory):
 
 def test_a_flawed_tpc_is_right_after_calibration(flawed, coverage, errors, tmp_path):
     (tpc, drawing, sources), random = flawed, np.random.default_rng(1)
-    found = calibrate(sources, drawing, electrons=[600, 6000])
+    found = calibrate(sources, drawing, energies=[41.5, 163.9])
     detector = Detector.load(found.detector.save(tmp_path))
     assert found.found_dead == sorted({20, *np.flatnonzero(tpc.tubes.gain == 0)})
     assert (
@@ -67,11 +68,14 @@ def test_a_flawed_tpc_is_right_after_calibration(flawed, coverage, errors, tmp_p
         3e4 * np.tanh(0.5), rel=0.03
     )
     for electrons, most in [(10, 1.8), (600, 0.35), (5000, 0.3)]:
-        events = tpc.events(random, 1500, electrons)
+        events = tpc.events(random, 1500, electrons, energy=(energy := 6 + electrons / 30))
         table = reconstruct(events, detector)
+        assert 0.92 < coverage(table, {"energy": np.full(1500, energy)}, "energy", 0.97) < 0.98
+        assert table.energy.mean() == pytest.approx(energy, rel=0.015)
         assert 0.88 < (coverage(table, events, "x", 0.97) + coverage(table, events, "y", 0.97)) / 2 < 0.99
         assert np.nanmean(errors(table.x, table.y, events)) < most and coverage(table, events, "electrons", 0.97) > 0.87
         assert table.electrons.mean() == pytest.approx(electrons, rel=0.025)
+    assert abs(found.doke.g1 - 1.18 * 0.10276) < 4 * found.doke.g1_sd < 0.003 and len(report_figures(found)) == 6
     wall = reconstruct(tpc.events(random, 1000, 50, radii=(0.999, 1)), detector)
     assert (np.hypot(wall.x, wall.y) < tpc.radius - 2).mean() < 0.02
 
@@ -88,6 +92,14 @@ def test_a_source_that_stops_short_of_the_wall_is_refused(flawed):
 def test_wrong_numbers_of_electrons_are_refused(flawed, electrons, message):
     with pytest.raises(InputError, match=message):
         calibrate(flawed[2], flawed[1], electrons=electrons)
+
+
+def test_energies_need_one_number_and_s1s_for_each_sample(flawed):
+    _, drawing, (dim, bright) = flawed
+    with pytest.raises(InputError, match="1 energies and 2 samples"):
+        calibrate([dim, bright], drawing, energies=41.5)
+    with pytest.raises(InputError, match="sample 1: has too few events with an 's1_area'"):
+        calibrate([dim, bright["area_per_channel"]], drawing, energies=[41.5, 163.9])
 
 
 def test_channels_in_a_wrong_order_are_refused(xenon1t):

@@ -56,6 +56,10 @@ def xenon1t() -> dict[str, Any]:
             "mirror_radius": 48.9,
         },
         "light_yield": {"centre": 1.099, "slope_x": 0.022, "slope_y": -0.066, "curvature": -0.232},
+        "g1": 0.142,  # XENON1T's second science run, arXiv:1906.04717 and 1902.11297
+        # A rough stand-in for the measured map, which the error allows for.
+        "s1_collection": {"depth_slope": 0.6, "curvature": -0.1},
+        "g1_error": 0.05,
         "distortion": {"bulk": 6.23, "wall": 1.52, "wall_growth": 1.79, "sharpness": 20.2, "softening": 86.0},
     }
 
@@ -75,6 +79,7 @@ def xenonnt() -> dict[str, Any]:
             "y_cm": position[:, 1],
         },
         "photons_per_electron": 25.6,
+        "g1": 0.1515,  # arXiv:2207.11330
         "double_pe": 0.219,
         "top_fraction": 0.75,
         "electron_lifetime": 15e6,

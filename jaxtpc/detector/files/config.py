@@ -18,7 +18,7 @@ from jaxtpc.detector.physics.digitiser import DT, Digitiser
 from jaxtpc.detector.physics.distortion import DistortionFormula
 from jaxtpc.detector.physics.grid import Grid, fill_gaps, regular
 from jaxtpc.detector.physics.model import ForwardModel
-from jaxtpc.detector.physics.optics import Paraboloid, PatternFormula
+from jaxtpc.detector.physics.optics import Paraboloid, PatternFormula, S1Collection
 from jaxtpc.detector.physics.strays import with_pattern
 from jaxtpc.detector.physics.timing import Gas, Timing
 from jaxtpc.detector.physics.tubes import MAX_THRESHOLD, Tubes
@@ -56,6 +56,10 @@ CONSTANTS = {
     "lifetime_error": Key(0, 0, 100),
     "position_error": Key(0, 0, 100, "cm"),
     "distortion_error": Key(0, 0, 100),
+    "g1": Key(0, 1e-3, 1, "pe for each photon", or_zero=True),
+    "g1_error": Key(0, 0, MOST_ERROR),
+    "g1_g2_covariance": Key(0, -0.1, 0.1),
+    "w_value": Key(13.7, 5, 100, "eV"),
 }
 RESPONSE = {
     "double_pe": Key(0, 0, 1),
@@ -112,6 +116,7 @@ FORMULAS = {
         **dict.fromkeys(["bulk", "wall", "wall_growth"], Key(0, -1000, 1000, "cm")),
         **dict.fromkeys(["sharpness", "softening"], Key(0, 0)),
     },
+    "s1_collection": {"depth_slope": Key(0, -1.4, 1.4), "curvature": Key(0, -0.5, 0.5)},
     "gas_gap": {"centre": Key(0.266, unit="cm"), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY, unit="cm"))},
 }
 # What format 1 allowed beyond the ranges above. A detector that was saved in it still opens, with a warning.
@@ -121,7 +126,7 @@ FORMAT_1_RANGES = {
     **{name: (1e-9, TIMING[name].most) for name in ("diffusion", "trapping", "stray_delay", "stray_spread")},
     "drift_velocity": (1e-9, 1e-2),
 }
-MAPS = ["pattern_map", "light_yield_map", "distortion_map", "distortion_error_map"]
+MAPS = ["pattern_map", "light_yield_map", "distortion_map", "s1_collection_map", "distortion_error_map"]
 YIELD_AT = ["interaction", "s2"]
 FILES = ["pmts", *MAPS]
 KEYS = [
@@ -225,6 +230,7 @@ def _build[Model: ForwardModel](cls: type[Model], settings: dict[str, Any]) -> M
         **unset,  # `with_pattern` sets them
         light_yield=Paraboloid(**formula("light_yield")),
         distortion=DistortionFormula(**formula("distortion")),
+        s1_collection=S1Collection(**formula("s1_collection")),
         distortion_error_map=None,
         yield_at_s2=yield_at == "s2",
         **constants,

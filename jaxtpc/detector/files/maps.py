@@ -19,8 +19,13 @@ PROFILE_NODES = 257  # a side, of the grid for a map over one coordinate
 
 
 def with_maps[Model: ForwardModel](detector: Model, **sources: Any) -> Model:
-    """With its `pattern`, `light_yield` or `distortion` from a file's path or from a loaded map."""
-    makers = {"pattern": _pattern_grid, "light_yield": _yield_grid, "distortion": _distortion_grid}
+    """With its `pattern`, `light_yield`, `distortion` or `s1_collection` from a file's path or from a loaded map."""
+    makers = {
+        "pattern": _pattern_grid,
+        "light_yield": _yield_grid,
+        "distortion": _distortion_grid,
+        "s1_collection": _s1_grid,
+    }
     for name, source in sources.items():
         if source is not None:
             is_file = isinstance(source, str | Path)
@@ -89,18 +94,34 @@ def _distortion_grid(detector: ForwardModel, content: Any) -> Grid:
     length = float(detector.drift_length)
     if not points.size and not values.any():  # a placeholder for no distortion
         return _grid(np.zeros((2, 2, 1)), np.array([0, -length]), np.array([detector.radius, 0]))
+    nodes, low, high = _over_the_volume(detector, points, values, "radial shift")
+    if (typical := np.median(abs(nodes))) > float(detector.radius):
+        raise InputError(f"shifts by {typical:g}, which is more than the detector's radius; check that it is in cm")
+    return _grid(nodes if name == "to_distorted_r" else _inverted(nodes, low, high), low, high)
+
+
+def _s1_grid(detector: ForwardModel, content: Any) -> Grid:
+    """The S1's relative light collection, over (r, z) or (x, y, z). Points with no light count as unknown."""
+    _, points, values, _ = point_map(content, ["map"])
+    nodes, low, high = _over_the_volume(detector, points, np.where(values > 0, values, np.nan), "light collection")
+    if not 0.5 < (typical := np.median(nodes)) < 2:
+        raise InputError(f"is typically {typical:.3g}; divide it by its mean, and give the absolute scale as 'g1'")
+    return _grid(nodes, low, high)
+
+
+def _over_the_volume(
+    detector: ForwardModel, points: np.ndarray, values: np.ndarray, quantity: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    length = float(detector.drift_length)
     if points.shape[1] not in (2, 3) or values.shape[1] != 1:
-        raise InputError("must hold one radial shift at each (r, z) or (x, y, z)")
+        raise InputError(f"must hold one {quantity} at each (r, z) or (x, y, z)")
     _check_extent(points[:, :-1], float(detector.radius))
     if points[:, -1].max() > 100 * length:  # straxen's later maps run over drift time in ns
         points = np.column_stack([points[:, :-1], -float(detector.drift_velocity) * points[:, -1]])
     if not 0.5 <= -points[:, -1].min() / length < 5:
         raise InputError(f"its z must run from about {-length:g} to 0 cm; check its units and sign")
     nodes, low, high = _regular(points, values)
-    nodes = fill_gaps(nodes)
-    if (typical := np.median(abs(nodes))) > float(detector.radius):
-        raise InputError(f"shifts by {typical:g}, which is more than the detector's radius; check that it is in cm")
-    return _grid(nodes if name == "to_distorted_r" else _inverted(nodes, low, high), low, high)
+    return fill_gaps(nodes), low, high
 
 
 def _inverted(to_true: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from jaxtpc.io.columns import Fields
 from jaxtpc.io.files import make_folder, read_text, reading, writing
 from jaxtpc.io.tables import write_table
 
-OWN_FILE = re.compile(r"[a-z_]+-[0-9a-f]{8}\.jaxtpc\.(csv|npz)")
+OWN_FILE = re.compile(r"[a-z0-9_]+-[0-9a-f]{8}\.jaxtpc\.(csv|npz)")
 
 
 def save(detector: ForwardModel, folder: Path, notes: dict[str, Any] | None = None) -> Path:
@@ -46,7 +46,7 @@ def save(detector: ForwardModel, folder: Path, notes: dict[str, Any] | None = No
             fields = _map_fields(name, part)
             write_archive(folder / settings.setdefault(f"{name}_map", _name(name, fields, "npz")), fields, {})
         elif part is not None:
-            settings[name] = {key: _plain(value) for key, value in part._asdict().items()}
+            settings[name] = {key: _plain(getattr(part, key)) for key in config.FORMULAS[name]}
 
     with writing(path) as temporary:
         temporary.write_text(tomli_w.dumps(settings | ({"notes": notes} if notes else {})), "utf-8")
@@ -83,7 +83,7 @@ def _tube_table(detector: ForwardModel) -> dict[str, Any]:
 
 
 def _map_fields(name: str, grid: Grid) -> Fields:
-    axes = "xyz" if not name.startswith("distortion") or len(grid.low) == 3 else "rz"
+    axes = "xyz" if name in ("pattern", "light_yield") or len(grid.low) == 3 else "rz"
     return {"to_distorted_r" if name == "distortion" else "map": np.asarray(grid.values)} | dict(
         zip(axes, grid.axes(), strict=False)
     )

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from jaxtpc.detector.physics.digitiser import Digitiser
 from jaxtpc.detector.physics.distortion import DistortionFormula
 from jaxtpc.detector.physics.grid import Grid
-from jaxtpc.detector.physics.optics import Paraboloid, Pattern, PerTopTube, Scalar, radius_of
+from jaxtpc.detector.physics.optics import Paraboloid, Pattern, PerTopTube, S1Collection, Scalar, radius_of
 from jaxtpc.detector.physics.timing import Timing
 from jaxtpc.detector.physics.tubes import Tubes
 from jaxtpc.errors import InputError
@@ -53,6 +53,11 @@ class ForwardModel:
     position_error: Scalar  # of the light map, in x and in y
     distortion_error: Scalar  # at the cathode's edge; it grows in proportion to the radius and the depth
     distortion_error_map: Grid | None  # a further one, over (r, z)
+    g1: Scalar  # pe of S1 for each photon made, on average over the volume; 0 if unknown
+    s1_collection: S1Collection | Grid  # over (x, y, z) or (r, z)
+    g1_error: Scalar  # of both, as a share
+    g1_g2_covariance: Scalar  # between that error and the `yield_error`; only intervals use it
+    w_value: Scalar  # eV for each photon or electron
     yield_at_s2: bool = field(metadata={"static": True})
 
     def with_dead(self, channels: ArrayLike) -> Self:
@@ -129,6 +134,16 @@ class ForwardModel:
         """Mean photons per electron made here, after the losses on the way up and with the stray electrons."""
         return self.photons(x, y, depth) * self.survival(depth) * (1 + self.stray_electrons)
 
+    def relative_s1(self, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:
+        """The S1's light collection here, over that for which `g1` holds."""
+        if isinstance(self.s1_collection, Grid):
+            return _at_place(self.s1_collection, x, y, depth)
+        return self.s1_collection(radius_of(x, y) / self.radius, depth / self.drift_length)
+
+    @property
+    def kev_per_quantum(self) -> Scalar:
+        return self.w_value / 1000
+
     def drift_time(self, depth: Scalar) -> Scalar:
         """Time (ns) from the interaction to the S2."""
         return depth / self.drift_velocity + self.drift_offset
@@ -154,12 +169,10 @@ class ForwardModel:
     def to_s2(self, x: Scalar, y: Scalar, depth: Scalar) -> tuple[Scalar, Scalar]:
         """Where the electrons from an interaction reach the surface and make light."""
         r = radius_of(x, y)
-        if not isinstance(self.distortion, Grid):
-            shift = self.distortion(r / self.radius, depth / self.drift_length)
-        elif len(self.distortion.low) == 2:
-            shift = self.distortion(r, -depth)[0]
+        if isinstance(self.distortion, Grid):
+            shift = _at_place(self.distortion, x, y, depth)
         else:
-            shift = self.distortion(x, y, -depth)[0]
+            shift = self.distortion(r / self.radius, depth / self.drift_length)
         scale = jnp.maximum(1 + shift / r, 0)
         return scale * x, scale * y
 
@@ -178,3 +191,8 @@ class ForwardModel:
 
         r = bracketed_root(excess, jnp.zeros_like(r_s2), jnp.full_like(r_s2, self.radius), BISECTIONS, SECANTS)
         return r * cos, r * sin
+
+
+def _at_place(table: Grid, x: Scalar, y: Scalar, depth: Scalar) -> Scalar:
+    """From a table over (r, z) or (x, y, z)."""
+    return (table(radius_of(x, y), -depth) if len(table.low) == 2 else table(x, y, -depth))[0]

@@ -1,7 +1,9 @@
-"""Formulas for where S2 light goes and how much is made, for detectors that have no table."""
+"""Formulas for where light goes and how much is made, for detectors that have no table."""
 
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -67,6 +69,21 @@ class Paraboloid(NamedTuple):
         centre, slope_x, slope_y, curvature = map(float, self)
         tilt = (slope_x**2 + slope_y**2) ** 0.5
         return centre + min(curvature, 0) - tilt, centre + max(curvature, 0) + tilt
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class S1Collection:
+    """The S1's light collection over its mean in the volume, for u = depth / drift length and ρ = r / radius:
+
+    1 + depth_slope (u - 1/2) + curvature (ρ² - 1/2)
+    """
+
+    depth_slope: Scalar
+    curvature: Scalar
+
+    def __call__(self, rho: Scalar, u: Scalar) -> Scalar:
+        return 1 + self.depth_slope * (u - 0.5) + self.curvature * (jnp.minimum(rho, 1) ** 2 - 0.5)
 
 
 def radius_of(x: Array, y: Array) -> Array:

@@ -13,13 +13,16 @@ from jaxtpc.detector.physics.counts import binomial, normal, photoelectrons
 from jaxtpc.detector.physics.grid import Grid
 from jaxtpc.detector.physics.optics import Scalar, radius_of
 from jaxtpc.detector.simulation.interactions import Interaction, over_interactions, simulate_all
+from jaxtpc.detector.simulation.s1 import check_photons, simulate_s1
 from jaxtpc.parallel.events import Chunk
 from jaxtpc.parallel.keys import Key
 
 UNITS = {
     **dict.fromkeys(["x", "y", "z", "r", "x_s2", "y_s2"], "cm"),
     "electrons": "electrons",
-    "area_per_channel": "pe",
+    "photons": "photons",
+    "energy": "keV",
+    **dict.fromkeys(["area_per_channel", "s1_area"], "pe"),
     "sum_waveform": "pe per sample",
     **dict.fromkeys(["drift_time", "dt"], "ns"),
 }
@@ -54,17 +57,25 @@ def expected_signal(
 
 
 def simulate(
-    key: Key, detector: Detector | str | Path, x: Any, y: Any, electrons: Any, depth: Any = 0.0
+    key: Key, detector: Detector | str | Path, x: Any, y: Any, electrons: Any, depth: Any = 0.0, photons: Any = None
 ) -> dict[str, Array]:
     """Random events: `area_per_channel` (..., tubes) in pe and `drift_time` in ns, with their truth.
 
-    The arguments broadcast. Each event's randomness comes from `key` and its row.
+    With the number of `photons` made, each also has an `s1_area` in pe. The arguments broadcast. Each event's
+    randomness comes from `key` and its row.
 
     >>> events = simulate(jax.random.key(0), Detector.load("xenon1t"), [0.0, 30.0], 0.0, 25)
     >>> events["area_per_channel"].shape
     (2, 248)
     """
-    return simulate_all(simulate_one, CHUNK, key, detector, x, y, electrons, depth)
+    if photons is None:
+        return simulate_all(simulate_one, CHUNK, key, detector, x, y, electrons, depth)
+    check_photons(Detector.load(detector), photons)
+    electrons, photons = (
+        each + np.zeros(np.shape(other), "f") for each, other in [(electrons, photons), (photons, electrons)]
+    )
+    s1 = simulate_all(simulate_s1, CHUNK, key, detector, x, y, photons, depth)
+    return simulate(key, detector, x, y, electrons, depth) | s1
 
 
 def simulate_one(

@@ -11,6 +11,7 @@ from jaxtpc.detector.api import Detector
 from jaxtpc.detector.simulation import areas, waveforms
 from jaxtpc.detector.simulation.areas import simulate_one
 from jaxtpc.detector.simulation.interactions import Simulator
+from jaxtpc.detector.simulation.s1 import check_photons, simulate_s1
 from jaxtpc.detector.simulation.waveforms import waveform_event
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.io.limits import LIMITS, check_limit
@@ -31,14 +32,15 @@ def uniform_source(
     depth: tuple[float, float] = (0.0, 0.0),
     progress: Progress | None = None,
     simulator: str = "areas",
+    photons: tuple[float, float] | None = None,
 ) -> dict[str, np.ndarray]:
     """`count` events, uniform on the disc, in whole `electrons` and in `depth` (cm); both ends are included.
-    `simulator` is "areas" or "waveforms".
+    `simulator` is "areas" or "waveforms". A range of `photons` adds an S1.
 
     >>> uniform_source(0, Detector.load("xenon1t"), 3, electrons=(5, 200))["area_per_channel"].shape
     (3, 248)
     """
-    [events] = uniform_pieces(seed, detector, count, electrons, depth, progress, simulator, max(count, 1))
+    [events] = uniform_pieces(seed, detector, count, electrons, depth, progress, simulator, max(count, 1), photons)
     return events
 
 
@@ -55,6 +57,7 @@ def uniform_pieces(
     progress: Progress | None,
     simulator: str,
     size: int | None = None,
+    photons: tuple[float, float] | None = None,
 ) -> Iterator[dict[str, np.ndarray]]:
     """The events of `uniform_source`, `size` at a time. The arguments are checked at once."""
     if count > (most := LIMITS["events to simulate"]):
@@ -62,11 +65,14 @@ def uniform_pieces(
     if simulator == "waveforms":
         with concerning("without --no-waveforms, this detector"):
             check_limit("samples in all the waveforms of one event", len(detector.tubes) * detector.digitiser.samples)
-    if not 0 < electrons[0] <= electrons[1] < 2**24 or any(end % 1 for end in electrons):
-        raise InputError(f"electrons must be whole numbers from 1 to {2**24 - 1}, the lower first; got {electrons}")
+    for name, ends in {"electrons": electrons, "photons": photons}.items():
+        if ends and (not 0 < ends[0] <= ends[1] < 2**24 or any(end % 1 for end in ends)):
+            raise InputError(f"{name} must be whole numbers from 1 to {2**24 - 1}, the lower first; got {ends}")
+    if photons:
+        check_photons(detector, photons)
     if not 0 <= depth[0] <= depth[1] <= float(detector.drift_length) * (1 + 1e-6):
         raise InputError(f"depth must be from 0 to {detector.drift_length:g} cm, the lower first; got {depth}")
-    key, ranges = jax.random.key(seed), np.array([electrons, depth], np.float32)
+    key, ranges = jax.random.key(seed), np.array([electrons, depth, *filter(None, [photons])], np.float32)
     shared = Partial(SIMULATORS[simulator]), key, detector, ranges
     cluster.check_same((seed, detector, count, ranges, simulator))
     size = size or 2 ** int(np.log2(PIECE / values_per_event(detector, simulator))) * cluster.size()
@@ -82,9 +88,17 @@ def uniform_pieces(
 def _draw(
     simulator: Simulator, key: jax.Array, detector: Detector, ranges: jax.Array, row: jax.Array
 ) -> dict[str, jax.Array]:
-    (fewest, most), (top, bottom) = ranges
+    electrons, (top, bottom), *photons = ranges
     where_key, signal_key = jax.random.split(jax.random.fold_in(key, row))
     area, turn, charge, down = jax.random.uniform(where_key, (4,))
     x, y = detector.point_on_disc(area, turn)
-    electrons = fewest + jnp.floor(charge * (most - fewest + 1))
-    return simulator(signal_key, detector, x, y, electrons, top + down * (bottom - top))
+    depth = top + down * (bottom - top)
+    event = simulator(signal_key, detector, x, y, _whole_number(charge, *electrons), depth)
+    for ends in photons:
+        light = jax.random.uniform(jax.random.fold_in(where_key, 1))
+        event |= simulate_s1(signal_key, detector, x, y, _whole_number(light, *ends), depth)
+    return event
+
+
+def _whole_number(uniform: jax.Array, fewest: jax.Array, most: jax.Array) -> jax.Array:
+    return fewest + jnp.floor(uniform * (most - fewest + 1))

@@ -74,7 +74,7 @@ def _prepared(job: Job) -> tuple[Model, tuple[np.ndarray, np.ndarray] | None, np
     pulses = _pulses(job)
     from_pulse = np.zeros(len(job.rows), bool)
     if pulses is not None:
-        from_pulse = (~job.has_s1 & (np.fmax.reduce(pulses[0], axis=1, initial=0) > 0))[job.rows]
+        from_pulse = (~job.has_drift_time & (np.fmax.reduce(pulses[0], axis=1, initial=0) > 0))[job.rows]
     whole, summariser = all_alive(job.detector), summariser_for(job)
     of_areas = job.trained(areas.train_on, whole, summariser, areas.EVENTS)
     of_pulses = job.trained(pulse.train_on, whole, pulse.EVENTS) if from_pulse.any() else None
@@ -82,7 +82,7 @@ def _prepared(job: Job) -> tuple[Model, tuple[np.ndarray, np.ndarray] | None, np
 
 
 def _pulses(job: Job) -> tuple[np.ndarray, np.ndarray] | None:
-    if "sum_waveform" not in job.timing or job.has_s1.all():
+    if "sum_waveform" not in job.timing or job.has_drift_time.all():
         return None
     waveform, count = np.atleast_2d(numbers("sum_waveform", job.timing["sum_waveform"])), len(job.events.row)
     if waveform.ndim != 2 or len(waveform) != count:
