@@ -1,3 +1,5 @@
+import doctest
+import inspect
 import re
 import runpy
 import shlex
@@ -11,6 +13,7 @@ import pytest
 import jaxtpc
 from jaxtpc.cli import main
 from jaxtpc.cli.calibrate import MARKS
+from tests.reconstruction.test_training import labelled, timed
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -42,9 +45,22 @@ def follow(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.mark.parametrize("name", [pytest.param("detector", marks=pytest.mark.unoptimised), "measurement", "publishing"])
+@pytest.mark.parametrize("name", [pytest.param("detector", marks=pytest.mark.unoptimised), "measurement"])
 def test_the_examples_run_and_print_numbers(name, follow):
     follow(f"docs/{name}.md")
+
+
+def test_the_published_unfolding_passes_its_checks(follow):
+    printed = follow("docs/publishing.md")["printed"]
+    assert re.search(r"closure .* True", printed) and "False" not in printed
+
+
+@pytest.mark.unoptimised  # as are the other tests of training, whose programs it shares
+def test_a_network_is_trained_on_labelled_events(follow, lab, lab_file):
+    lab_file.rename("drawing.toml")
+    np.savez("labelled.npz", **timed(labelled(10_000), lab))
+    network = follow("docs/npe.md")["network"]
+    assert 0.92 < network.scores.coverage["all"] < 0.98 and repr(jaxtpc.TpcNetwork.load("network.npz")) == repr(network)
 
 
 def test_an_offered_peak_is_unfolded_at_its_rate(follow):
@@ -109,7 +125,8 @@ def test_the_chamber_is_calibrated_from_its_drawing(follow, errors, coverage):
     texts = blocks("docs/chamber.md", "csv") + blocks("docs/chamber.md", "toml")
     for name, text in zip(["tubes.csv", "drawing.toml", "real.toml"], texts, strict=True):
         Path(name).write_text(text)
-    follow("docs/chamber.md", commands=True)
+    calibration = follow("docs/chamber.md", commands=True)["calibration"]
+    np.testing.assert_allclose(calibration.tubes.factor, pd.read_csv("chamber/residuals.csv").factor, rtol=1e-3)
     events, before, after = np.load("events.npz"), pd.read_csv("before.csv"), pd.read_csv("after.csv")
     assert errors(after.x, after.y, events).mean() < errors(before.x, before.y, events).mean() / 3
     for name in ("x", "y", "electrons"):
@@ -127,6 +144,18 @@ def test_the_api_reference_is_that_of_the_docstrings():
         assert docstring and not docstring.startswith(f"{name}("), name  # as a dataclass writes for itself
     built = runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]()
     assert (ROOT / "docs/api.md").read_text() == built, "run python docs/build_api.py"
+
+
+def test_every_public_name_has_an_example():
+    """In its doctest or in the manual's Python. A class also counts as shown if an example's function returns it."""
+    things = {name: getattr(jaxtpc, name) for name in jaxtpc.__all__}
+    manual = "".join(text for page in PAGES for text in blocks(page, "python"))
+    shown = set(re.findall(r"\bjaxtpc\.(\w+)", manual)) & set(things)
+    for name, thing in things.items():
+        examples = [each.source for each in doctest.DocTestParser().get_examples(thing.__doc__) if not each.exc_msg]
+        shown |= {name} if examples else set()
+    returned = {inspect.signature(things[name]).return_annotation for name in shown if inspect.isfunction(things[name])}
+    assert not [name for name, thing in things.items() if name not in shown and thing not in returned]
 
 
 def prose(page):
