@@ -5,6 +5,7 @@ python -m experiments.calibration DATA     # DATA holds the dev_*.npz files
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -25,7 +26,7 @@ def geometry_alone(detector: jaxtpc.Detector, height: float = 7.0) -> jaxtpc.Det
     """With each tube's solid angle for a light map."""
     old = detector.pattern
     plain = {"width": height, "power": 1.5, "direct": 1, "diffuse": 0, "mirror": 0}
-    return with_pattern(detector, old._replace(**{key: 0 * getattr(old, key) + plain[key] for key in plain}))
+    return with_pattern(detector, replace(old, **{key: 0 * getattr(old, key) + plain[key] for key in plain}))
 
 
 def roughened(detector: jaxtpc.Detector, error: float, length: float, nodes: int = 200) -> jaxtpc.Detector:

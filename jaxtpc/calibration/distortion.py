@@ -73,7 +73,7 @@ def _combined(error: Grid, old: Grid | None) -> Grid:
     """With an earlier calibration's error, which stays as long as its distortion does."""
     if old is None or old.values.shape != error.values.shape:
         return error
-    return error._replace(values=np.maximum(error.values, old.values))  # type: ignore[arg-type]
+    return replace(error, values=np.maximum(error.values, old.values))  # type: ignore[arg-type]
 
 
 def _angles() -> np.ndarray:

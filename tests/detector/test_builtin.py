@@ -1,5 +1,8 @@
 """The built-ins beside the sources that docs/detector-files.md cites, in the sources' own units."""
 
+from dataclasses import astuple
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,7 +70,7 @@ def test_xenon1t_has_paxs_constants(xenon1t):
 def test_xenonnt_has_the_constants_of_fuse_appletree_and_nest():
     detector = Detector.load("xenonnt")
     assert constants(detector, FUSE) == pytest.approx(FUSE, rel=1e-6)
-    assert list(map(float, detector.timing.gas.gap)) == pytest.approx([0.2988, 0, 0, 0])
+    assert list(map(float, astuple(detector.timing.gas.gap))) == pytest.approx([0.2988, 0, 0, 0])
     assert detector.timing.transit_spread == pytest.approx(9 / 2.35482, rel=1e-3)
     assert detector.drift_velocity == pytest.approx(0.0677 / US)
     assert float(detector.photons_per_electron) * 1.219 == pytest.approx(31.15, abs=0.15)
@@ -88,6 +91,6 @@ def test_xenon1ts_tubes_and_gas_gap_follow_paxs_tables(xenon1t, data):
     assert_close(xenon1t.tubes.position, tubes[["x_cm", "y_cm"]].to_numpy(), atol=0.01)
     assert np.std(np.asarray(xenon1t.tubes.efficiency) / tubes.qe) < 0.06
     x, y = np.meshgrid(*((gap[edges][1:] + gap[edges][:-1]) / 2 for edges in ("x_edges", "y_edges")), indexing="ij")
-    fit = type(xenon1t.timing.gas.gap)(*map(float, xenon1t.timing.gas.gap))
+    fit = jax.tree.map(float, xenon1t.timing.gas.gap)
     miss = np.asarray(fit(x / 47.9, y / 47.9)) - (0.266 + gap["offset"])
     assert np.sqrt(np.mean(miss[np.hypot(x, y) < 47.9] ** 2)) < 0.01

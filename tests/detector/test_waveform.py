@@ -65,7 +65,7 @@ def test_the_expected_waveform_widens_by_diffusion_and_so_says_its_gradient(xeno
 
 
 def test_the_gas_glows_at_paxs_times(xenon1t):
-    gas = xenon1t.timing.gas._replace(gap=xenon1t.timing.gas.gap._replace(centre=0.266))
+    gas = replace(xenon1t.timing.gas, gap=replace(xenon1t.timing.gas.gap, centre=0.266))
     assert_close(gas.crossing(0.0, 0.0)(np.array([0.1, 0.5, 0.9])), [47, 233, 358], atol=2)
 
 

@@ -100,6 +100,7 @@ DIGITISER = {
 }
 FINE_DIGITISER = 1e4  # counts per pe, where none are given: so many that rounding loses nothing
 THRESHOLD = {"threshold": Key(0, 0, MAX_THRESHOLD, "pe"), "adc_per_pe": Key(0, 0, unit="counts")}
+SHAPE = ["slope_x", "slope_y", "curvature"]  # of a `Paraboloid`
 FORMULAS = {
     "pattern": {
         "width": Key(None, 0.05, 1000, "cm"),
@@ -111,13 +112,13 @@ FORMULAS = {
         "mirror_width": Key(10, unit="cm"),
         "mirror_radius": Key(1, unit="cm"),
     },
-    "light_yield": {"centre": Key(1), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY))},
+    "light_yield": {"centre": Key(1), **dict.fromkeys(SHAPE, Key(0, ANY))},
     "distortion": {
         **dict.fromkeys(["bulk", "wall", "wall_growth"], Key(0, -1000, 1000, "cm")),
         **dict.fromkeys(["sharpness", "softening"], Key(0, 0)),
     },
     "s1_collection": {"depth_slope": Key(0, -1.4, 1.4), "curvature": Key(0, -0.5, 0.5)},
-    "gas_gap": {"centre": Key(0.266, unit="cm"), **dict.fromkeys(Paraboloid._fields[1:], Key(0, ANY, unit="cm"))},
+    "gas_gap": {"centre": Key(0.266, unit="cm"), **dict.fromkeys(SHAPE, Key(0, ANY, unit="cm"))},
 }
 # What format 1 allowed beyond the ranges above. A detector that was saved in it still opens, with a warning.
 FORMAT_1_RANGES = {

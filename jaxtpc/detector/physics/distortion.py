@@ -1,13 +1,16 @@
 """A formula for the field distortion, for detectors that have no table."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 
 from jaxtpc.detector.physics.optics import Scalar
 
 
-class DistortionFormula(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class DistortionFormula:
     """How far (cm) drifting electrons move outward, from ρ = r / radius and u = depth / drift length:
 
         -bulk u² ρ - (wall + wall_growth √u) ρ^(2 + sharpness / (1 + softening u))

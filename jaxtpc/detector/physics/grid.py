@@ -1,8 +1,9 @@
 """Maps on a regular grid: differentiable look-up, and the grid for a map given at points."""
 
+from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -11,7 +12,9 @@ from numpy.typing import ArrayLike
 from jaxtpc.errors import InputError
 
 
-class Grid(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Grid:
     """Vectors on evenly spaced nodes from `low` to `high`, interpolated linearly and constant beyond.
 
     >>> grid = Grid(jnp.array([[0.0], [4.0]]), jnp.array([0.0]), jnp.array([2.0]))
@@ -26,7 +29,7 @@ class Grid(NamedTuple):
     @staticmethod
     def of(values: ArrayLike, low: ArrayLike, high: ArrayLike) -> "Grid":
         """From arrays of any precision, on the host."""
-        return Grid._make(np.asarray(field, np.float32) for field in (values, low, high))
+        return Grid(*(np.asarray(field, np.float32) for field in (values, low, high)))  # type: ignore[arg-type]
 
     def __call__(self, *point: Array | float) -> Float[Array, " channels"]:
         *shape, channels = self.values.shape

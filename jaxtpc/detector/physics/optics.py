@@ -1,7 +1,7 @@
 """Formulas for where light goes and how much is made, for detectors that have no table."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,9 @@ class Pattern(Protocol):
     def __call__(self, tubes: Float[Array, "top 2"], x: Scalar, y: Scalar) -> PerTopTube: ...
 
 
-class PatternFormula(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class PatternFormula:
     """Light reaching each top tube, on any scale: direct, scattered, and mirrored in the wall.
 
         direct (1 + d²/width²)^-power + diffuse exp(-d²/diffuse_width²) + mirror (1 + m²/mirror_width²)^-power
@@ -53,7 +55,9 @@ class PatternFormula(NamedTuple):
         return jnp.exp(-self.power * jnp.log(1 + distance2))  # XLA vectorises exp and log, but not a power
 
 
-class Paraboloid(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Paraboloid:
     """A smooth map of the disc: centre + slope_x u + slope_y v + curvature (u² + v²), (u, v) = (x, y) / R."""
 
     centre: Scalar
@@ -66,7 +70,7 @@ class Paraboloid(NamedTuple):
 
     def bounds(self) -> tuple[float, float]:
         """Numbers between which it stays on the disc."""
-        centre, slope_x, slope_y, curvature = map(float, self)
+        centre, slope_x, slope_y, curvature = map(float, jax.tree.leaves(self))
         tilt = (slope_x**2 + slope_y**2) ** 0.5
         return centre + min(curvature, 0) - tilt, centre + max(curvature, 0) + tilt
 

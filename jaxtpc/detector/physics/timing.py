@@ -5,8 +5,9 @@ expected waveform to a grid of them.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -24,7 +25,9 @@ WIRE_STEPS = 4
 MEAN_DRAWS = 32
 
 
-class Gas(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Gas:
     """The gap (cm) from the liquid to the anode. Its field is even until `wire_zone` from a wire, then 1/r."""
 
     gap: Paraboloid
@@ -53,7 +56,9 @@ class Gas(NamedTuple):
         )
 
 
-class Timing(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Timing:
     """`diffusion` is the constant along the drift, in cm²/s. `stray_excess` is the number of stray electrons freed
     for each that merges with a typical S2, and `singlet_fraction` a share of the excimers. The others are in ns."""
 

@@ -11,8 +11,10 @@ from jaxtyping import Array, Float
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.counts import binomial, normal, photoelectrons
 from jaxtpc.detector.physics.grid import Grid
-from jaxtpc.detector.physics.optics import Scalar, radius_of
+from jaxtpc.detector.physics.optics import PerTopTube, Scalar, radius_of
+from jaxtpc.detector.simulation.derivatives import with_moments
 from jaxtpc.detector.simulation.interactions import Interaction, over_interactions, simulate_all
+from jaxtpc.detector.simulation.moments import event_moments
 from jaxtpc.detector.simulation.s1 import check_photons, simulate_s1
 from jaxtpc.parallel.events import Chunk
 from jaxtpc.parallel.keys import Key
@@ -34,13 +36,16 @@ EMISSION_DRAWS = 3 + 2 * PLACED_STRAYS + ERROR_DRAWS
 
 class Emission(NamedTuple):
     """What both simulators start from: the extracted and stray electrons, the photons that each tube expects,
-    the share of those that the strays give, and the truth."""
+    the share of those that the strays give, and the truth. With this event's model errors, each of its electrons has
+    the light `collection` and gives `photons_per_electron`."""
 
     extracted: Scalar
     strays: Scalar
     photons: Float[Array, " tubes"]
     stray_share: Float[Array, " tubes"]
     truth: dict[str, Array]
+    collection: PerTopTube
+    photons_per_electron: Scalar
 
 
 def expected_signal(
@@ -61,6 +66,8 @@ def simulate(
 ) -> dict[str, Array]:
     """Random events: `area_per_channel` (..., tubes) in pe and `drift_time` in ns, with their truth.
 
+    The arguments broadcast. Each event's randomness comes from `key` and its row. Under `jax.grad`, a sample's
+    means, variances and covariances have the right first derivatives, in the events and in the detector.
     With the number of `photons` made, each also has an `s1_area` in pe. The arguments broadcast. Each event's
     randomness comes from `key` and its row.
 
@@ -86,8 +93,11 @@ def simulate_one(
     uniform = jax.random.uniform(key, (2 * tubes + EMISSION_DRAWS,), jnp.float32)
     emission = emit(uniform[2 * tubes :], detector, x, y, electrons, depth)
     areas = detector.tubes_at(depth).draw_areas(uniform[:tubes], normal(uniform[tubes : 2 * tubes]), emission.photons)
-    areas = detector.tubes.recorded(detector.tubes.with_afterpulses(jax.random.fold_in(key, 1), areas))
-    areas = jnp.where(jnp.isnan(emission.photons), jnp.nan, areas)
+    areas = detector.tubes.with_afterpulses(jax.random.fold_in(key, 1), areas)
+    areas = with_moments(
+        areas, event_moments, detector, emission.collection, emission.photons_per_electron, electrons, depth
+    )
+    areas = jnp.where(jnp.isnan(emission.photons), jnp.nan, detector.tubes.recorded(areas))
     return emission.truth | {"area_per_channel": areas}
 
 
@@ -105,15 +115,13 @@ def emit(uniform: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Sc
     truth["drift_time"] = detector.drift_time(depth)
 
     stray_light = _stray_light(uniform[3:-ERROR_DRAWS].reshape(2, -1), detector, strays)
-    light = detector.light_collection(x_s2 + detector.position_error * z_x, y_s2 + detector.position_error * z_y)
-    light = jnp.maximum(extracted, 1e-9) * light + stray_light
+    collection = detector.light_collection(x_s2 + detector.position_error * z_x, y_s2 + detector.position_error * z_y)
+    light = jnp.maximum(extracted, 1e-9) * collection + stray_light
     of_yield, of_lifetime = detector.charge_error(depth)
-    photons = detector.photons(x, y, depth) * jnp.maximum(
-        1 + of_yield * normal(uniform[2]) + of_lifetime * z_lifetime, 0
-    )
-    photons *= (extracted + strays) * detector.shares_of(detector.tubes.efficiency[: len(light)] * light)
+    each = detector.photons(x, y, depth) * jnp.maximum(1 + of_yield * normal(uniform[2]) + of_lifetime * z_lifetime, 0)
+    photons = each * ((extracted + strays) * detector.shares_of(detector.tubes.efficiency[: len(light)] * light))
     below = jnp.full(len(photons) - len(light), strays / jnp.maximum(extracted + strays, 1e-9))
-    return Emission(extracted, strays, photons, jnp.concatenate([stray_light / light, below]), truth)
+    return Emission(extracted, strays, photons, jnp.concatenate([stray_light / light, below]), truth, collection, each)
 
 
 def _stray_light(uniform: Float[Array, "2 strays"], detector: Detector, strays: Scalar) -> Float[Array, " top"]:

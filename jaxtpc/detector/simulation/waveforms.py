@@ -18,6 +18,7 @@ from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.detector.physics.timing import Delay
 from jaxtpc.detector.physics.tubes import PerTube, Tubes
 from jaxtpc.detector.simulation.areas import EMISSION_DRAWS, Emission, emit, expected_areas
+from jaxtpc.detector.simulation.derivatives import without_derivatives
 from jaxtpc.detector.simulation.interactions import Interaction, over_interactions, simulate_all
 from jaxtpc.parallel.devices import in_turn_on_cpu
 from jaxtpc.parallel.events import Chunk
@@ -27,6 +28,10 @@ LAG = 500.0  # ns from the drift time to the middle of the window
 BLOCK = 256  # photons at a time
 MOST_PULSES = 2**17  # more photons than this arrive in bunches, so that no event takes long
 CHUNK = Chunk(1, 16)
+NO_DERIVATIVES = (
+    "simulate_waveforms cannot be differentiated, since its photons, hits and peaks are discrete; differentiate "
+    "expected_waveform or simulate, or pass its arguments through jax.lax.stop_gradient"
+)
 
 
 def expected_waveform(
@@ -53,6 +58,7 @@ def simulate_waveforms(
 ) -> dict[str, Array]:
     """Like `simulate`, with `area_per_channel` integrated from the peak's hits, their `sum_waveform` (..., samples) in
     pe a sample, its `dt` (ns) and, if `per_tube`, the digitised `waveforms` (..., tubes, samples) with their noise.
+    Differentiating it raises an `InputError`.
 
     >>> event = simulate_waveforms(jax.random.key(0), Detector.load("xenon1t"), 0.0, 0.0, 25, depth=90.0)
     >>> event["waveforms"].shape, bool(np.isclose(event["sum_waveform"].sum(), event["area_per_channel"].sum()))
@@ -64,11 +70,15 @@ def simulate_waveforms(
 
 def waveform_event(key: Array, detector: Detector, *interaction: Scalar) -> dict[str, Array]:
     """`simulate_waveforms` for a single (x, y, electrons, depth), unchecked and without each tube's trace."""
-    return in_turn_on_cpu(partial(_event, False))(key, detector, *interaction)
+    return _in_turn(False, key, detector, *interaction)
 
 
 def _with_traces(key: Array, detector: Detector, *interaction: Scalar) -> dict[str, Array]:
-    return in_turn_on_cpu(partial(_event, True))(key, detector, *interaction)
+    return _in_turn(True, key, detector, *interaction)
+
+
+def _in_turn(per_tube: bool, key: Array, *arguments: Any) -> dict[str, Array]:
+    return in_turn_on_cpu(partial(_event, per_tube))(key, *without_derivatives(NO_DERIVATIVES, arguments))
 
 
 def _event(
