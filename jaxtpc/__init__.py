@@ -32,6 +32,7 @@ _HOMES = {
     "TpcNetwork": "jaxtpc.reconstruction.methods.labelled.network",
     "calibrate": "jaxtpc.calibration.api",
     "Calibration": "jaxtpc.calibration.result",
+    "log_likelihood": "jaxtpc.reconstruction.log_likelihood",
     "resolution": "jaxtpc.reconstruction.resolution",
     "resolution_figure": "jaxtpc.plots.resolution",
     "event_posteriors": "jaxtpc.reconstruction.posteriors",

@@ -52,4 +52,4 @@ NO_MISFIT = no_misfit()
 
 
 def _sum(*errors: Scalar) -> Scalar:
-    return jnp.sqrt(sum(error**2 for error in errors))
+    return jnp.sqrt(sum(error**2 for error in errors) + 1e-30)  # with a finite gradient at 0

@@ -73,10 +73,15 @@ def _simulated(simulator: Simulator, key: Array, detector: Detector, event: Inte
 
 def _on_device(shared: tuple[Any, ...], fields: list[Array], function: Callable[..., Any], batch: int) -> Any:
     fields = list(jnp.broadcast_arrays(*fields))
-    shape, size = fields[0].shape, fields[0].size
+    shape = fields[0].shape
+    events = Interaction._make([*map(jnp.ravel, fields), jnp.arange(fields[0].size)])
+    found = in_batches(partial(function, *shared), events, batch)
+    return jax.tree.map(lambda field: field.reshape(shape + field.shape[1:]), found)
 
+
+def in_batches(function: Callable[[Any], Any], events: Any, batch: int) -> Any:
+    """`jax.lax.map` over whole batches only, since a shorter last one would be compiled apart."""
+    size = len(jax.tree.leaves(events)[0])
     batch = max(1, min(size, batch))
-    rows = jnp.arange(size + -size % batch)  # whole batches only: a shorter last one would be compiled apart
-    events = Interaction._make([*(jnp.resize(field, rows.shape) for field in fields), rows])
-    found = jax.lax.map(partial(function, *shared), events, batch_size=batch)
-    return jax.tree.map(lambda field: field[:size].reshape(shape + field.shape[1:]), found)
+    padded = jax.tree.map(lambda field: jnp.resize(field, (size + -size % batch, *field.shape[1:])), events)
+    return jax.tree.map(lambda field: field[:size], jax.lax.map(function, padded, batch_size=batch))

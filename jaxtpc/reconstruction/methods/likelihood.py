@@ -22,7 +22,7 @@ from jaxtpc.io.columns import Fields
 from jaxtpc.parallel.events import BATCH_AXIS, Chunk
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, filled, interval
-from jaxtpc.reconstruction.pattern.charge import drift_variance, light_at, live_share
+from jaxtpc.reconstruction.pattern.charge import drift_variance, light_at, live_share, on_live_tubes
 from jaxtpc.reconstruction.pattern.fit import HitPattern, is_plain, local_fit, search
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 from jaxtpc.reconstruction.pattern.goodness import p_value, stray_widening
@@ -85,16 +85,12 @@ def _fit(detector: Detector, event: Event) -> PatternFit:
     local = local_fit(detector, pattern, x_s2, y_s2)
     broad = local.normal.xx + local.normal.yy > (NORMAL_BELOW * 2 * detector.radius / scan_nodes(detector)) ** 2
     goodness, widening = p_value(detector, pattern, local, light), stray_widening(detector, pattern, local, light)
-    seen = live_share(detector, event, x_s2, y_s2)
-    # Stray electrons emit light elsewhere, so they are seen in full even where dead tubes hide the S2.
-    strays = detector.stray_electrons * detector.photons_per_electron / light.photons * (1 / seen**2 - 1)
     measured = local.normal.widened(widening)
     normal = measured.with_model_errors(detector, event.depth)
     return PatternFit(
         x_s2,
         y_s2,
-        light.photons * seen,
-        light.relative_variance + strays,
+        *on_live_tubes(detector, event, light, x_s2, y_s2),
         normal,
         (normal.xx + normal.yy) / (local.normal.xx + local.normal.yy),
         tuple(

@@ -59,6 +59,14 @@ def live_share(detector: Detector, event: Event, x_s2: Scalar, y_s2: Scalar) -> 
     return 1 - detector.top_fraction * lost_above - (1 - detector.top_fraction) * lost_below
 
 
+def on_live_tubes(detector: Detector, event: Event, light: Light, x_s2: Scalar, y_s2: Scalar) -> tuple[Scalar, Scalar]:
+    """The photons on this event's live tubes, and their relative variance."""
+    seen = live_share(detector, event, x_s2, y_s2)
+    # Stray electrons emit light elsewhere, so they are seen in full even where dead tubes hide the S2.
+    strays = detector.stray_electrons * detector.photons_per_electron / light.photons * (1 / seen**2 - 1)
+    return light.photons * seen, light.relative_variance + strays
+
+
 def drift_variance(detector: Detector, electrons: Scalar, depth: Scalar) -> Scalar:
     """The relative variance that losses on the way up, stray electrons and the model's errors add to the light."""
     survival, stray = detector.survival(depth), detector.stray_electrons
