@@ -5,6 +5,7 @@ import runpy
 import shlex
 from pathlib import Path
 
+import jax
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -61,6 +62,17 @@ def test_a_network_is_trained_on_labelled_events(follow, lab, lab_file):
     np.savez("labelled.npz", **timed(labelled(10_000), lab))
     network = follow("docs/npe.md")["network"]
     assert 0.92 < network.scores.coverage["all"] < 0.98 and repr(jaxtpc.TpcNetwork.load("network.npz")) == repr(network)
+
+
+@pytest.mark.unoptimised
+def test_the_gradients_page_samples_an_event_and_fits_a_detector(follow):
+    with jax.numpy_dtype_promotion("standard"):  # as NumPyro needs
+        names = follow("docs/gradients.md")
+    fitted, x = names["fitted"], names["draws"]["x"]
+    assert abs(x.mean() - names["x"][0]) < 3 * x.std() < 1.5
+    assert fitted.electron_lifetime == pytest.approx(600e3, rel=0.03)
+    assert fitted.pattern.width == pytest.approx(11, rel=0.01)
+    assert names["per_100_us"] < 0 and names["blur"](2.0)[1] < 0 < names["blur"](16.0)[1]
 
 
 def test_an_offered_peak_is_unfolded_at_its_rate(follow):
