@@ -24,7 +24,7 @@ PARAMETERS = {
     "yield_error": (0.15, 0.08),
     "double_pe": (0.2, 0.1),
     "threshold": (0.8, 0.15),
-    "charge_spread": (0.35, 0.1),
+    "charge_spread": (0.4, 0.15),
     "afterpulses": (0.05, 0.04),
     "efficiency": (1, 0.2),
 }
