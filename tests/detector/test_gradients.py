@@ -27,6 +27,8 @@ PARAMETERS = {
     "charge_spread": (0.4, 0.15),
     "afterpulses": (0.05, 0.04),
     "efficiency": (1, 0.2),
+    "photons": (20, 4),
+    "g1": (0.15, 0.04),
 }
 TYPICAL = {name: value for name, (value, _) in PARAMETERS.items()}
 
@@ -37,14 +39,14 @@ def chamber(tmp_path_factory, make_lab):
 
 
 def sample_moments(chamber, count, values):
-    """The means, then the variances, of the total area, of two tubes, and of the difference of those."""
+    """The means, then the variances, of the total area, of two tubes, of a difference of two, and of the S1."""
     per_tube = {name: jnp.full(7, values[name]) for name in ("threshold", "afterpulses")}
     per_tube["efficiency"] = jnp.ones(7).at[0].set(values["efficiency"])
     tubes = replace(chamber.tubes, **per_tube, **{name: values[name] for name in ("double_pe", "charge_spread")})
-    detector = replace(chamber, tubes=tubes, **{name: values[name] for name in values if hasattr(chamber, name)})
+    detector = replace(chamber, tubes=tubes, **{name: values[name] for name in values if name in vars(chamber)})
     event = jnp.full(count, values["x"]), 0.5, values["electrons"], values["depth"]
-    areas = simulate(0, detector, *event)["area_per_channel"]
-    sums = jnp.stack([areas.sum(axis=1), areas[:, 0], areas[:, 4], areas[:, 1] - areas[:, 4]])
+    areas, s1 = map(simulate(0, detector, *event, values["photons"]).get, ("area_per_channel", "s1_area"))
+    sums = jnp.stack([areas.sum(axis=1), areas[:, 0], areas[:, 4], areas[:, 1] - areas[:, 4], s1])
     return jnp.stack([sums.mean(axis=1), sums.var(axis=1)])
 
 

@@ -66,10 +66,9 @@ def simulate(
 ) -> dict[str, Array]:
     """Random events: `area_per_channel` (..., tubes) in pe and `drift_time` in ns, with their truth.
 
-    The arguments broadcast. Each event's randomness comes from `key` and its row. Under `jax.grad`, a sample's
-    means, variances and covariances have the right first derivatives, in the events and in the detector.
     With the number of `photons` made, each also has an `s1_area` in pe. The arguments broadcast. Each event's
-    randomness comes from `key` and its row.
+    randomness comes from `key` and its row. Under `jax.grad`, a sample's means, variances and covariances have the
+    right first derivatives, in the events and in the detector.
 
     >>> events = simulate(jax.random.key(0), Detector.load("xenon1t"), [0.0, 30.0], 0.0, 25)
     >>> events["area_per_channel"].shape

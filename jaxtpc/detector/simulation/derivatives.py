@@ -50,7 +50,7 @@ def _with_moments_jvp(moments: Callable[..., Moments], primals: Any, tangents: A
     moving = {i: each for i, each in enumerate(jax.tree.leaves(tangents[1])) if not isinstance(each, SymbolicZero)}
 
     def surrogate(changed: dict[int, Array]) -> Array:
-        parameters = tree.unflatten([changed.get(i, leaf) for i, leaf in enumerate(leaves)])
+        parameters = jax.tree.unflatten(tree, [changed.get(i, leaf) for i, leaf in enumerate(leaves)])
         return _surrogate(drawn, moments(*parameters)).astype(drawn.dtype)
 
     return drawn, jax.jvp(surrogate, ({i: leaves[i] for i in moving},), (moving,))[1]

@@ -48,6 +48,14 @@ class AreaMoments(NamedTuple):
         return self.variance * vector + drift + self.strays * self.stray.second_moment_times(vector)
 
 
+class S1Moments(NamedTuple):
+    mean: Scalar
+    variance: Scalar
+
+    def covariance_times(self, vector: Scalar) -> Scalar:
+        return self.variance * vector
+
+
 def event_moments(
     detector: Detector, collection: PerTopTube, photons_per_electron: Scalar, electrons: Scalar, depth: Scalar
 ) -> AreaMoments:
@@ -79,15 +87,23 @@ def event_moments(
     )
 
 
+def s1_moments(tubes: Tubes, photons: Scalar, chance: Scalar) -> S1Moments:
+    """For `photons` that are each detected with this `chance`."""
+    (trials, size), (mean, square, _, _) = _trials(photons), chance * tubes.photon_moments()
+    return S1Moments(size * trials * mean, size**2 * trials * (square - mean**2))
+
+
+def _trials(quanta: Scalar) -> tuple[Scalar, Scalar]:
+    """The number of binomial trials, and the size of each: a fraction is shared among the whole quanta. The size is
+    held fixed, so that a variance has the derivative that it shows from one whole number to the next."""
+    size = jax.lax.stop_gradient(jnp.maximum(quanta, 1) / jnp.maximum(jnp.round(quanta), 1))
+    return jnp.where(quanta < 1, 1, quanta / size), jnp.where(quanta < 1, quanta, size)
+
+
 def _extracted_nodes(electrons: Scalar, survival: Scalar) -> tuple[tuple[Scalar, Scalar], Scalar]:
     """Gauss quadrature of the binomial number of extracted electrons: two nodes, and the weight of the greater.
-    They match its first three moments, so they are exact for one electron.
-
-    A fraction of an electron is shared among the whole ones. That fraction is held fixed here, so that the variance
-    has the derivative that it shows from one whole number to the next.
-    """
-    size = jnp.where(electrons < 1, electrons, jax.lax.stop_gradient(electrons / jnp.maximum(jnp.round(electrons), 1)))
-    trials = jnp.where(electrons < 1, 1, electrons / jnp.maximum(size, 0.5))
+    They match its first three moments, so they are exact for one electron."""
+    trials, size = _trials(electrons)
     skew, half = 0.5 - survival, jnp.sqrt((trials - 1) * survival * (1 - survival) + 0.25)
     middle = trials * survival + skew
     return (size * (middle - half), size * (middle + half)), (1 - skew / half) / 2

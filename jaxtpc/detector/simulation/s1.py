@@ -10,6 +10,8 @@ from jaxtyping import Array
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.counts import binomial, normal
 from jaxtpc.detector.physics.optics import Scalar
+from jaxtpc.detector.simulation.derivatives import with_moments
+from jaxtpc.detector.simulation.moments import s1_moments
 from jaxtpc.errors import InputError
 from jaxtpc.parallel.programs import is_traced
 
@@ -32,6 +34,7 @@ def simulate_s1(
     error, detection, doubling, spread = jax.random.uniform(jax.random.fold_in(key, STREAM), (4,), jnp.float32)
     tubes, whole = detector.tubes, jnp.maximum(jnp.round(photons), 1)  # a fraction is shared among them
     per_photon = detector.g1 * detector.relative_s1(x, y, depth) * (1 + detector.g1_error * normal(error))
-    hits = binomial(detection, whole, jnp.clip(per_photon / (1 + tubes.double_pe), 0, 1))
+    chance = jnp.clip(per_photon / (1 + tubes.double_pe), 0, 1)
+    hits = binomial(detection, whole, chance)
     area = tubes.charge(hits + binomial(doubling, hits, tubes.double_pe), normal(spread))
-    return {"s1_area": area * (photons / whole), "photons": photons}
+    return {"s1_area": with_moments(area * (photons / whole), s1_moments, tubes, photons, chance), "photons": photons}
