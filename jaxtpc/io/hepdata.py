@@ -59,7 +59,7 @@ def write_hepdata(path: Path, spectra: Sequence[Spectrum]) -> None:
         name, measured = ", ".join(each.name for each in observables), variable(quantity, quantity_units, values)
         for source, sides in shifts.items():
             uncertainty = library.Uncertainty(source, is_symmetric=False)  # it writes opposite sides as one number
-            uncertainty.values = np.nan_to_num(sides.T, posinf=0, neginf=0).tolist()
+            uncertainty.values = np.where(np.isfinite(values), sides, 0).T.tolist()  # a missing value has none
             measured.add_uncertainty(uncertainty)
         add_table(
             f"Table {number}", f"{quantity} against {name}", [*(variable(*each) for each in observables), measured]

@@ -151,6 +151,24 @@ def test_a_predictions_own_statistics_count(events):
     )
 
 
+def test_a_mean_or_a_ratio_with_no_error_is_neither_skipped_nor_published(events, tmp_path):
+    table, x, y = events
+    edges = [-9, 0, np.sort(x)[-1] - 1e-9, 9]  # the last bin holds one event, which some replicas drop
+    means = [histogram(each, x, edges, mean_of=y) for each in (table, table + 0.37)]
+    ratio = histogram(table + 0.37, np.where(y > y[x.argmax()], x, np.nan), edges) / histogram(table + 0.37, x, edges)
+    for found in [*means, ratio]:
+        assert found.lacks_error.tolist() == [False, False, True]
+        with pytest.raises(InputError, match="to 9 rests on too few events"):
+            found.compare(found.values + np.array([0, 0, 0.5]))
+        compared = found.compare(found.values + np.array([0, 0, np.nan]))
+        assert (compared.dof, compared.p_value) == (2, 1) and "left out: 1" in str(compared)
+    with pytest.warns(UserWarning, match="1 of its bins have no error"):
+        jaxtpc.to_hepdata(tmp_path / "out.tar.gz", {"x": means[0]})
+    with tarfile.open(tmp_path / "out.tar.gz") as archive:
+        rows = yaml.safe_load(archive.extractfile("table_1.yaml"))["dependent_variables"][0]["values"]
+    assert rows[2] == {"value": "-"} and rows[1]["errors"][0]["symerror"] > 0
+
+
 def test_a_submission_reads_back_the_same(events, tmp_path):
     table, x, y = events
     line = histogram(table, 3096.9 + x / 1e4, 3096.9 + EDGES / 1e4, "cross_section", 50)

@@ -19,7 +19,8 @@ ROUNDING = 1e-3  # in standard deviations of a bin: a residual along such a dire
 
 
 class Comparison(NamedTuple):
-    """The `chi2`, scaled so that its mean is `dof` for a true prediction; the `p_value`; and each bin's `pulls`."""
+    """The `chi2`, scaled so that its mean is `dof` for a true prediction; the `p_value`; and each bin's `pulls`,
+    which are NaN where a bin was left out."""
 
     chi2: float
     dof: int
@@ -27,7 +28,8 @@ class Comparison(NamedTuple):
     pulls: np.ndarray
 
     def __str__(self) -> str:
-        return f"χ² = {self.chi2:.1f} for {self.dof} degrees of freedom, p = {self.p_value:.2g}"
+        left_out = f" (bins left out: {count})" if (count := np.isnan(self.pulls).sum()) else ""
+        return f"χ² = {self.chi2:.1f} for {self.dof} degrees of freedom, p = {self.p_value:.2g}{left_out}"
 
 
 class Metric(NamedTuple):

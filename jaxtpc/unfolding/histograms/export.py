@@ -1,5 +1,6 @@
 """What is published: a HEPData submission of histograms, and a release of the weighted events."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -98,4 +99,6 @@ def _spectrum(key: Names, found: Histogram, units: Mapping[Names, Names]) -> Spe
     }[found.scale]
     observables = list(map(Observable, names, own, found.bounds))
     shifts = {name: sides.reshape(2, -1) for name, sides in found.shifts.items()}
-    return Spectrum(observables, quantity, np.asarray(found.values).ravel(), shifts, found.covariances)
+    if (lacking := found.lacks_error).any():
+        warnings.warn(f"{key!r}: {lacking.sum()} of its bins have no error, and are written as missing", stacklevel=3)
+    return Spectrum(observables, quantity, np.where(lacking, np.nan, found.values).ravel(), shifts, found.covariances)

@@ -17,6 +17,8 @@ from jaxtpc.unfolding.histograms.parameters import ParameterFit, fit_parameters
 from jaxtpc.unfolding.histograms.sources import Effect, covariances_of, effects_of
 from jaxtpc.unfolding.weights import over
 
+ROUNDING = 1e-12  # of a value: an error that is none
+
 
 class Values(np.ndarray):
     """An array that can also be called, since the UHI protocol makes `values` a method."""
@@ -89,6 +91,13 @@ class Histogram:
         return np.sqrt([(side**2).sum(axis=0) for side in (shifts.min(1, initial=0), shifts.max(1, initial=0))])
 
     @property
+    def lacks_error(self) -> np.ndarray:
+        """The bins of a mean or a ratio that have a value, but too few events for an error: a mean of one event, a
+        ratio of the same events, or a bin that a column of weights empties."""
+        is_derived = self.scale in ("mean", "ratio")
+        return is_derived & np.isfinite(self.values) & ~(self._deviations(self._sum()) > ROUNDING * abs(self.values))
+
+    @property
     def bounds(self) -> list[np.ndarray]:
         """For each dimension, the lower and the upper edge of each of `values.ravel()`."""
         places = np.indices(self.values.shape).reshape(self.values.ndim, -1)
@@ -115,7 +124,7 @@ class Histogram:
     def compare(self, prediction: Any, covariance: Any = None) -> Comparison:
         """The `chi2`, `dof`, `p_value` and `pulls` of a prediction: an array like `values`, or a histogram, whose own
         uncertainty then counts. `covariance` adds to that: a matrix, or each bin's variance. For a shape, the
-        prediction is normalised."""
+        prediction is normalised. For a mean or a ratio, a prediction of NaN leaves its bin out."""
         values, matrix, draws = self._predicted(prediction)
         matrix = matrix + self._matrix(covariance)
         if self.scale == "shape":
@@ -205,8 +214,15 @@ class Histogram:
             raise InputError("the histogram has no statistical uncertainty; keep all the columns of weights")
         counts_events = "weight_simulation_hessian_0" in self.changes and "regularisation" in self.covariances
         sparse = counts_events | (self.effective_events.ravel() == 0) | (np.diag(self._sum()) == 0)
-        covariance = self._sum() + matrix + np.diag(sparse * self.one_event * np.maximum(predicted - self._flat, 0))
-        used = (variances := np.diag(covariance)) > 0
+        covariance = self._sum() + matrix + np.diag(sparse * self.one_event * np.fmax(predicted - self._flat, 0))
+        variances, lacking = np.diag(covariance), self.lacks_error.ravel()
+        used = (variances > np.where(lacking, ROUNDING * self._flat, 0) ** 2) & np.isfinite(predicted)
+        if (untested := lacking & ~used & (abs(predicted - self._flat) > ROUNDING * abs(self._flat))).any():
+            where = ", ".join("{:g} to {:g}".format(*bounds[untested.argmax()]) for bounds in self.bounds)
+            raise InputError(
+                f"the {self.scale} from {where} rests on too few events to have an error, so it cannot test the "
+                "prediction; widen that bin, or give `compare` a prediction of NaN there to leave it out"
+            )
         errors = np.sqrt(np.where(used, variances, np.nan))
         if self.scale == "shape":
             used[np.argmax(self._flat * self._volumes)] = False
@@ -218,7 +234,8 @@ class Histogram:
         values = numbers("prediction", prediction.values() if is_histogram else prediction, np.float64)
         if values.shape != self.values.shape:
             raise InputError(f"the prediction has the shape {values.shape}, and the histogram {self.values.shape}")
-        if not np.isfinite(values[np.isfinite(self.values)]).all() or (self.scale == "shape" and values.sum() <= 0):
+        tested = np.isfinite(self.values) & ~(np.isnan(values) & (self.scale in ("mean", "ratio")))
+        if not np.isfinite(values[tested]).all() or (self.scale == "shape" and values.sum() <= 0):
             raise InputError("the prediction must be finite in every bin, and a shape's total positive")
         if is_histogram:
             self._check_same_bins(prediction)
