@@ -98,12 +98,15 @@ class Particles:
 
     def total(self, per_particle: np.ndarray) -> np.ndarray:
         """The sum over each event's particles."""
-        return np.bincount(self.event, per_particle, minlength=len(self))
+        totals, filled = np.zeros(len(self)), self.counts > 0
+        totals[filled] = np.add.reduceat(per_particle, (self.counts.cumsum() - self.counts)[filled], dtype=float)
+        return totals
 
     def pt_share(self) -> np.ndarray:
         """Each particle's pT over its event's sum."""
-        pt = abs(self.values[:, 0].astype(float))
-        return pt / np.repeat(np.maximum(self.total(pt), np.finfo(float).tiny), self.counts)
+        pt = np.abs(self.values[:, 0], dtype=float)
+        pt /= np.repeat(np.maximum(self.total(pt), np.finfo(float).tiny), self.counts)
+        return pt
 
 
 def _packed(name: str, part: np.ndarray, has_columns: bool) -> tuple[np.ndarray, np.ndarray | None]:

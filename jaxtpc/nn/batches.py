@@ -4,26 +4,37 @@ Every size is rounded up to one of few, so that samples of much the same size sh
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxtpc.parallel.blocks import in_blocks
 from jaxtpc.parallel.networks import divisible
 
 SPARE_EVENTS = 1.1  # a batch's room, over what it would hold on average
 FEWEST_ROWS, MANY_ROWS = 2**14, 2**18  # under the first, spare rows cost nothing; over the second, more than compiling
 NO_ROW = 2**31 - 1
+ALIGNMENT = 64  # in bytes: JAX uses such an array on a CPU without a copy
+SLOTS_AT_ONCE = 2**17  # of the particles, while batches are filled
 
 
 class Inputs(NamedTuple):
-    """What a network reads, for a whole sample. Without particles, the last three are None."""
+    """What a network reads, for a whole sample. Without particles, there are only the `features`.
+
+    After a particle's own columns come so many `indicators`, which are 0 but for those that its row of `kinds` numbers.
+    They are most of the columns, so they are written out only for the batch in use.
+    """
 
     features: np.ndarray
     particles: np.ndarray | None = None
     share: np.ndarray | None = None
     counts: np.ndarray | None = None
+    kinds: np.ndarray | None = None
+    indicators: int = 0
 
 
 class ParticleBatch(NamedTuple):
@@ -38,24 +49,53 @@ class ParticleBatch(NamedTuple):
     event: Int[Array, " particles"]
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class StoredParticles:
+    """A `ParticleBatch` with its indicators held as in `Inputs`."""
+
+    batch: ParticleBatch
+    kinds: Int[Array, "particles kinds"]
+    indicators: int = field(metadata={"static": True})
+
+
 class Batches(NamedTuple):
     """`count` batches and some spare ones along a first axis, and the sample's row in each slot, or `NO_ROW`."""
 
-    inputs: Array | ParticleBatch
+    inputs: Array | StoredParticles
     rows: Int[Array, "batches events"]
     count: Any  # type: ignore[assignment]
+
+    def at(self, index: Any) -> Array | ParticleBatch:
+        return expanded(batch_at(self.inputs, index))
 
     def fill(self, table: Array, function: Callable[[Array, Any], Array]) -> Array:
         """`table`, with `function(index, inputs)` of each batch in that batch's rows."""
 
         def fill_one(index: Array, table: Array) -> Array:
-            return table.at[self.rows[index]].set(function(index, batch_at(self.inputs, index)), mode="drop")
+            return table.at[self.rows[index]].set(function(index, self.at(index)), mode="drop")
 
         return jax.lax.fori_loop(0, self.count, fill_one, table)
 
 
 def batch_at(batches: Any, index: Any) -> Any:
     return jax.tree.map(lambda field: field[index], batches)
+
+
+def expanded(stored: Array | StoredParticles) -> Array | ParticleBatch:
+    """One batch, as a network reads it."""
+    if not isinstance(stored, StoredParticles):
+        return stored
+    own, indicators = stored.batch.particles, indicators_of(stored.kinds, stored.indicators)
+    return stored.batch._replace(particles=jnp.hstack([own, jnp.asarray(indicators, own.dtype)]))
+
+
+def indicators_of(kinds: Any, count: int) -> Any:
+    """(particles, `count`), from NumPy's arrays or JAX's."""
+    found = np.zeros((len(kinds), count), bool)
+    for column in range(kinds.shape[1]):
+        found = found | (kinds[:, column, None] == np.arange(count, dtype=kinds.dtype)[None])
+    return found
 
 
 def rounded_up(size: int, steps: int = 1) -> int:
@@ -80,7 +120,7 @@ def padded(values: np.ndarray, rows: int) -> np.ndarray:
 
 
 def joined(first: Inputs, second: Inputs) -> Inputs:
-    return jax.tree.map(lambda a, b: np.concatenate([a, b]), first, second)
+    return jax.tree.map(lambda a, b: np.concatenate([a, b]) if np.ndim(a) else a, first, second)
 
 
 def in_batches(inputs: Inputs, rows: np.ndarray, size: int) -> Batches:
@@ -96,12 +136,10 @@ def in_batches(inputs: Inputs, rows: np.ndarray, size: int) -> Batches:
     size = min(size, rounded_up(max(len(rows), 64)))
     # Where it can, a shape follows the whole sample, so that the shapes change together.
     wanted, most = -(-len(rows) // size), -(-room_for(min(len(inputs.features), 2 * len(rows))) // size)
-    features = padded(inputs.features, len(inputs.features) + 1)
     if inputs.counts is None:
         slots = _slots(np.array_split(rows, wanted), (most, divisible(size)), NO_ROW)
-        return Batches._make([_take(features, slots), slots, np.int32(wanted)])
+        return Batches._make([_in_slots(inputs.features, slots), slots, np.int32(wanted)])
 
-    assert inputs.particles is not None and inputs.share is not None
     counts, width = inputs.counts[rows], int(SPARE_EVENTS * size) + 1
     usual = inputs.counts.sum() / max(np.count_nonzero(inputs.counts), 1)
     room = rounded_up(max(round(usual * size), counts.max(), 1), steps=8)
@@ -113,15 +151,25 @@ def in_batches(inputs: Inputs, rows: np.ndarray, size: int) -> Batches:
     most = max(int(SPARE_EVENTS * most) + 1, len(cuts) - 1)
     slots = _slots(np.split(rows, cuts[1:-1]), (most, divisible(width)), NO_ROW)
 
-    # For each particle in its new order: where it is stored, and its event's place within the batch.
     first = (np.cumsum(inputs.counts) - inputs.counts)[rows]
-    source = np.repeat(first - before[:-1], counts) + np.arange(before[-1])
-    place = np.repeat(np.arange(len(rows)) - np.repeat(cuts[:-1], np.diff(cuts)), counts)
-    taken = _slots(np.split(source, before[cuts[1:-1]]), (most, divisible(room)), 0)
-    event = _slots(np.split(place, before[cuts[1:-1]]), taken.shape, slots.shape[1])
-    particles, share = (_take(field, taken) for field in (inputs.particles, inputs.share))
-    batch = ParticleBatch._make([_take(features, slots), particles, share, event])
-    return Batches._make([batch, slots, np.int32(len(cuts) - 1)])
+    kinds = np.zeros((inputs.counts.sum(), 0), np.uint8) if inputs.kinds is None else inputs.kinds
+    sources: list[Any] = [inputs.particles, inputs.share, kinds]
+    particles, share, kinds = (_zeros((most, divisible(room), *each.shape[1:]), each.dtype) for each in sources)
+    event = _zeros(share.shape, np.int32)
+    event[:] = slots.shape[1]
+
+    def fill(batches: slice) -> None:
+        for batch in range(batches.start, batches.stop):
+            own = slice(*cuts[batch : batch + 2])
+            place = np.repeat(np.arange(own.stop - own.start), counts[own])
+            stored_at = (first[own] - before[own] + before[own.start])[place] + np.arange(len(place))
+            event[batch, : len(place)] = place
+            for table, source in zip((particles, share, kinds), sources, strict=True):
+                table[batch, : len(place)] = source.take(stored_at, axis=0)
+
+    in_blocks(fill, len(cuts) - 1, 1 + SLOTS_AT_ONCE // room)
+    batch = ParticleBatch._make([_in_slots(inputs.features, slots), particles, share, event])
+    return Batches._make([StoredParticles(batch, kinds, inputs.indicators), slots, np.int32(len(cuts) - 1)])  # type: ignore[arg-type]
 
 
 def _slots(parts: Sequence[np.ndarray], shape: tuple[int, ...], spare: int) -> np.ndarray:
@@ -131,5 +179,12 @@ def _slots(parts: Sequence[np.ndarray], shape: tuple[int, ...], spare: int) -> n
     return table
 
 
-def _take(field: np.ndarray, index: np.ndarray) -> np.ndarray:
-    return np.take(field if len(field) else padded(field, 1), index, axis=0, mode="clip")
+def _in_slots(features: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    table = _zeros((*slots.shape, features.shape[1]), features.dtype)
+    return padded(features, len(features) + 1).take(slots, axis=0, out=table, mode="clip")
+
+
+def _zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    buffer = np.zeros(size + ALIGNMENT, np.uint8)
+    return buffer[-buffer.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)

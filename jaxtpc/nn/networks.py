@@ -1,5 +1,7 @@
 """Networks. As classifiers, they give one logit per event."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,16 @@ from jaxtpc.nn.batches import ParticleBatch
 
 SHARE_SCALE, COUNT_SCALE = 3.0, 0.1  # bring the two kinds of sum over a jet to order one, like the global features
 CURVE_RANGE, CURVE_SCALE = 3.0, 0.15  # in standard deviations; and how fast the curves learn, against the layers
+
+
+def _dense(width: int) -> nn.Dense:
+    """With Flax's own initial weights, drawn as a vector: that compiles in half the time of a matrix."""
+
+    def lecun_normal(key: Array, shape: Any, dtype: Any = None) -> Array:
+        scaled = nn.initializers.variance_scaling(1 / shape[0], "fan_in", "truncated_normal")
+        return jax.lax.optimization_barrier(scaled(key, (1, shape[0] * shape[1]), dtype)).reshape(shape)
+
+    return nn.Dense(width, kernel_init=lecun_normal)
 
 
 class Curves(nn.Module):
@@ -50,7 +62,7 @@ class MLP(nn.Module):
     def __call__(self, x: Float[Array, "events features"]) -> Float[Array, "events ..."]:
         curves = Curves(self.pieces)(x)
         for width in self.widths:
-            x = getattr(nn, self.activation)(nn.Dense(width)(x))
+            x = getattr(nn, self.activation)(_dense(width)(x))
         x = nn.Dense(self.outputs or 1, kernel_init=nn.initializers.zeros)(x)
         return x if self.outputs else x[:, 0] + curves
 
@@ -99,7 +111,7 @@ class PFN(nn.Module):
     def __call__(self, batch: ParticleBatch) -> Float[Array, "events ..."]:
         x = batch.particles
         for width in self.phi:
-            x = nn.relu(nn.Dense(width)(x))
+            x = nn.relu(_dense(width)(x))
         x *= jnp.where(jnp.arange(x.shape[1])[None] < self.pt_weighted, SHARE_SCALE * batch.share[:, None], COUNT_SCALE)
         latent = jax.ops.segment_sum(x, batch.event, len(batch.features), indices_are_sorted=True)
         output = MLP(self.widths, self.activation, self.outputs)(jnp.concatenate([latent, batch.features], axis=1))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from jaxtpc.nn.batches import batch_at
@@ -36,9 +37,11 @@ class Schedule:
 
 
 class _Progress(NamedTuple):
-    parameters: Any
+    """The parameters are one flat vector, so that an update is one kernel, and not several for each layer."""
+
+    parameters: Array
     optimiser: optax.OptState
-    kept: Any
+    kept: Array
     kept_epoch: Array
     epoch: Array
     losses: Float[Array, "epochs 2"]
@@ -71,15 +74,15 @@ def train(
     optimiser, nothing = schedule.optimiser(count), jnp.zeros((), jnp.float32)
 
     def epoch(old: _Progress) -> _Progress:
-        def update(step: Array, carry: tuple[Any, Any, Array]) -> tuple[Any, Any, Array]:
+        def update(step: Array, carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
             parameters, state, total = carry
-            value, gradient = jax.value_and_grad(loss)(parameters, batch_at(training, order[step]))
+            value, gradient = jax.value_and_grad(loss)(unravel(parameters), batch_at(training, order[step]))
             with jax.numpy_dtype_promotion("standard"):  # Optax mixes its integer count of steps with floats
-                change, state = optimiser.update(gradient, state)
-            return optax.apply_updates(parameters, change), state, total + value.astype(total.dtype)
+                change, state = optimiser.update(ravel_pytree(gradient)[0], state)
+            return parameters + jnp.asarray(change, parameters.dtype), state, total + value.astype(total.dtype)
 
         def validate(index: Array, total: Array) -> Array:
-            return total + loss(parameters, batch_at(validation, index)).astype(total.dtype)
+            return total + loss(unravel(parameters), batch_at(validation, index)).astype(total.dtype)
 
         sort_keys = jax.random.uniform(jax.random.fold_in(key, old.epoch), (room,))
         order = jnp.argsort(jnp.where(jnp.arange(room) < count, sort_keys, 2))
@@ -94,7 +97,8 @@ def train(
         return (progress.epoch < schedule.epochs) & (progress.epoch - progress.kept_epoch <= schedule.patience)
 
     training, validation, parameters = jax.tree.map(jnp.asarray, (training, validation, parameters))
+    flat, unravel = ravel_pytree(parameters)
     losses, zero = jnp.full((schedule.most_epochs or schedule.epochs, 2), jnp.nan, jnp.float32), jnp.int32(0)
-    start = _Progress(parameters, optimiser.init(parameters), parameters, zero, zero, losses)
+    start = _Progress(flat, optimiser.init(flat), flat, zero, zero, losses)
     end = jax.lax.while_loop(should_continue, epoch, start)
-    return end.kept, end.losses
+    return unravel(end.kept), end.losses

@@ -8,17 +8,18 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import numpy as np
 from jaxtyping import Array
 
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.io.files import make_folder
 from jaxtpc.parallel import Bars, cluster
-from jaxtpc.parallel.devices import single_precision
+from jaxtpc.parallel.devices import lapack_on_one_thread, single_precision
 from jaxtpc.parallel.keys import Key, key_of
 from jaxtpc.unfolding.checkpoints import identity, store_for
 from jaxtpc.unfolding.inputs.study import Process, Study, check_variations, process_of, study_of
 from jaxtpc.unfolding.inputs.variations import varied_study
-from jaxtpc.unfolding.nominal import nominal
+from jaxtpc.unfolding.nominal import nominal, trained
 from jaxtpc.unfolding.omnifold.presets import Training
 from jaxtpc.unfolding.problem import Problem
 from jaxtpc.unfolding.result import Unfolding
@@ -119,7 +120,7 @@ def unfold(
     if not isinstance(training, Training | None):
         raise InputError("training must be a jaxtpc.Training, such as Training(epochs=20)")
     check_variations(study)
-    key = jax.random.wrap_key_data(jax.random.key_data(key)[:2])
+    key = jax.random.wrap_key_data(jax.device_put(np.asarray(jax.random.key_data(key))[:2]))
     problem, replicas = Problem.of(key, study, model, preset, training or Training()), replicas or Replicas()
     if cluster.size() > 1:
         cluster.check_same(
@@ -128,5 +129,7 @@ def unfold(
     if replicas.checkpoints:
         make_folder(Path(replicas.checkpoints))
     checkpoints = store_for(replicas.checkpoints, key, problem)
-    found = nominal(key, problem, iterations, checkpoints, bars("iterations", iterations))
-    return with_replicas(key, problem, found, replicas, model, bars)
+    iterated = trained(key, problem, iterations, checkpoints, bars("iterations", iterations))
+    problem = problem if replicas.retrains else problem.without_networks()
+    with lapack_on_one_thread():  # the fit's blocks of events have a core each
+        return with_replicas(key, problem, nominal(key, problem, iterated), replicas, model, bars)

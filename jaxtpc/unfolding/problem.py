@@ -1,7 +1,8 @@
 """A study made ready for training: its networks and batches, and the weights that the iteration starts from."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -14,7 +15,7 @@ from jaxtpc.nn.networks import MLP, PFN
 from jaxtpc.unfolding.checks.boxes import BoxSearch
 from jaxtpc.unfolding.fakes import Fakes
 from jaxtpc.unfolding.fit.basis import curves_for, features_of
-from jaxtpc.unfolding.fit.statistics import Statistics
+from jaxtpc.unfolding.fit.statistics import Noise, Statistics
 from jaxtpc.unfolding.inputs.encoding import Encoding
 from jaxtpc.unfolding.inputs.study import Study, check
 from jaxtpc.unfolding.omnifold.classifier import Classifier
@@ -52,12 +53,18 @@ class Level:
         return Classifier.on(self.network, self.preset, inputs, random.permutation(rows), self.training)
 
 
-class Start(NamedTuple):
+@dataclass(frozen=True)
+class Start:
     """The `weights` in data events, with each process at its fitted rate and without the fakes."""
 
     weights: Weights
     rates: Rates | None
     fakes: Fakes | None
+    statistics: Statistics
+
+    @cached_property
+    def noise(self) -> Noise:
+        return self.statistics.noise(self.weights.observed, self.weights.sim)
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,7 @@ class Problem:
     gen_curves: int
     statistics: Statistics
     search: BoxSearch
-    networks: Networks
+    held_networks: Networks | None
     log_ratios: np.ndarray | None
 
     @staticmethod
@@ -88,12 +95,12 @@ class Problem:
         (sim, gen), observed = levels, study.observed()
         with concerning("data"):
             inputs = joined(sim.encoding(observed), sim.encoding(sim.sample))
-        random, gen_inputs = random_of(key), gen.encoding(gen.sample)
-        detector = sim.classifier(inputs, [observed, sim.sample], random)
-        particle = gen.classifier(gen_inputs, [gen.sample], random)
+        random, given = random_of(key), inputs.features.shape[1]
+        detector, features, curves = _prepared(sim, inputs, [observed, sim.sample], random)
+        del inputs  # only one level's particles are ever held twice
+        particle, gen_features, gen_curves = _prepared(gen, gen.encoding(gen.sample), [gen.sample], random)
         scalars = jax.device_put((np.int32(len(observed)), np.float32(PRIOR_SHARE[preset])))
-        features, process, log_ratios = features_of(inputs), study.process_of_each(), None
-        statistics = Statistics.of(features, curves_for(inputs), observed.weights, sim.sample.weights * (process == 0))
+        process, log_ratios = study.process_of_each(), None
         if study.signals:
             labels = np.concatenate([np.zeros(len(observed), int), process])
             weights = np.concatenate([0 * observed.weights, abs(sim.sample.weights)])
@@ -103,15 +110,24 @@ class Problem:
             observed,
             sim,
             gen,
-            inputs.features,
+            features[:, :given],
             features,
-            features_of(gen_inputs),
-            curves_for(gen_inputs),
-            statistics,
+            gen_features,
+            gen_curves,
+            Statistics.of(features, curves, observed.weights, sim.sample.weights * (process == 0)),
             BoxSearch.of(observed, sim.sample, study.angles),
             Networks(detector, particle, *scalars),
             log_ratios,
         )
+
+    def without_networks(self) -> "Problem":
+        """For when nothing more is trained: their batches are a copy of the samples."""
+        return replace(self, held_networks=None)
+
+    @property
+    def networks(self) -> Networks:
+        assert self.held_networks is not None
+        return self.held_networks
 
     @property
     def weights(self) -> Weights:
@@ -142,7 +158,8 @@ class Problem:
                 self.gen_features,
             )
             observed = observed * fakes.purity
-        return Start(Weights(observed, *(w * (observed.sum() / real.sum()) for w in (real, gen))), rates, fakes)
+        scaled = Weights(observed, *(w * (observed.sum() / real.sum()) for w in (real, gen)))
+        return Start(scaled, rates, fakes, self.statistics)
 
     def for_networks(self, weights: Weights) -> Weights:
         """As `step` takes them: on one scale, and filling the networks' rows."""
@@ -151,5 +168,12 @@ class Problem:
         return jax.device_put(Weights(*map(padded, scaled, rooms)))
 
 
-def random_of(key: Array) -> np.random.Generator:
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+def _prepared(
+    level: Level, inputs: Inputs, parts: list[Sample], random: np.random.Generator
+) -> tuple[Classifier, np.ndarray, int]:
+    """For the network, and for the fit: its features, and how many of them get a curve."""
+    return level.classifier(inputs, parts, random), features_of(inputs), curves_for(inputs)
+
+
+def random_of(key: Array, *stream: int) -> np.random.Generator:
+    return np.random.default_rng([*np.asarray(jax.random.key_data(key)), *stream])

@@ -12,7 +12,7 @@ from jaxtpc.unfolding.fit.posterior import Posterior, fit
 from jaxtpc.unfolding.fit.prior import Prior
 from jaxtpc.unfolding.fit.statistics import EVENTS_A_CELL, Statistics
 from jaxtpc.unfolding.omnifold.step import Weights
-from jaxtpc.unfolding.problem import Problem
+from jaxtpc.unfolding.problem import Problem, Start
 from jaxtpc.unfolding.weights import effective_events
 
 MOST_CELLS, FEWEST_CELLS, CELLS_IN_ALL = 64, 4, 1024
@@ -33,12 +33,13 @@ class Refinement(NamedTuple):
     excesses: list[Box]
 
     @staticmethod
-    def of(problem: Problem, weights: Weights, offset: np.ndarray) -> "Refinement":
+    def of(problem: Problem, start: Start, offset: np.ndarray) -> "Refinement":
         """`offset` is the networks' log ν."""
-        (observed, sim, gen), process = weights, problem.study.process_of_each()
+        weights, process = start.weights, problem.study.process_of_each()
+        observed, sim, gen = weights
         boxes, named = excesses(problem.search, problem.encoded, observed, sim)
         narrow = [box for box in boxes if FEWEST_INSIDE <= box.simulated.sum() <= MOST_INSIDE * np.count_nonzero(sim)]
-        basis, seen = _resolving(narrow, _basis(problem, weights), problem, weights, offset)
+        basis, seen = _resolving(narrow, _basis(problem, start), problem, weights, offset)
         statistics = Statistics.on(seen, problem.features, len(observed)) if narrow else problem.statistics
 
         found = np.unique(process[(gen != 0) & (process > 0)])
@@ -47,23 +48,26 @@ class Refinement(NamedTuple):
             statistics = statistics.with_columns(passed.reshape(len(passed), len(found) * len(SIGNAL_CUTS)))
         terms = basis.terms(problem.gen_features).with_columns(process[:, None] == found)
         events = min(effective_events(observed), effective_events(sim))
-        totals = np.array([each @ terms.hats for each in (abs(gen), abs(gen) * (sim != 0), _surplus(boxes, weights))])
+        totals = np.array(
+            [terms.hat_totals(each) for each in (abs(gen), abs(gen) * (sim != 0), _surplus(boxes, weights))]
+        )
         prior = Prior.of(basis, totals, 1 + len(found), events)
         return Refinement(basis, terms, len(found), statistics, prior, named)
 
-    def fitted(self, weights: Weights, offset: np.ndarray, optimises_prior: bool) -> Posterior:
-        return fit(self.statistics, self.terms, self.prior, weights.observed, weights.sim, offset, optimises_prior)
+    def fitted(self, start: Start, offset: np.ndarray, optimises_prior: bool) -> Posterior:
+        noise = start.noise if self.statistics is start.statistics and not offset.any() else None
+        return fit(self.statistics, self.terms, self.prior, *start.weights[:2], offset, optimises_prior, noise)
 
 
-def _basis(problem: Problem, weights: Weights) -> Basis:
+def _basis(problem: Problem, start: Start) -> Basis:
     """Of the particle level. Among too many pairs, it takes those along which the χ² falls most significantly."""
-    (observed, sim, gen), statistics = weights, problem.statistics
+    (observed, sim, gen), statistics = start.weights, start.statistics
     features = problem.gen_features[(gen != 0) & (problem.study.process_of_each() == 0)]
     curves = problem.gen_curves
     cells = np.clip(min(CELLS_IN_ALL / curves, len(features) / EVENTS_A_CELL), FEWEST_CELLS, MOST_CELLS)
 
     def slopes() -> np.ndarray:
-        return sim * statistics.sim.times(statistics.noise(observed, sim).solved(statistics.residuals(observed, sim)))
+        return sim * statistics.sim.times(start.noise.solved(statistics.residuals(observed, sim)))
 
     return Basis.learn(features, curves, 2 ** int(np.log2(cells))).with_pairs(problem.gen_features, slopes)
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.nn.batches import batch_at, in_batches, room_for
 from jaxtpc.nn.networks import MLP, PFN
-from jaxtpc.parallel.programs import run
+from jaxtpc.parallel.programs import run_network
 from jaxtpc.unfolding.fit.basis import Basis, features_of
 from jaxtpc.unfolding.inputs.encoding import Encoding, Scores
 from jaxtpc.unfolding.omnifold.classifier import logits_of
@@ -52,7 +52,9 @@ class Reweighter(NamedTuple):
 
         def logits(i: int) -> np.ndarray:
             static = {"apply": self.network.apply, "rows": room_for(len(prior))}
-            return np.asarray(run(logits_of, batch_at(self.variables, i), batches, **static), float)[: len(prior)]
+            return np.asarray(run_network(logits_of, batch_at(self.variables, i), batches, **static), float)[
+                : len(prior)
+            ]
 
         log_factor = np.zeros(len(prior))
         for i, (centre, log_norm, limit) in enumerate(self.offsets):

@@ -17,7 +17,7 @@ def jets(counts):
 def test_the_packed_pfn_equals_a_sum_over_each_jet():
     inputs, network = jets([3, 0, 40, 1, 0, 7, 2]), PFN(phi=(4,), widths=(), pt_weighted=1)
     batches = in_batches(inputs, np.array([4, 2, 0, 6, 1, 3, 5]), size=3)
-    variables = network.init(jax.random.key(0), jax.tree.map(lambda field: field[0], batches.inputs))
+    variables = network.init(jax.random.key(0), batches.at(0))
     variables = jax.tree.map(lambda leaf: leaf + 0.5, variables)
     phi, head = variables["params"]["Dense_0"], variables["params"]["MLP_0"]["Dense_0"]
     each = np.maximum(inputs.particles @ np.asarray(phi["kernel"]) + np.asarray(phi["bias"]), 0)
@@ -32,7 +32,7 @@ def test_one_huge_jet_adds_only_its_own_particles():
     counts = np.random.default_rng(0).poisson(10, 20_000)
     counts[77] = 1000
     batches = in_batches(jets(counts), np.arange(len(counts)), size=256)
-    assert batches.inputs.share[: batches.count].size < 1.05 * counts.sum()
+    assert batches.inputs.batch.share[: batches.count].size < 1.05 * counts.sum()
     assert batches.rows[: batches.count].size < 1.15 * len(counts)
     np.testing.assert_array_equal(batches.rows[batches.rows < len(counts)], np.arange(len(counts)))
 

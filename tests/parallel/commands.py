@@ -44,7 +44,7 @@ if __name__ == "__main__":
                     f"{prefix}{jax.process_index() if index else ''}_{name}",
                 ]
             )
-    particles = teams[0][0].particles
+    particles = teams[0][0].batch.particles
     print("share of a batch:", particles.addressable_shards[0].data.size / particles.size)
     if cluster.size() > 1:
         areas = np.ones((5000, 7))

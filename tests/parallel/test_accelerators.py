@@ -56,7 +56,7 @@ def test_the_main_programs_lower_for_cuda_and_tpu(xenon1t, monkeypatch, name):
     def executable(function, program, leaves):
         if program.function.__name__ == "_stray_shape":
             return function
-        if program.function.__name__ in ("init", "_table"):
+        if program.function.__name__ in ("_initial_variables", "logits_of", "_before_pull", "_table"):
             return lambda *_: jax.tree.map(
                 lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(function, *leaves)
             )

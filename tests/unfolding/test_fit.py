@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 from experiments.hard_unfoldings import CASES, scores
 from jaxtpc.unfolding.checks.agreement import AgreementTest
@@ -21,10 +21,16 @@ def fitted(data, sim, gen, weights=None):
     statistics = Statistics.of(np.concatenate([data, sim]), data.shape[1], observed, weights)
     basis = Basis.learn(gen, gen.shape[1], 16).with_pairs(gen, lambda: weights)
     terms = basis.terms(gen)
-    prior = Prior.of(basis, np.outer([1, 1, 0], weights @ terms.hats), 1, len(data))
+    prior = Prior.of(basis, np.outer([1, 1, 0], terms.hat_totals(weights)), 1, len(data))
     posterior = fit(statistics, terms, prior, observed, weights, 0 * weights, optimises_prior=True)
     weights = weights * np.exp(posterior.log_factor)
     return weights, AgreementTest.of(statistics, posterior.linearised.noise, posterior)(observed, weights).p_value
+
+
+def written_out(design, x, curves):
+    """The terms of three curves with their pairs, or the statistics of two curves and a third feature."""
+    dense = [x[:, [0, 0, 1]] * x[:, [1, 2, 2]], x, (x**2 - 1) / 2, np.ones(len(x))] if curves == 3 else [x[:, 2]]
+    return np.column_stack([sparse.vstack(design.hats).toarray(), *dense])
 
 
 def test_a_design_is_its_dense_matrix():
@@ -32,10 +38,14 @@ def test_a_design_is_its_dense_matrix():
     x, weights = random.normal(size=(BLOCK + 500, 3)), random.normal(size=BLOCK + 500)
     local = Basis.learn(x, 3, 8).with_local_curves(x, (x[:, :2] > 1).all(axis=1))
     first, second = local.with_pairs(x, lambda: weights).terms(x), Basis.learn(x**3, 2, 5).statistics(x**3)
-    dense = [np.hstack([each.hats.toarray(), each.dense], dtype=float) for each in (first, second)]
+    dense = [written_out(first, local.standard(x), 3), written_out(second, Basis.learn(x**3, 2, 5).standard(x**3), 2)]
     assert len(local.envelopes) == 2 and np.allclose(dense[1][:, :12].sum(axis=1), 2)
     for other, matrix in zip((first, second), dense, strict=True):
         np.testing.assert_allclose(first.crossed(weights, other), dense[0].T * weights @ matrix, atol=0.01)
+        columns, coefficients = random.normal(size=(len(x), 2)), random.normal(size=(matrix.shape[1], 2))
+        np.testing.assert_allclose(other.totals(columns, weights), matrix.T * weights @ columns, atol=0.01)
+        np.testing.assert_allclose(other.times(coefficients), matrix @ coefficients, atol=1e-4)
+        np.testing.assert_allclose(other.sizes(weights), abs(weights) @ abs(matrix), rtol=1e-4)
 
 
 def test_the_fit_finds_the_moments_that_the_blur_hides():
@@ -44,6 +54,15 @@ def test_the_fit_finds_the_moments_that_the_blur_hides():
     weights, p_value = fitted(random.normal(truth, 0.8), random.normal(gen, 0.8), gen)
     np.testing.assert_allclose(np.cov(gen.T, aweights=weights), covariance, atol=0.04)
     assert np.average(gen[:, 0], weights=weights) == pytest.approx(0.3, abs=0.02) and p_value > 0.01
+
+
+def test_the_fit_does_not_depend_on_the_number_of_cores(monkeypatch):
+    (truth, gen), results = np.random.default_rng(0).normal(size=(2, 2 * BLOCK + 500, 2)), []
+    for cores in (1, 3):
+        for module in ("blocks", "devices"):
+            monkeypatch.setattr(f"jaxtpc.parallel.{module}.cores", lambda cores=cores: cores)
+        results.append(fitted(truth + 0.1, gen, gen))
+    np.testing.assert_equal(*results)
 
 
 def test_the_p_value_is_honest_after_a_fit():

@@ -69,11 +69,13 @@ def test_an_angle_wraps_and_a_feature_may_be_missing(tmp_path):
 
 def test_the_linear_errors_are_those_of_bootstraps():
     given, gen, _ = toy("background", 0, 5000)
-    linear, resampled = (
-        omnifold(KEY, **given, replicas=replicas).histogram(gen, [-2, -0.5, 0.3, 1, 3]).table()
-        for replicas in (None, Replicas(60, 60))
+    *drawn, resampled = (
+        omnifold(key, **given, replicas=replicas).histogram(gen, [-2, -0.5, 0.3, 1, 3]).table()
+        for key, replicas in [(0, None), (1, None), (2, None), (3, None), (0, Replicas(50, 50))]
     )
-    for source, tolerance in {"error_data": 0.3, "error_simulation": 0.35, "error_regularisation": 1e-3}.items():
+    np.testing.assert_allclose(drawn[0].error_regularisation, resampled.error_regularisation, rtol=1e-3)
+    linear = (sum(each**2 for each in drawn) / len(drawn)) ** 0.5  # one set of projections scatters by 15%
+    for source, tolerance in {"error_data": 0.3, "error_simulation": 0.35}.items():
         np.testing.assert_allclose(linear[source], resampled[source], rtol=tolerance)
 
 
@@ -93,7 +95,7 @@ def test_replicas_compile_nothing_and_resume_only_from_the_same_run(tmp_path, mo
     omnifold(KEY, **given, replicas=Replicas(2, 1, 1, tmp_path))
     next(tmp_path.glob("*weight_0.entry")).write_bytes(b"cut short")
     resumed = omnifold(KEY, **given, replicas=Replicas(3, 2, 2, tmp_path))
-    assert len(runs) == 3 + 4 and not [name for name in traces if "step" in name]
+    assert len(runs) == 3 + 4 and not [name for name in traces if "train" in name or "pull" in name]
     np.testing.assert_equal(resumed.columns, whole.columns)
     omnifold(KEY, **given | {"data": given["data"] + 1e-3}, replicas=Replicas(1, 1, 1, tmp_path))
     assert len(runs) == 7 + 2

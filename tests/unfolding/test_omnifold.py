@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,8 @@ import pandas as pd
 import pytest
 
 from jaxtpc import Events, InputError, Particles, Unfolding, omnifold
+from jaxtpc.nn.batches import in_batches
+from jaxtpc.unfolding.fit.basis import features_of
 from jaxtpc.unfolding.inputs.encoding import Encoding
 from jaxtpc.unfolding.samples import sample_of
 from jaxtpc.unfolding.scores import distances, triangular
@@ -163,8 +166,25 @@ def test_every_slot_of_fixed_size_events_is_encoded():
         [1, 1], [2, 1], (102_000, 2)
     )
     sample = sample_of(Particles(pairs, np.full(51_000, 2)))
-    second = Encoding.learn(sample)(sample).particles[1::2]
+    batch = in_batches(Encoding.learn(sample)(sample), np.arange(1000), size=1000).at(0)
+    second = np.asarray(batch.particles)[1:2000:2]
     assert second[:, 0].std() > 0.5 and (second[:, -2:] == [1, 0]).all()
+
+
+def test_kinds_of_particle_reach_the_networks_and_the_fit_as_indicators():
+    def jets(ids, charges):
+        count = (counts := random.poisson(3, 3000)).sum()
+        columns = random.exponential(size=count), random.choice(ids, count), random.choice(charges, count)
+        return sample_of(Particles(np.column_stack(columns), counts))
+
+    random = np.random.default_rng(0)
+    encoding, sample = Encoding.learn(jets([11, 22, 211], [-1, 1])), jets([-5, 11, 13, 22, 211, 2212], [-1, 0, 1])
+    inputs, particles = encoding(sample), sample.particles
+    expected = particles.values[:, [1, 1, 1, 2, 2]] == [11, 22, 211, -1, 1]  # the simulation lacks the other values
+    batch = in_batches(inputs, np.arange(3000), size=4096).at(0)
+    np.testing.assert_array_equal(np.asarray(batch.particles)[: len(expected), 2:], expected)
+    means = [np.bincount(particles.event, each * particles.pt_share(), 3000) for each in expected.T]
+    np.testing.assert_allclose(features_of(inputs)[:, -5:].T, means, atol=1e-6)
 
 
 def test_a_rare_value_counts_in_the_distance():
@@ -178,7 +198,7 @@ def test_other_iterations_and_numbers_of_events_need_no_compiling(small, traces)
     data, sim, gen, _ = small
     traces.clear()
     omnifold(5, data[:-7], sim[:-30], gen[:-30], iterations=np.int64(2))
-    assert not [name for name in traces if "step" in name or "init" in name]
+    assert not [name for name in traces if re.search("train|logits|initial|pull|push", name)]
 
 
 def test_bad_input_is_refused_with_its_cause(small):

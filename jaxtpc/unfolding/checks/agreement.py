@@ -44,13 +44,13 @@ class AgreementTest(NamedTuple):
     @staticmethod
     def of(statistics: Statistics, noise: Noise, fitted: Posterior | None = None) -> "AgreementTest":
         """For weights with this `noise`: fixed ones, or the mode of a posterior that was `fitted` to these data."""
-        hats, curves = statistics.sim.hats.shape[1], len(statistics.basis.along)
+        hats, curves = statistics.sim.hat_count, len(statistics.basis.along)
         after = before = noise.whitened(noise.whitened(noise.covariance).T)
         unexplained = identity = np.eye(len(before))
         if fitted is not None:
-            left = fitted.root.T @ fitted.root  # the residuals are this, times a draw of covariance J V Jᵀ + noise
+            left = fitted.gain.root.T @ fitted.gain.root  # the residuals are this, times a draw of J V Jᵀ + noise
             after = (1 - LEAST_LEFT) * (left + left @ (before - identity) @ left) + LEAST_LEFT * before
-            root = fitted.flexible().root
+            root = fitted.flexible.root
             unexplained = root.T @ root
         blocks = [*[_windows(hats // curves)] * curves, sparse.eye_array(len(before) - hats)]
         windows = sparse.block_diag(list(map(sparse.csr_array, blocks)), "csr")
@@ -68,19 +68,19 @@ class AgreementTest(NamedTuple):
         >>> [test(ones, weights).p_value < SIGNIFICANCE_LEVEL for weights in (ones, np.exp(0.3 * x[1000:, 0] - 0.045))]
         [False, True]
         """
-        residuals, (hats, dense, _) = self.statistics.residuals(observed, sim), self.statistics.sim
-        of_hats, of_dense = np.split(self.unexplained @ self.noise.whitened(residuals), [hats.shape[1]])
+        residuals, hats = self.statistics.residuals(observed, sim), self.statistics.sim.hat_count
+        of_hats, of_dense = np.split(self.unexplained @ self.noise.whitened(residuals), [hats])
         chi2 = of_hats @ of_hats
         broad = chdtrc(2 * self.mean**2 / self.variance, 2 * chi2 * self.mean / self.variance)  # Satterthwaite
 
         excess = self.windows @ residuals
-        sizes = self.windows @ np.append(abs(sim) @ hats, abs(sim).astype(np.float32) @ abs(dense))
+        sizes = self.windows @ self.statistics.sim.sizes(sim)
         # The square root of a count is nearly normal where the count is not.
         skew = (1 + np.sqrt(1 + np.maximum(excess, 0) / (sizes + abs(observed).mean()))) / 2
         features = self.statistics.basis.curved
         trials = len(excess) + len(of_dense) + features * (features - 1) // 2 - self.statistics.basis.pairs.shape[1]
         # Whitened, a product is taken at fixed marginals: that shows a wrong resolution between correlated features.
-        conditional = of_dense / np.sqrt((self.unexplained[hats.shape[1] :] ** 2).sum(axis=1) + LEAST_LEFT)
+        conditional = of_dense / np.sqrt((self.unexplained[hats:] ** 2).sum(axis=1) + LEAST_LEFT)
         single = _after_trials(2 * ndtr(-abs(np.append(excess / (skew * self.spreads), conditional)).max()), trials)
         return Agreement(float(chi2 / self.mean), _after_trials(min(broad, single), 2))
 

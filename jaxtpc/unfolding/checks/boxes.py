@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import kl_div, log_ndtr
 
 from jaxtpc.unfolding.samples import Sample
+from jaxtpc.unfolding.weights import typical_weight
 
 TAILS = np.array([0.0003, 0.001, 0.003, 0.01])
 QUANTILES = np.concatenate([TAILS, np.linspace(0.025, 0.975, 39), 1 - TAILS[::-1]])
@@ -54,7 +55,8 @@ class BoxSearch(NamedTuple):
             if (present := ~np.isnan(seen)).any():
                 inner = np.unique(np.quantile(seen[present], QUANTILES, method="nearest"))
                 edges[name] = np.concatenate([[-np.inf], inner, [np.inf, np.nan]])  # the last bin is for missing values
-                bins[name] = np.searchsorted(edges[name][:-1], np.concatenate([seen, simulated]), "right") - 1
+                above = np.searchsorted(edges[name][:-1], np.concatenate([seen, simulated]), "right")
+                bins[name] = (above - 1).astype(np.uint8)
         return BoxSearch(edges, bins)
 
     def __call__(self, observed: np.ndarray, expected: Sequence[np.ndarray]) -> Iterator[Box]:
@@ -94,16 +96,17 @@ class BoxSearch(NamedTuple):
         rows = np.flatnonzero(_within(cuts, free))
         own = contrast[rows]
         is_expected, sizes, typical = own < 0, (abs(own), own**2), _typical(own)
-        found = []
-        for name in (name for name in self.bins if name not in cuts):
+
+        def best_along(name: str) -> tuple[float, str, int, int]:
             count = len(self.edges[name]) - 1
-            place = self.bins[name][rows] + count * is_expected
+            place = (self.bins[name][rows] + np.uint8(count) * is_expected).astype(np.intp)
             sums = np.array([np.bincount(place, each, 2 * count).reshape(2, -1) for each in sizes]).reshape(4, -1)
             below, (lows, highs) = np.pad(sums.cumsum(axis=1), [(0, 0), (1, 0)]), np.triu_indices(count + 1, 1)
             significance = _significance(below[:, highs] - below[:, lows], typical)
             best = significance.argmax()
-            found.append((significance[best], name, int(lows[best]), int(highs[best])))
-        _, name, low, high = max(found)
+            return significance[best], name, int(lows[best]), int(highs[best])
+
+        _, name, low, high = max(map(best_along, (name for name in self.bins if name not in cuts)))
         return cuts | {name: _Cut(low, high, (low <= self.bins[name]) & (self.bins[name] < high))}
 
 
@@ -113,13 +116,17 @@ def _within(cuts: dict[str, _Cut], free: np.ndarray, count: int | None = None) -
 
 def _totals(contrast: np.ndarray) -> np.ndarray:
     """Of the weights on the data's side and on the simulation's, then of their squares."""
-    sides = np.maximum(contrast, 0), np.maximum(-contrast, 0)
+    sides = _sides(contrast)
     return np.array([(side**power).sum() for power in (1, 2) for side in sides])
 
 
+def _sides(contrast: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.maximum(contrast, 0), np.maximum(-contrast, 0)
+
+
 def _typical(contrast: np.ndarray) -> np.ndarray:
-    totals = _totals(contrast) + 1e-100
-    return totals[2:] / totals[:2]
+    """The weight on each side; that of a side with no event is 1."""
+    return np.array([typical_weight(side) or 1 for side in _sides(contrast)])
 
 
 def _significance(totals: np.ndarray, typical: np.ndarray) -> np.ndarray:

@@ -23,8 +23,8 @@ def excesses(
     every candidate, which the fit must allow for, and those that are significant enough to name."""
     if not (first := next(search(observed, [prior] * MOST_CUTS), None)):
         return [], []
-    seen, simulated = np.split(quadratic_terms(features), [len(observed)])
-    smooth = tilted(simulated, prior, observed @ seen / observed.sum())
+    seen, simulated = map(quadratic_terms, np.split(features, [len(observed)]))
+    smooth = tilted(simulated, prior, seen.totals(observed) / observed.sum())
     # The tilt flattens the marginals that would lead a greedy search to a faint cluster; the prior does not.
     boxes = list(search(observed, [smooth] * MOST_CUTS)) or search(observed, [prior] * (MOST_CUTS - 1) + [smooth])
     candidates = [box for box in boxes if observed[box.observed].sum() > prior[box.simulated].sum()]

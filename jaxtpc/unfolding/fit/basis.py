@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxtpc.nn.batches import Inputs
-from jaxtpc.unfolding.fit.design import Design
+from jaxtpc.nn.batches import Inputs, indicators_of
+from jaxtpc.parallel.blocks import BLOCK, in_blocks, sum_of_blocks
+from jaxtpc.unfolding.fit.design import Design, hats_at
+from jaxtpc.unfolding.products import Products
 
 REACH, GRID = 4.5, 1024  # features are cut at so many standard deviations, and that range is tabulated in so many steps
 RANK_SHARE = 0.65  # of the knots are spread by rank, for the bulk; the rest evenly, for the tails
@@ -26,16 +28,27 @@ def features_of(inputs: Inputs) -> np.ndarray:
     """The encoded features; and of any particles, the number and each column's mean by pT."""
     if inputs.counts is None or inputs.particles is None:
         return inputs.features
-    ends = np.append(0, inputs.counts.cumsum())
-    by_share = sparse.csr_array((inputs.share, np.arange(ends[-1]), ends), (len(inputs.counts), ends[-1]))
-    return np.column_stack([inputs.features, np.log1p(inputs.counts, dtype=np.float32), by_share @ inputs.particles])
+    counts, kinds, starts = inputs.counts, inputs.kinds, np.append(0, inputs.counts.cumsum())
+    given, graded, share = inputs.features.shape[1], inputs.particles, np.asarray(inputs.share)
+    found = np.zeros((len(counts), given + 1 + graded.shape[1] + inputs.indicators), np.float32)
+
+    def fill(events: slice) -> None:
+        ends = starts[events.start : events.stop + 1]
+        own, size = slice(ends[0], ends[-1]), ends[-1] - ends[0]
+        by_share = sparse.csr_array((share[own], np.arange(size), ends - ends[0]), (len(ends) - 1, size))
+        columns = [graded[own], *([] if kinds is None else [indicators_of(kinds[own], inputs.indicators)])]
+        means = [by_share @ each for each in columns]
+        found[events] = np.column_stack([inputs.features[events], np.log1p(counts[events]), *means])
+
+    in_blocks(fill, len(counts), BLOCK // 8)
+    return found
 
 
 def curves_for(inputs: Inputs) -> int:
     """How many of the `features_of` them get a curve. Beside features of the user's, the particles' means get none."""
     if inputs.particles is None:
         return inputs.features.shape[1]
-    return 1 + (inputs.features.shape[1] or inputs.particles.shape[1])
+    return 1 + (inputs.features.shape[1] or inputs.particles.shape[1] + inputs.indicators)
 
 
 class Basis(NamedTuple):
@@ -57,7 +70,9 @@ class Basis(NamedTuple):
     @staticmethod
     def learn(features: np.ndarray, curves: int, cells: int) -> "Basis":
         """With `curves` along so many of the first features, and no pair and no local curve yet."""
-        centre, spread = features.mean(axis=0, dtype=float), np.maximum(features.std(axis=0, dtype=float), 1e-6)
+        centre = features.mean(axis=0, dtype=float)
+        squares = sum_of_blocks(lambda rows: ((features[rows] - centre) ** 2).sum(axis=0), len(features))
+        spread = np.maximum(np.sqrt(squares / len(features)), 1e-6)
         tail, places = min(TAIL_EVENTS / len(features), 0.1), np.zeros((curves, GRID + 1))
         envelopes = np.zeros((0, 2, len(centre)), np.float32)
         basis = Basis(centre, spread, np.zeros((2, 0), int), cells, np.arange(curves), places, envelopes)
@@ -108,20 +123,36 @@ class Basis(NamedTuple):
         return self._replace(pairs=pairs)
 
     def standard(self, features: np.ndarray) -> np.ndarray:
-        return np.clip((features - self.centre.astype(np.float32)) / self.spread.astype(np.float32), -REACH, REACH)
+        x = features - self.centre.astype(np.float32)
+        x /= self.spread.astype(np.float32)
+        return x.clip(-REACH, REACH, out=x)
 
     def statistics(self, features: np.ndarray) -> Design:
         """The hats, then the products of the pairs, and the features that have no curve."""
-        x, sizes = self.standard(features), np.ones((len(features), len(self.along)), np.float32)
-        for curve, envelope in enumerate(self.envelopes, self.curved):
-            sizes[:, curve] = _envelope(x, *envelope)
-        products = x.take(self.pairs[0], axis=1) * x.take(self.pairs[1], axis=1)
-        return Design.of(self._places(x), sizes, int(self.cells) + 1, products).with_columns(x[:, self.curved :])
+        return self._design(features, squared=0, alone=np.arange(1 + self.curved, 1 + len(self.centre)))
 
     def terms(self, features: np.ndarray) -> Design:
         """The statistics, then each other feature, its square, and 1: the log ratio of two normals needs no hat."""
-        x = self.standard(features)[:, : self.curved]
-        return self.statistics(features).with_columns(np.column_stack([x, (x**2 - 1) / 2, np.ones_like(x[:, 0])]))
+        curved, plain, squares = np.split(
+            1 + np.arange(len(self.centre) + self.curved), [self.curved, len(self.centre)]
+        )
+        return self._design(features, self.curved, alone=np.concatenate([plain, curved, squares, [0]]))
+
+    def _design(self, features: np.ndarray, squared: int, alone: np.ndarray) -> Design:
+        """The dense columns' factors are 1, the features, and (x² - 1) / 2 for the first few that are `squared`. Those
+        that stand `alone` follow the pairs."""
+        factors = np.ones((1 + len(self.centre) + squared, len(features)), np.float32)
+
+        def block(rows: slice) -> sparse.csr_array:
+            x = self.standard(features[rows])
+            sizes = np.ones((len(x), len(self.along)), np.float32)
+            for curve, envelope in enumerate(self.envelopes, self.curved):
+                sizes[:, curve] = _envelope(x, *envelope)
+            factors[1:, rows] = np.vstack([x.T, (x.T[:squared] ** 2 - 1) / 2])
+            return hats_at(self._places(x), sizes, knots)
+
+        knots = int(self.cells) + 1
+        return Design(in_blocks(block, len(features)), Products(factors, 1 + self.pairs).with_factors(alone), knots)
 
     def _places(self, x: np.ndarray) -> np.ndarray:
         steps, table = _steps(x.take(self.along, axis=1)), self.places.astype(np.float32).ravel()

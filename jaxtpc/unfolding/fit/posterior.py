@@ -1,5 +1,7 @@
 """The Laplace posterior of log ν = offset + terms · θ, by Gauss-Newton on the χ² of the detector-level statistics."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,9 +27,9 @@ class Linearised(NamedTuple):
     jacobian: np.ndarray
 
     @staticmethod
-    def of(statistics: Statistics, terms: Design, prior: Prior, observed: np.ndarray, sim: np.ndarray) -> "Linearised":
-        noise = statistics.noise(observed, sim)
-        return Linearised(noise, prior.from_terms(noise.whitened(statistics.sim.crossed(sim, terms))))
+    def of(design: Design, terms: Design, prior: Prior, weights: np.ndarray, noise: Noise) -> "Linearised":
+        """The statistics are the totals of the `design` with these `weights`."""
+        return Linearised(noise, prior.from_terms(noise.whitened(design.crossed(weights, terms))))
 
     def solved(self, variances: np.ndarray, root: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The θ of least |target - J θ|² + θᵀ V⁻¹ θ, and the share γ of each coefficient that the data determine."""
@@ -41,26 +43,17 @@ class Linearised(NamedTuple):
         return linalg.lapack.dtrtri(root, lower=True)[0]
 
 
-class Posterior(NamedTuple):
-    """Its mode, as `coefficients` and as each event's `log_factor`. `root` is the `precision_root` under the `prior`,
-    whose variances the errors take as `widened`."""
+class Gain(NamedTuple):
+    """How the fit responds under a `prior`, for which `root` is the `precision_root`."""
 
     prior: Prior
-    coefficients: np.ndarray
-    log_factor: np.ndarray
     linearised: Linearised
     root: np.ndarray
-    widened: np.ndarray
 
-    def under(self, variances: np.ndarray) -> "Posterior":
-        """With the same mode, but responding as under a prior of these variances."""
-        return self._replace(
-            prior=self.prior._replace(variances=variances), root=self.linearised.precision_root(variances)
+    def under(self, variances: np.ndarray) -> "Gain":
+        return Gain(
+            self.prior._replace(variances=variances), self.linearised, self.linearised.precision_root(variances)
         )
-
-    def flexible(self) -> "Posterior":
-        """Responding to all that the statistics show, as the networks may have."""
-        return self.under(self.widened + FLEXIBLE)
 
     def covariance_times(self, slopes: np.ndarray) -> np.ndarray:
         """The change of the terms' coefficients for each column of slopes of the log posterior by them."""
@@ -73,6 +66,44 @@ class Posterior(NamedTuple):
         return self.prior.to_terms(self.prior.variances[:, None] * (self.linearised.jacobian.T @ solved))
 
 
+@dataclass(frozen=True)
+class Posterior:
+    """Its mode, as `coefficients` and as each event's `log_factor`; and its `gain`.
+
+    The rest is for the errors: the `squares` and the `effective_dof` of the evidence's last step; the `first_prior`;
+    and, if the fit had an offset, the `whole_target` that all of log ν explains.
+    """
+
+    coefficients: np.ndarray
+    log_factor: np.ndarray
+    gain: Gain
+    squares: np.ndarray
+    effective_dof: np.ndarray
+    first_prior: Prior
+    whole_target: np.ndarray | None
+
+    @property
+    def prior(self) -> Prior:
+        return self.gain.prior
+
+    @property
+    def linearised(self) -> Linearised:
+        return self.gain.linearised
+
+    @cached_property
+    def widened(self) -> np.ndarray:
+        """The prior's variances, as the errors take them."""
+        own, target = self.prior.widened(self.squares, self.effective_dof), self.whole_target
+        if target is None:
+            return own
+        return np.maximum(own, explaining(self.linearised, self.first_prior, target, ROUNDS - FIRST_OPTIMISED))
+
+    @cached_property
+    def flexible(self) -> Gain:
+        """Responding to all that the statistics show, as the networks may have."""
+        return self.gain.under(self.widened + FLEXIBLE)
+
+
 def fit(
     statistics: Statistics,
     terms: Design,
@@ -81,8 +112,10 @@ def fit(
     sim: np.ndarray,
     offset: np.ndarray,
     optimises_prior: bool,
+    first_noise: Noise | None = None,
 ) -> Posterior:
-    """Match `sim` times ν to `observed`. If it `optimises_prior`, the evidence sets the variances on the way."""
+    """Match `sim` times ν to `observed`. If it `optimises_prior`, the evidence sets the variances on the way. The
+    `first_noise`, if it is known, is that at the `offset`."""
     counts, theta, first_prior = statistics.observed.totals(observed), np.zeros(len(prior.variances)), prior
 
     def log_factor(theta: np.ndarray) -> np.ndarray:
@@ -98,9 +131,10 @@ def fit(
 
     (weights, expected), linearised_at = folded(theta), np.inf
     for turn in range(ROUNDS):
-        filled = np.log(abs(expected[: statistics.sim.hats.shape[1]]) + FEW_EVENTS * abs(observed).mean())
+        filled = np.log(abs(expected[: statistics.sim.hat_count]) + FEW_EVENTS * abs(observed).mean())
         if is_stale := abs(filled - linearised_at).max() > STALE:
-            model, linearised_at = Linearised.of(statistics, terms, prior, observed, weights), filled
+            noise = first_noise if first_noise and not turn else statistics.noise(observed, weights)
+            model, linearised_at = Linearised.of(statistics.sim, terms, prior, weights, noise), filled
         root = model.precision_root(prior.variances)
         if is_stale:
             correction = prior.from_terms(terms.totals(leverages(statistics, weights, model.noise, root)))
@@ -115,11 +149,8 @@ def fit(
         if optimises_prior and FIRST_OPTIMISED <= turn < ROUNDS - 1:
             prior = prior.updated(mode**2, effective_dof)
 
-    widened = prior.widened(mode**2, effective_dof)
-    if optimises_prior and offset.any():
-        whole = target + model.noise.whitened(statistics.sim.totals(weights * offset))
-        widened = np.maximum(widened, explaining(model, first_prior, whole, ROUNDS - FIRST_OPTIMISED))
-    return Posterior(prior, theta, log_factor(theta), model, root, widened)
+    whole = target + model.noise.whitened(statistics.sim.totals(weights * offset)) if offset.any() else None
+    return Posterior(theta, log_factor(theta), Gain(prior, model, root), mode**2, effective_dof, first_prior, whole)
 
 
 def explaining(model: Linearised, prior: Prior, target: np.ndarray, rounds: int) -> np.ndarray:
@@ -140,6 +171,7 @@ def leverages(statistics: Statistics, weights: np.ndarray, noise: Noise, root: n
     """
     probes = np.random.default_rng(0).choice([-1, 1], (len(root), PROBES))
     probes = linalg.solve_triangular(noise.root, root.T @ probes, lower=True, trans="T", check_finite=False)
-    projected = statistics.sim.times(probes) * weights.astype(np.float32)[:, None]
+    projected = statistics.sim.times(probes)
+    projected *= weights.astype(np.float32)[:, None]
     own = np.einsum("ij,ij->i", projected, projected) / PROBES
     return own * np.exp(-own / MOST_LEVERAGE)

@@ -1,10 +1,11 @@
 """The detector-level statistics of the observed and the simulated events, and the noise of their difference."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import linalg
-from scipy.ndimage import convolve1d
 
 from jaxtpc.unfolding.fit.basis import Basis
 from jaxtpc.unfolding.fit.design import Design
@@ -48,7 +49,7 @@ class Statistics(NamedTuple):
         return Statistics(basis, *map(basis.statistics, np.split(features, [observed_rows])))
 
     def with_columns(self, extra: np.ndarray) -> "Statistics":
-        observed, sim = np.split(extra, [len(self.observed.dense)])
+        observed, sim = np.split(extra, [self.observed.events])
         return Statistics(self.basis, self.observed.with_columns(observed), self.sim.with_columns(sim))
 
     def residuals(self, observed: np.ndarray, sim: np.ndarray) -> np.ndarray:
@@ -60,22 +61,23 @@ class Statistics(NamedTuple):
         covariance = self.sim.crossed(expected + sim**2, self.sim)
         if uneven.any():
             covariance += self.observed.crossed(uneven, self.observed)
-        gaps = np.arange(self.sim.hats.shape[1])
+        gaps = np.arange(self.sim.hat_count)
         covariance[gaps, gaps] += self._gaps(observed, sim)
         ridge = RIDGE * np.diag(covariance) + LEAST_VARIANCE * one_event**2
         return Noise(covariance, linalg.cholesky(covariance + np.diag(ridge), lower=True, check_finite=False))
 
     def _gaps(self, observed: np.ndarray, sim: np.ndarray) -> np.ndarray:
         """A sample's shortfall under a hat may be a gap between heavy events, whose variance Σ w² then lacks."""
-
-        def typical(hats: Any, weights: np.ndarray) -> np.ndarray:
-            totals = ((each @ hats).reshape(len(self.basis.along), -1) for each in (weights**2, abs(weights)))
-            squares, sizes = (convolve1d(each, np.ones(5)).ravel() for each in totals)
-            return squares / np.maximum(sizes, 1e-300)
-
-        excess, least = observed @ self.observed.hats - sim @ self.sim.hats, observed[observed > 0].min()
-        heavier = np.where(excess > 0, typical(self.sim.hats, sim), typical(self.observed.hats, observed))
+        excess, least = self.observed.hat_totals(observed) - self.sim.hat_totals(sim), observed[observed > 0].min()
+        of_sim = typical_weight(sim, partial(_totals_nearby, self.sim))
+        heavier = np.where(excess > 0, of_sim, typical_weight(observed, partial(_totals_nearby, self.observed)))
         return abs(excess) * np.maximum(heavier - np.where(excess > 0, typical_weight(observed), least), 0)
+
+
+def _totals_nearby(design: Design, weights: np.ndarray) -> np.ndarray:
+    """Under each hat and the two on either side of it."""
+    mirrored = np.pad(design.hat_totals(weights).reshape(-1, design.knots), [(0, 0), (2, 2)], "symmetric")
+    return sliding_window_view(mirrored, 5, axis=1).sum(axis=2).ravel()
 
 
 def data_variances(observed: np.ndarray, sim: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

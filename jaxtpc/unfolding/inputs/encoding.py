@@ -1,6 +1,6 @@
 """Automatic preprocessing: every column becomes standard normal by rank, whatever its units and tails."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from scipy import linalg
 
 from jaxtpc.errors import InputError
 from jaxtpc.jets import Particles
-from jaxtpc.nn.batches import Inputs
+from jaxtpc.nn.batches import Inputs, indicators_of
+from jaxtpc.parallel.blocks import in_blocks
 from jaxtpc.unfolding.samples import Sample
 
 KNOTS = 33
@@ -30,7 +31,7 @@ class Scores(NamedTuple):
         """Knots evenly spaced in normal score, as far out as there are values. Ties share their middle rank."""
         normal, knots, scores = NormalDist(), np.empty((len(columns), KNOTS)), np.empty((len(columns), KNOTS))
         for i, (name, values) in enumerate(columns.items()):
-            column = np.sort(_some(values[~np.isnan(values)]))
+            column = np.sort(_some(values[~missing] if (missing := np.isnan(values)).any() else values))
             if name in angles and abs(column).max() > 4 * np.pi:
                 raise InputError(f"the angle {name!r} reaches {abs(column).max():.4g}; give it in radians")
             reach = normal.inv_cdf(0.5 / len(column))
@@ -71,10 +72,11 @@ class Encoding(NamedTuple):
         >>> Encoding.learn(sample)(sample).features[[159, 500, 841], 0].round(1) + 0
         array([-1.,  0.,  1.], dtype=float32)
         """
-        columns = particle_columns(sample)
+        values = (column for each in sample.particle_sets.values() for column in _columns(each))
+        columns = dict(zip(particle_column_names(sample), values, strict=True))
         widths = {name: each.values.shape[1] + 1 for name, each in sample.particle_sets.items()}
         inner = [0 < place < width - 1 for width in widths.values() for place in range(width)]
-        distinct = {i: np.sort(pd.unique(column)) for i, column in enumerate(columns.values()) if inner[i]}
+        distinct = {i: _distinct(column) for i, column in enumerate(columns.values()) if inner[i]}
         kinds = [(i, value) for i, values in distinct.items() if len(values) <= MOST_KINDS for value in values]
         return Encoding(
             Scores.learn(dict(zip(sample.names, sample.features.T, strict=True)), angles),
@@ -85,44 +87,81 @@ class Encoding(NamedTuple):
         )
 
     def __call__(self, sample: Sample) -> Inputs:
-        encoded = [part for i, column in enumerate(sample.features.T) for part in self.features(i, column)]
-        features = np.nan_to_num(_matrix([*encoded, *np.isnan(sample.features.T[self.optional])], len(sample)))
+        def encoded(rows: slice) -> np.ndarray:
+            columns = sample.features[rows].T
+            parts = [part for i, column in enumerate(columns) for part in self.features(i, column)]
+            return np.nan_to_num(_matrix([*parts, *np.isnan(columns[self.optional])], columns.shape[1]))
+
+        features = _stacked(encoded, len(sample))
         if not len(self.particles.knots):
             return Inputs(features)
-        blocks, first = [], 0
+        sets, first = [], 0
         for name, width in self.collections or [("particles", len(self.particles.knots))]:
             if (given := sample.particle_sets.get(name)) is None or given.values.shape[1] != width - 1:
                 raise InputError(f"needs {name} with {width - 1} columns, like the simulation's")
-            columns = dict(enumerate(_columns(given), first))
-            graded = [i for i in columns if i not in self.kinds[:, 0]]
-            encoded = [part for i in graded for part in self.particles(i, columns[i])]
-            encoded += [columns[int(i)] == value for i, value in self.kinds if int(i) in columns]
+            sets.append(self._with_particles(features, given, first))
             first += width
-            blocks.append((_matrix(encoded, len(given.values)), columns[first - 1].astype(np.float32), given.counts))
-        return _merged(features, blocks) if self.collections else Inputs(features, *blocks[0])
+        return _merged(sets) if self.collections else sets[0]
+
+    def _with_particles(self, features: np.ndarray, given: Particles, first: int) -> Inputs:
+        """Their columns are numbered from `first`."""
+        columns = dict(enumerate(_columns(given), first))
+        kinds = [(int(i), value) for i, value in self.kinds if int(i) in columns]
+        coded, count = list(dict(kinds)), len(given.values)
+
+        def graded(rows: slice) -> np.ndarray:
+            parts = [part for i in columns if i not in coded for part in self.particles(i, columns[i][rows])]
+            return _matrix(parts, rows.stop - rows.start)
+
+        def numbered(rows: slice) -> np.ndarray:
+            """A value that the simulation lacks has the number past the last indicator."""
+            found = np.full((rows.stop - rows.start, len(coded)), len(kinds), np.min_scalar_type(len(kinds)))
+            for place, i in enumerate(coded):
+                numbers = np.flatnonzero([column == i for column, _ in kinds])
+                known, own = np.array([kinds[number][1] for number in numbers]), columns[i][rows]
+                nearest = np.searchsorted(known[:-1], own)
+                found[:, place] = np.where(known[nearest] == own, numbers[nearest], len(kinds))
+            return found
+
+        share = columns[max(columns)].astype(np.float32)
+        return Inputs(features, _stacked(graded, count), share, given.counts, _stacked(numbered, count), len(kinds))
 
 
-def particle_columns(sample: Sample) -> dict[str, np.ndarray]:
-    sets = sample.particle_sets.items()
-    return {f"{name}_{i}": column for name, each in sets for i, column in enumerate(_columns(each))}
+def particle_column_names(sample: Sample) -> list[str]:
+    return [f"{name}_{i}" for name, each in sample.particle_sets.items() for i in range(each.values.shape[1] + 1)]
 
 
 def _columns(particles: Particles) -> list[np.ndarray]:
     return [*particles.values.T, particles.pt_share()]
 
 
-def _merged(features: np.ndarray, blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Inputs:
+def _distinct(column: np.ndarray) -> np.ndarray:
+    """All of the values, or over `MOST_KINDS` of them."""
+    early = pd.unique(column[:LEARN_FROM])
+    return np.sort(early if len(early) > MOST_KINDS else pd.unique(column))
+
+
+def _merged(sets: list[Inputs]) -> Inputs:
     """Several collections as one, in which each has columns of its own and one that marks it. Each one's number and
     means join the features, so that the fit has terms for every collection alike."""
-    values, shares, counts = zip(*blocks, strict=True)
+    features, graded, shares, counts, kinds, indicators = zip(*sets, strict=True)
+    values = list(map(np.hstack, zip(graded, map(indicators_of, kinds, indicators), strict=True)))
     summaries = []
     for own, count in zip(values, counts, strict=True):
         total = Particles(own, count).total
         summaries += [np.log1p(count), *(total(column) / np.maximum(count, 1) for column in own.T)]
     order = np.argsort(np.concatenate([np.repeat(np.arange(len(count)), count) for count in counts]), kind="stable")
     marked = linalg.block_diag(*(np.pad(own, [(0, 0), (0, 1)], constant_values=1) for own in values))
-    features = np.hstack([features, _matrix(summaries, len(features))])
-    return Inputs(features, marked[order], np.concatenate(shares)[order], np.sum(counts, axis=0))
+    widened = np.hstack([features[0], _matrix(summaries, len(features[0]))])
+    return Inputs(widened, marked[order], np.concatenate(shares)[order], np.sum(counts, axis=0))
+
+
+def _stacked(block: Callable[[slice], np.ndarray], rows: int) -> np.ndarray:
+    """The blocks of a matrix, end to end."""
+    empty = block(slice(0, 0))
+    whole = np.empty((rows, empty.shape[1]), empty.dtype)
+    in_blocks(lambda own: np.copyto(whole[own], block(own)), rows)
+    return whole
 
 
 def _matrix(columns: list[np.ndarray], rows: int) -> np.ndarray:

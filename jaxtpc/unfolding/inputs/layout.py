@@ -132,7 +132,7 @@ class File:
     def _particle_sets(self, prefixes: list[str], collections: Mapping[str, Sequence[str]]) -> dict[str, Particles]:
         prefix = next((prefix for prefix in prefixes if _has_particles(self.fields, prefix)), prefixes[0])
         is_wanted = _has_particles(self.fields, prefix) or not collections
-        sets = {"particles": Particles.of(self.fields, prefix).with_pdg_ids()} if is_wanted else {}
+        sets = {"particles": Particles.of(self.fields, prefix)} if is_wanted else {}
         for name, members in collections.items():
             prefix = next((prefix for prefix in prefixes if prefix + members[0] in self.fields), prefixes[0])
             if missing := [prefix + member for member in members if prefix + member not in self.fields]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxtpc.errors import InputError, concerning, unknown
 from jaxtpc.unfolding.histograms.sources import OWN_REPLICA, OWN_SOURCES, sources_in, stem_of
-from jaxtpc.unfolding.inputs.encoding import particle_columns
+from jaxtpc.unfolding.inputs.encoding import particle_column_names
 from jaxtpc.unfolding.samples import Sample, events_of, pooled, sample_of, weights_of
 
 FEWEST_EVENTS = 20
@@ -137,7 +137,7 @@ def check(study: Study) -> None:
             _check_weights(process.sim.weights * (process.gen.weights != 0), "that pass both levels ")
             _check_weights(process.gen.weights)
     sim, gen = study.simulated()
-    known = [*sim.names, *gen.names, *(name for level in (sim, gen) for name in particle_columns(level))]
+    known = [*sim.names, *gen.names, *particle_column_names(sim), *particle_column_names(gen)]
     if strange := [name for name in study.angles if name not in known]:
         raise unknown("angle", strange[0], dict.fromkeys(known))
     with concerning("data"):

@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtpc.errors import InputError
-from jaxtpc.nn.batches import Batches, Inputs, ParticleBatch, batch_at, in_batches, padded, room_for
+from jaxtpc.nn.batches import Batches, Inputs, StoredParticles, expanded, in_batches, padded, room_for
 from jaxtpc.nn.training import train
 from jaxtpc.parallel.networks import Team
-from jaxtpc.parallel.programs import run
+from jaxtpc.parallel.programs import run_network, run_unoptimised
 from jaxtpc.unfolding.omnifold.presets import Plan, Training, plan_for
 
 type PerRow = Float[Array, " rows"]
@@ -32,7 +32,10 @@ class TrainedNetwork(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Classifier:
-    """A network and the sample that it sees. It has room for so many `rows`; those beyond the sample have no weight."""
+    """A network and the sample that it sees. It has room for so many `rows`; those beyond the sample have no weight.
+
+    Initialising, training and evaluating are a compiled program each, which all classifiers of one shape share.
+    """
 
     batches: Batches
     plan: Plan
@@ -54,29 +57,37 @@ class Classifier:
     def batch_rows(self) -> int:
         """The particles in a batch, or its events."""
         inputs = self.batches.inputs
-        return (inputs.event if isinstance(inputs, ParticleBatch) else inputs).shape[1]
+        return (inputs.batch.event if isinstance(inputs, StoredParticles) else inputs).shape[1]
 
     def split_among(self, team: Team) -> "Classifier":
         return replace(self, batches=Batches._make([*team.split(self.batches[:2]), self.batches.count]))
 
     def init(self, key: Array) -> TrainedNetwork:
-        return self._with_logits(self.initialise(key, batch_at(self.batches.inputs, 0)))
+        return self._with_logits(run_unoptimised(_initial_variables, key, self.batches, initialise=self.initialise))
 
     def fit(
-        self, key: Array, start: TrainedNetwork, upper: PerRow, lower: PerRow, iteration: Any, baseline: Any = 0.0
+        self, key: Array, start: TrainedNetwork, upper: Any, lower: Any, iteration: Any, baseline: Any = None
     ) -> tuple[TrainedNetwork, Losses]:
         """Train on the weighted cross-entropy, until the logit is `baseline` + log(upper density / lower density).
 
         A negative weight counts for the other class: the loss stays bounded, and the ratio, though damped, is 1 where
-        the two agree.
+        the two agree. Each `iteration` draws its own random numbers from the `key`.
         """
+        baseline = np.zeros(self.rows, np.float32) if baseline is None else baseline
+        variables, losses = run_network(
+            Classifier._trained, self, key, start.variables, upper, lower, iteration, baseline
+        )
+        return self._with_logits(variables), losses
+
+    def _trained(
+        self, key: Array, variables: Any, upper: PerRow, lower: PerRow, iteration: Array, baseline: PerRow
+    ) -> tuple[Any, Losses]:
         upper, lower = (w / jnp.maximum(w.sum(), 1e-30) for w in (upper, lower))
         upper, lower = jax.nn.relu(upper) + jax.nn.relu(-lower), jax.nn.relu(lower) + jax.nn.relu(-upper)
         *classes, baseline = (
-            jnp.broadcast_to(each, upper.shape).at[self.batches.rows].get(mode="fill", fill_value=0)
-            for each in (upper, lower, baseline)
+            each.at[self.batches.rows].get(mode="fill", fill_value=0) for each in (upper, lower, baseline)
         )
-        split_key, train_key = jax.random.split(key)
+        split_key, train_key = jax.random.split(jax.random.fold_in(key, iteration.astype(int)))
         trains, validates, validated = self.plan.split(split_key, self.batches, iteration)
 
         def weighted(used: Array, count: Array) -> tuple[Any, ...]:
@@ -86,37 +97,37 @@ class Classifier:
 
         def loss(parameters: Any, batch: tuple[Any, ...]) -> Array:
             inputs, up, low, old = batch
-            logit = _logit(self.apply, {**start.variables, "params": parameters}, inputs) - old
+            logit = _logit(self.apply, {**variables, "params": parameters}, expanded(inputs)) - old
             return ((up + low) * jax.nn.softplus(logit) - up * logit).sum()
 
         counts = self.batches.count, validated
         training, validation = map(weighted, (trains, validates), (count.astype(float) for count in counts))
         noise = self.plan.tolerance * (((validation[1] - validation[2]) / validated.astype(float)) ** 2).sum()
         parameters, losses = train(
-            train_key, loss, start.variables["params"], training, validation, self.plan.at(iteration), noise, counts
+            train_key, loss, variables["params"], training, validation, self.plan.at(iteration), noise, counts
         )
-        return self._with_logits({**start.variables, "params": parameters}), losses
+        return {**variables, "params": parameters}, losses
 
     def _with_logits(self, variables: Any) -> TrainedNetwork:
-        return TrainedNetwork(variables, logits_of(variables, self.batches, self.apply, self.rows))
+        return TrainedNetwork(
+            variables, run_network(logits_of, variables, self.batches, apply=self.apply, rows=self.rows)
+        )
 
 
 def matching_factor(key: Array, classifier: Classifier, target: np.ndarray, source: np.ndarray) -> np.ndarray:
     """The smooth factor on each row that gives the `source` weights the distribution and total of the `target`."""
-    weights = (padded((each / source.sum()).astype(np.float32), classifier.rows) for each in (target, source))
-    return np.asarray(run(_matching_factor, key, classifier, *weights))[: len(source)]
+    upper, lower = (padded((each / source.sum()).astype(np.float32), classifier.rows) for each in (target, source))
+    fit = start = classifier.init(key)
+    factor = np.ones(classifier.rows, np.float32)
+    for iteration in np.arange(1, 1 + MATCHING_ROUNDS, dtype=np.float32):
+        fit, _ = classifier.fit(key, fit, upper, lower * factor, iteration, fit.logits)
+        factor = np.exp(np.subtract(fit.logits, start.logits))
+        factor *= upper.sum() / (lower * factor).sum()
+    return factor[: len(source)]
 
 
-def _matching_factor(key: Array, classifier: Classifier, target: PerRow, source: PerRow) -> PerRow:
-    def factor(fit: TrainedNetwork) -> PerRow:
-        shape = jnp.exp(fit.logits - start.logits)
-        return shape * target.sum() / (source * shape).sum()
-
-    def improve(fit: TrainedNetwork, turn: tuple[Array, Array]) -> tuple[TrainedNetwork, None]:
-        return classifier.fit(turn[0], fit, target, source * factor(fit), turn[1], fit.logits)[0], None
-
-    start, turns = classifier.init(key), (jax.random.split(key, MATCHING_ROUNDS), jnp.arange(1.0, 1 + MATCHING_ROUNDS))
-    return factor(jax.lax.scan(improve, start, turns)[0])
+def _initial_variables(key: Array, batches: Batches, initialise: Callable[..., Any]) -> Any:
+    return initialise(key, batches.at(0))
 
 
 def logits_of(variables: Any, batches: Batches, apply: Callable[..., Any], rows: int) -> PerRow:

@@ -11,7 +11,6 @@ from jaxtyping import Array
 from jaxtpc.errors import InputError
 from jaxtpc.parallel import Progress, cluster
 from jaxtpc.parallel.networks import Team
-from jaxtpc.parallel.programs import run
 from jaxtpc.unfolding.omnifold.step import Networks, Record, State, Weights, init, step
 from jaxtpc.unfolding.weights import effective_events
 
@@ -43,7 +42,7 @@ def iterate(
     observed, sim = (np.asarray(each, float) for each in weights[:2])
     held_out = networks.detector.plan.held_share * 4 / (1 / effective_events(observed) + 1 / effective_events(sim))
     networks = networks.split_among(team)
-    first = team.whole(run(init, key, networks))
+    first = team.whole(init(key, networks))
     log_pushes, records, changes = [np.zeros(len(sim))], [], []
     for state, record in _steps(key, networks, weights, first, team, checkpoints):
         records.append(jax.device_get(record))
@@ -66,9 +65,9 @@ def iterate(
 def log_push_after(iterations: int, networks: Networks, job: tuple[Array, Weights]) -> Array:
     """With no record and no check, so that it can run under `vmap`."""
     key, weights = job
-    state = run(init, key, networks)
+    state = init(key, networks)
     for _ in range(iterations):
-        state, _ = run(step, key, networks, weights, state)
+        state, _ = step(key, networks, weights, state)
     return state.log_push
 
 
@@ -78,7 +77,7 @@ def _steps(
     for name in (f"iteration_{i}" for i in count(1)):
         stored = checkpoints.get_tree(name, (state, Record._make(Record._fields))) if checkpoints else None
         resumes = cluster.everywhere(stored is not None)
-        state, record = team.whole(stored if resumes else run(step, key, networks, weights, state))
+        state, record = team.whole(stored if resumes else step(key, networks, weights, state))
         if checkpoints and not resumes:
             checkpoints.put_tree(name, (state, record))
         yield state, record

@@ -72,7 +72,8 @@ class Plan(NamedTuple):
         """
         few = jnp.ceil(TESTED_SHARE * batches.count.astype(float)).astype(batches.count.dtype)
         first = jnp.arange(len(batches.rows), dtype=few.dtype)[:, None] < few
-        validates = jnp.where(self.early_stopping, jax.random.bernoulli(key, HELD_SHARE, batches.rows.shape), first)
+        drawn = jax.lax.optimization_barrier(jax.random.bernoulli(key, HELD_SHARE, (batches.rows.size,)))
+        validates = jnp.where(self.early_stopping, drawn.reshape(batches.rows.shape), first)  # a vector compiles sooner
         trains = ~(validates & (self.early_stopping | (iteration == 1)))
         return trains, validates, jnp.where(self.early_stopping, batches.count, few)
 

@@ -8,11 +8,12 @@ Each ratio of densities is the odds of a classifier. The factors ω and ν on th
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxtpc.parallel.networks import Team
+from jaxtpc.parallel.programs import run_unoptimised
 from jaxtpc.unfolding.omnifold.classifier import Classifier, Losses, PerRow, TrainedNetwork
 
 type PerEvent = Float[Array, " simulated"]
@@ -39,12 +40,6 @@ class Networks(NamedTuple):
 
     def split_among(self, team: Team) -> "Networks":
         return self._replace(detector=self.detector.split_among(team), particle=self.particle.split_among(team))
-
-    def in_rows(self, simulated: PerEvent) -> PerRow:
-        return _shifted(simulated, -self.first_simulated, self.detector.rows)
-
-    def of_simulated(self, rows: PerRow) -> PerEvent:
-        return _shifted(rows, self.first_simulated, self.particle.rows)
 
 
 class Weights(NamedTuple):
@@ -74,37 +69,61 @@ class Record(NamedTuple):
 
 
 def init(key: Array, networks: Networks) -> State:
-    detector, particle = map(Classifier.init, networks[:2], jax.random.split(key))
-    zero = jnp.zeros((), jnp.float32)
-    return State(detector, particle, zero, jnp.zeros_like(particle.logits), zero)
+    detector, particle = (classifier.init(key) for classifier in networks[:2])
+    zero = np.zeros((), np.float32)
+    return State._make([detector, particle, zero, np.zeros(networks.particle.rows, np.float32), zero])
 
 
 def step(key: Array, networks: Networks, weights: Weights, state: State) -> tuple[State, Record]:
-    iteration = state.iteration + 1
-    first_key, second_key = jax.random.split(jax.random.fold_in(key, iteration.astype(int)))
-    sim, gen, push = weights.sim, weights.gen, jnp.exp(state.log_push)
-
-    def log_mean(log_factor: PerEvent) -> Array:
-        return jnp.log((abs(sim) * push * jnp.exp(log_factor)).sum() / (abs(sim) * push).sum())
-
-    detector, detector_losses = networks.detector.fit(
-        first_key, state.detector, weights.observed, networks.in_rows(sim * push), iteration
+    """It is several compiled programs, so that two levels of the same shape share those that train."""
+    iteration, simulated = run_unoptimised(
+        _before_pull, weights, state.log_push, state.iteration, networks.first_simulated
     )
-    log_ratio = networks.of_simulated(detector.logits)
-    log_ratio = jnp.where(sim == 0, 0, log_ratio - log_mean(log_ratio))
+    detector, detector_losses = networks.detector.fit(key, state.detector, weights.observed, simulated, iteration)
 
+    log_pull, pulled, before = run_unoptimised(
+        _pull, weights, state.log_push, detector.logits, networks.first_simulated, networks.prior_share
+    )
+    particle, particle_losses = networks.particle.fit(
+        key, state.particle, pulled, before, iteration, state.particle.logits
+    )
+
+    log_push, log_norm = run_unoptimised(
+        _push, weights, state.log_push, state.log_norm, state.particle.logits, particle.logits
+    )
+    return State(detector, particle, iteration, log_push, log_norm), Record(log_pull, detector_losses, particle_losses)
+
+
+def _before_pull(
+    weights: Weights, log_push: PerEvent, iteration: Array, first_simulated: Array
+) -> tuple[Array, PerRow]:
+    """The next iteration's number, and the simulation's weights in the detector level's rows."""
+    return iteration + 1, _shifted(weights.sim * jnp.exp(log_push), -first_simulated, len(weights.observed))
+
+
+def _pull(
+    weights: Weights, log_push: PerEvent, logits: PerRow, first_simulated: Array, prior_share: Array
+) -> tuple[PerEvent, PerEvent, PerEvent]:
+    """log ω, and the training weights of step 2: with this pull, and before it."""
+    _, sim, gen = weights
+    log_ratio = _shifted(logits, first_simulated, len(sim))
+    log_ratio = jnp.where(sim == 0, 0, log_ratio - _log_mean(sim, log_push, log_ratio))
     # An event that the detector misses takes the factor of its seen neighbours; with none, it keeps its own. Each
     # event is one row with both of its weights, so it cannot be on both sides of the validation split.
     missed = MISSED_WEIGHT * gen * abs(sim).sum() / abs(gen).sum()
-    before = jnp.where(sim == 0, missed, sim) * (push + networks.prior_share)
-    particle, particle_losses = networks.particle.fit(
-        second_key, state.particle, before * jnp.exp(log_ratio), before, iteration, state.particle.logits
-    )
-    change = particle.logits - state.particle.logits
-    log_norm = log_mean(change)
+    before = jnp.where(sim == 0, missed, sim) * (jnp.exp(log_push) + prior_share)
+    return log_push + log_ratio, before * jnp.exp(log_ratio), before
 
-    after = State(detector, particle, iteration, state.log_push + change - log_norm, state.log_norm + log_norm)
-    return after, Record(state.log_push + log_ratio, detector_losses, particle_losses)
+
+def _push(weights: Weights, log_push: PerEvent, log_norm: Array, old: PerEvent, new: PerEvent) -> tuple[Array, Array]:
+    """The next `log_push` and `log_norm`, from the particle level's logits before and after its training."""
+    log_mean = _log_mean(weights.sim, log_push, new - old)
+    return log_push + (new - old) - log_mean, log_norm + log_mean
+
+
+def _log_mean(sim: PerEvent, log_push: PerEvent, log_factor: PerEvent) -> Array:
+    sizes = abs(sim) * jnp.exp(log_push)
+    return jnp.log((sizes * jnp.exp(log_factor)).sum() / sizes.sum())
 
 
 def _shifted(values: Array, start: Array, length: int) -> Array:

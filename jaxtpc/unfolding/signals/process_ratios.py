@@ -9,10 +9,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from jaxtpc.nn.batches import Batches, ParticleBatch, batch_at, padded
+from jaxtpc.nn.batches import Batches, StoredParticles, batch_at, expanded, padded
 from jaxtpc.nn.networks import MLP, PFN
 from jaxtpc.nn.training import Schedule, train
-from jaxtpc.parallel.programs import run
+from jaxtpc.parallel.programs import run_network
 from jaxtpc.unfolding.omnifold.classifier import Classifier
 
 FOLDS, STEPS, MOST_EPOCHS = 3, 2500, 100
@@ -29,10 +29,12 @@ def log_ratios_of(key: Array, classifier: Classifier, labels: np.ndarray, weight
     count = labels.max() + 1
     shares = np.where(np.arange(count) == 0, 1 / 2, 1 / (2 * (count - 1)))
     weights = weights * (shares / np.bincount(labels, weights))[labels]
-    network = (PFN if isinstance(classifier.batches.inputs, ParticleBatch) else MLP)(widths=WIDTHS, outputs=int(count))
+    network = (PFN if isinstance(classifier.batches.inputs, StoredParticles) else MLP)(
+        widths=WIDTHS, outputs=int(count)
+    )
     folds = min(FOLDS, int(classifier.batches.count))
     rows = (padded(each, classifier.rows) for each in (labels, weights.astype(np.float32)))
-    logits = run(_held_out_logits, key, classifier.batches, *rows, network=network, folds=folds)
+    logits = run_network(_held_out_logits, key, classifier.batches, *rows, network=network, folds=folds)
     logits = np.asarray(logits)[: len(labels)] - np.log(shares)
     return logits[:, 1:] - logits[:, :1]
 
@@ -52,7 +54,7 @@ def _held_out_logits(
 
     def loss(variables: Any, batch: tuple[Any, Array]) -> Array:
         label, weight = (field.at[batch[1]].get(mode="fill", fill_value=0) for field in (labels, weights))
-        losses = optax.softmax_cross_entropy_with_integer_labels(network.apply(variables, batch[0]), label)
+        losses = optax.softmax_cross_entropy_with_integer_labels(network.apply(variables, expanded(batch[0])), label)
         return batches.count.astype(float) * (weight * losses).sum()
 
     def trained(fold: Array) -> Any:
@@ -61,7 +63,7 @@ def _held_out_logits(
             return batch_at(batches[:2], index.ravel())
 
         own_key = jax.random.fold_in(key, fold)
-        start = network.init(own_key, batch_at(batches.inputs, 0))
+        start = network.init(own_key, batches.at(0))
         if folds == 1:  # too few events to learn from: all share a bin
             return start
         training, held_out = taken(np.arange(1, folds)), taken(np.arange(1))

@@ -101,14 +101,14 @@ class SignalMixture(NamedTuple):
 
     def _tilted(self, signals: list[int]) -> "SignalMixture":
         """With the Generation tilted towards the data, or signals would stand in for its faults."""
-        terms, own = quadratic_terms(self.features), self.process == 0
-        seen, simulated = terms[: len(self.observed)], terms[len(self.observed) :]
+        (of_observed, of_sim), own = np.split(self.features, [len(self.observed)]), self.process == 0
+        seen, generated, added = map(quadratic_terms, (of_observed, of_sim[own], of_sim[~own]))
         mixture, events = self, self._events([])
         for _ in range(ROUNDS):
-            signal = np.where(own, 0, self._at(events))
-            means = (self.observed @ seen - signal @ simulated) / max(self.observed.sum() - signal.sum(), 1e-30)
+            signal = self._at(events)[~own]
+            means = (seen.totals(self.observed) - added.totals(signal)) / max(self.observed.sum() - signal.sum(), 1e-30)
             sim = self.sim.copy()
-            sim[own] = tilted(simulated[own], mixture.sim[own], means)
+            sim[own] = tilted(generated, mixture.sim[own], means)
             mixture = self._replace(sim=sim)
             events = mixture._events(signals)
         return mixture

@@ -56,7 +56,7 @@ class Refit:
         # Other events bring noise of their own, which is no reason for a wider prior.
         squares = [(each**2).sum() for each in (real * factor, result.start.observed, result.sim_weights)]
         noise = 0 if features is None else np.sqrt((squares[0] + squares[2]) / (squares[1] + squares[2]))
-        matching = _Matching(posterior.linearised, self.nominal.first_prior, posterior.widened, self._filled)
+        matching = _Matching(posterior.linearised, posterior.first_prior, posterior.widened, self._filled)
         factor *= matching.factor(statistics.sim, terms, real * factor, target, noise)
         weights = gen.weights * factor * total / (real @ factor)
         return weights if features is None else self._carried_over(basis.statistics(features).totals(weights))
@@ -75,8 +75,8 @@ class Refit:
     @cached_property
     def _particle_level(self) -> tuple[Design, "_Matching"]:
         (basis, terms, *_), weights = self.nominal.recipe.refinement, self.nominal.result.weights
-        design, prior = basis.statistics(self.problem.gen_features), self.nominal.first_prior
-        model = Linearised.of(Statistics(basis, design, design), terms, prior, weights, weights)
+        design, prior = basis.statistics(self.problem.gen_features), self.nominal.posterior.first_prior
+        model = Linearised.of(design, terms, prior, weights, Statistics(basis, design, design).noise(weights, weights))
         return design, _Matching(model, prior, prior.least, _filled(terms, weights))
 
     def _carried_over(self, target: np.ndarray) -> np.ndarray:
@@ -119,8 +119,8 @@ class _Matching:
         theta, root, cost = np.zeros(len(variances)), None, (first_cost := gap @ gap)
         for _ in range(MOST_ROUNDS):
             if abs((filled := _filled(terms, weights * factor)) - linearised_at).max() > STALE:
-                jacobian = prior.from_terms(model.noise.whitened(design.crossed(weights * factor, terms)))
-                model, linearised_at, root = model._replace(jacobian=jacobian), filled, None
+                model = Linearised.of(design, terms, prior, weights * factor, model.noise)
+                linearised_at, root = filled, None
             root = model.precision_root(variances) if root is None else root
             mode, last_cost = variances * ((root @ (gap + model.jacobian @ theta)) @ root @ model.jacobian), cost
             for moved in [theta + (mode - theta) / 2**i for i in range(HALVINGS)]:
@@ -135,7 +135,7 @@ class _Matching:
 
 
 def _filled(terms: Design, weights: np.ndarray) -> np.ndarray:
-    return np.log(abs(weights) @ terms.hats + FEW_EVENTS * abs(weights).mean())
+    return np.log(terms.hat_totals(abs(weights)) + FEW_EVENTS * abs(weights).mean())
 
 
 def _real_totals(statistics: Statistics, observed: np.ndarray, mc: Process) -> np.ndarray:

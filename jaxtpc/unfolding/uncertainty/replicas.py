@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from jaxtyping import Array
 from jaxtpc.errors import InputError, concerning
 from jaxtpc.nn.batches import joined
 from jaxtpc.parallel import Bars, cluster
+from jaxtpc.parallel.devices import in_threads
 from jaxtpc.parallel.networks import runs_at_once, side_by_side
 from jaxtpc.unfolding.checkpoints import Checkpoints, store_for
 from jaxtpc.unfolding.nominal import Nominal, Recipe
@@ -22,7 +24,7 @@ from jaxtpc.unfolding.omnifold.step import Weights
 from jaxtpc.unfolding.problem import Problem, random_of
 from jaxtpc.unfolding.result import Unfolding
 from jaxtpc.unfolding.uncertainty.refits import Refit
-from jaxtpc.unfolding.uncertainty.shifts import linear_shifts
+from jaxtpc.unfolding.uncertainty.shifts import SOURCES, linear_shifts
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Replicas:
     def __post_init__(self) -> None:
         if min(self.bootstrap, self.bootstrap_mc, self.ensemble - 1) < 0:
             raise InputError("the numbers of bootstraps cannot be negative, and an ensemble needs a member")
+
+    @property
+    def retrains(self) -> bool:
+        """Whether the nominal samples are unfolded again."""
+        return bool(self.bootstrap or self.bootstrap_mc or self.ensemble > 1)
 
     def measures(self, source: str) -> bool:
         """Whether there are replicas enough for the scatter of this source of uncertainty."""
@@ -105,13 +112,10 @@ def with_replicas(
             for name in cluster.own_share([*study.variations])
         }
     )
-    random = random_of(own_key(3, 0))  # the key 0 itself gives NumPy's stream 0, which may have made the events
-    linear = {
-        f"weight_{source}_hessian_{i}": weights.astype(np.float32) + shift
-        for source, shifts in linear_shifts(random, problem, nominal).items()
-        if not wanted.measures(source)
-        for i, shift in enumerate(shifts)
-    }
+    linear = {}
+    for source, shifts in linear_shifts(key, problem, nominal, [*filterfalse(wanted.measures, SOURCES)]).items():
+        for i, shift in enumerate(shifts):
+            linear[f"weight_{source}_hessian_{i}"] = np.add(shift, weights, out=shift, dtype=np.float32)
     columns = {run.name: found[run.name] for run in runs} | (members if len(members) > 1 else {}) | varied | linear
     return replace(result, weights=weights, replicas=columns)
 
@@ -128,19 +132,27 @@ def _unfolded(
             yield run.name, fields["weight"]
         else:
             left.append(run)
+    if not left:
+        return
     size = runs_at_once(len(left), problem.networks.training_bytes)
     for first in range(0, len(left), size):
         group = left[first : first + size]
-        starts = [problem.start(run.key, _resampled(problem, run)) for run in group]
-        jobs = [(run.key, problem.for_networks(start.weights)) for run, start in zip(group, starts, strict=True)]
-        log_pushes = side_by_side(partial(log_push_after, recipe.trainings), problem.networks, jobs, size)
-        for run, start, log_push in zip(group, starts, log_pushes, strict=True):
-            if not np.isfinite(log_push).all():
-                raise InputError(f"training gave a {run.name} that is not finite; check that few weights are negative")
-            weights = recipe.weights(problem, start, log_push).astype(np.float32)
+        for run, weights in zip(group, _group_unfolded(problem, recipe, group, size), strict=True):
             if store:
                 store.put(stored_as(run), {"weight": weights})
             yield run.name, weights
+
+
+def _group_unfolded(problem: Problem, recipe: Recipe, group: list[_Run], size: int) -> Iterator[np.ndarray]:
+    """The runs take each stage side by side."""
+    starts = list(in_threads(lambda run: problem.start(run.key, _resampled(problem, run)), group))
+    jobs = [(run.key, problem.for_networks(start.weights)) for run, start in zip(group, starts, strict=True)]
+    log_pushes = side_by_side(partial(log_push_after, recipe.trainings), problem.networks, jobs, size)
+    for run, log_push in zip(group, log_pushes, strict=True):
+        if not np.isfinite(log_push).all():
+            raise InputError(f"training gave a {run.name} that is not finite; check that few weights are negative")
+    pairs = list(zip(starts, log_pushes, strict=True))
+    return in_threads(lambda pair: recipe.weights(problem, *pair).astype(np.float32), pairs)
 
 
 def _resampled(problem: Problem, run: _Run) -> Weights:
