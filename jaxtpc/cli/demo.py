@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -11,7 +11,7 @@ from jaxtpc.cli.terminal import print_reconstruction, print_unfolding, progress_
 
 EVENTS = 200
 ELECTRONS = 25
-METHODS = "likelihood", "bolfi", "tpf", "centroid", "max-pmt"  # each further one would add to the compiling
+BASELINES = "tpf", "centroid", "max-pmt"  # each further one would add to the compiling
 # Events, and their range of electrons. The data have a line that the simulation lacks.
 SIMULATION, CONTINUUM, LINE = (40_000, (10, 100)), (17_000, (10, 100)), (3_000, (46, 54))
 DEPTH = 0.0, 30.0
@@ -29,6 +29,7 @@ def demo(
     from jaxtpc.detector.api import Detector
     from jaxtpc.detector.simulation.sources import uniform_source
     from jaxtpc.io.files import make_folder
+    from jaxtpc.parallel.events import expecting
     from jaxtpc.plots.reconstruction import report_figures
     from jaxtpc.plots.samples import truth_figure
     from jaxtpc.plots.saving import save_png
@@ -51,32 +52,28 @@ def demo(
         good = (found.status == "ok").to_numpy()
         return process_of({"electrons": found.electrons[good]}, {"electrons": made["electrons"][good]})
 
-    # BOLFI compiles for as long as all the rest together, so it gets a thread of its own.
-    with progress_bars() as bar, ThreadPoolExecutor(2) as pool:
-        runs = {
-            method: pool.submit(
-                reconstruct,
-                events,
-                detector,
-                method,
-                electrons=ELECTRONS if method == "bolfi" else None,
-                seed=seed,
-                progress=bar(method, EVENTS),
-            )
-            for method in METHODS
-        }
-        figures = report_figures(events, runs["likelihood"].result(), truth, detector, "likelihood")
+    def found_by(method: str, **given: float) -> Any:
+        with expecting(EVENTS):
+            return reconstruct(events, detector, method, seed=seed, progress=bar(method, EVENTS), **given)
+
+    # BOLFI takes as long as all the rest together, so it gets a thread of its own.
+    with progress_bars() as bar, ThreadPoolExecutor(1) as pool, expecting(EVENTS):
+        bolfi = pool.submit(found_by, "bolfi", electrons=ELECTRONS)
+        tables = {"likelihood": found_by("likelihood")}
         data = joined([measured(1, *CONTINUUM), measured(2, *LINE)])
         study = Study(data.sim, measured(3, *SIMULATION), truth=data.gen)
         unfolded = unfold(jax.random.key(seed), study, bars=bar)
-        tables = {method: run.result() for method, run in runs.items()}
+        baselines = {method: found_by(method) for method in BASELINES}
+        figures = report_figures(events, tables["likelihood"], truth, detector, "likelihood")
+        figures["unfolding"] = spectra_figure(study, unfolded, study.mc.sim.names)
+        del figures["truth"]  # it is drawn for all the methods
+        for name, figure in figures.items():
+            save_png(output / f"{name}.png", figure)
+        tables |= {"bolfi": bolfi.result(), **baselines}
+    save_png(output / "truth.png", truth_figure(detector, tables, truth))
 
     print_reconstruction({method: headline(table, truth, float(detector.radius)) for method, table in tables.items()})
     print("bolfi was told the charge; the other methods inferred it.")
-    figures["truth"] = truth_figure(detector, tables, truth)
     print("\nUnfolding the electrons that `likelihood` found, with a simulation that lacks the data's line at 50.")
     print_unfolding(scores.headline(study, unfolded), scores.noise(study.data.weights, unfolded.weights))
-    figures["unfolding"] = spectra_figure(study, unfolded, study.mc.sim.names)
-    for name, figure in figures.items():
-        save_png(output / f"{name}.png", figure)
-    print(f"Wrote {', '.join(f'{name}.png' for name in figures)} to {output}")
+    print(f"Wrote {', '.join(f'{name}.png' for name in [*figures, 'truth'])} to {output}")

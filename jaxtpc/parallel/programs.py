@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from threading import RLock
 from typing import Any
 
 import jax
@@ -60,8 +61,10 @@ def _run(
         return _jitted(program)(*leaves)
     compiled = _executables(program)
     if (signature := (jax_settings(), *map(layout, leaves))) not in compiled:
-        jitted = jax.jit(_named(program), compiler_options=options or None)
-        compiled[signature] = executable(jitted, program, leaves)
+        with _compiling(program):
+            if signature not in compiled:
+                jitted = jax.jit(_named(program), compiler_options=options or None)
+                compiled[signature] = executable(jitted, program, leaves)
     return compiled[signature](*leaves)
 
 
@@ -84,6 +87,12 @@ def _named(program: Program) -> Callable[..., Any]:
 @lru_cache(256)
 def _jitted(program: Program) -> Callable[..., Any]:
     return jax.jit(_named(program))
+
+
+@lru_cache(256)
+def _compiling(program: Program) -> RLock:
+    """A thread that needs a program which another is compiling waits for it."""
+    return RLock()
 
 
 @lru_cache(256)

@@ -1,6 +1,9 @@
 """How often a function is traced."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
+from functools import partial
 
 import chex
 import numpy as np
@@ -46,3 +49,11 @@ def test_only_quick_batches_of_few_events_go_unoptimised(monkeypatch, count, chu
 
     assert_identical(Context().run(squares), events**2)
     assert made == [optimised]
+
+
+def test_threads_that_need_the_same_program_compile_it_once(monkeypatch):
+    made, executable = [], programs.executable
+    monkeypatch.setattr(programs, "executable", lambda *given: made.append(time.sleep(0.2)) or executable(*given))
+    with ThreadPoolExecutor(3) as pool:
+        cubes = list(pool.map(partial(run, lambda x: x**3), np.arange(3, dtype="f")))
+    assert cubes == [0, 1, 8] and len(made) == 1
