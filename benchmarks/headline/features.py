@@ -17,7 +17,7 @@ PLAIN = "`likelihood` alone"
 
 def energy(bench: Bench) -> Iterator[Row]:
     """pax's events have no S1, so these are simulated, throughout the drift length."""
-    made = uniform_source(0, Detector.load("xenon1t"), 1000, (100, 400), (0, 90))
+    made = uniform_source(0, Detector.load("xenon1t"), 1000, (100, 400), (0, 90), photons=(100, 400))
     events = {name: made[name] for name in (*FIELDS, "drift_time")}
     yield warmed_up(bench, plain := Case(PLAIN, "xenon1t", events, (bench.pick(100_000, 1000),)))
     label, with_s1 = "`likelihood` with energy and `p_fiducial`", events | {"s1_area": made["s1_area"]}
