@@ -23,6 +23,7 @@ FIT = likelihood.PatternFit(
 )
 CALLS = {
     "likelihood": lambda tpc: jaxtpc.reconstruct(AREAS, tpc),
+    "two-site": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "two-site"),
     "bolfi": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "bolfi"),
     "abc": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "abc"),
     "whole disc": lambda tpc: likelihood._for_fits(

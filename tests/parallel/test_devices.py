@@ -1,4 +1,5 @@
 import os
+import re
 import runpy
 import shutil
 import socket
@@ -87,9 +88,10 @@ def check_agreement(folder, prefix):
     assert np.average(energy, weights=many["weight"]) == pytest.approx(0.5, abs=0.08)
 
 
-def test_two_devices_agree_with_one(folder):
+def test_two_devices_agree_with_one_and_their_programs_lower_for_cuda_and_tpu(folder):
     printed = output_of(start(sys.executable, SCRIPT, folder, "devices", JAX_NUM_CPU_DEVICES="2"))
     assert "share of a batch: 0.5" in printed, printed
+    assert {"_on_each_device", "replicas", "_trained"} <= set(re.findall(r"(\w+) lowers for 2", printed)), printed
     check_agreement(folder, "devices")
 
 
