@@ -69,7 +69,7 @@ def calibrate_samples(
 ) -> Calibration:
     """`calibrate` for samples with names, which its errors give. Each comes in pieces."""
     start = Detector.load(detector)
-    if np.size(electrons) == 1 and electrons is not None:
+    if electrons is not None and np.size(electrons) == 1:
         electrons = np.resize(electrons, len(samples)).tolist()
     means, lines = _for_each(samples, electrons, "numbers of electrons"), _for_each(samples, energies, "energies")
     selection = selected(samples, start, seed)

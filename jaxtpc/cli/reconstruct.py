@@ -87,8 +87,8 @@ def reconstruct(
         return
     files = str(events[0]) if len(events) == 1 else list(map(str, events))
     made_from = {"events": files, "field": field, "detector": detector, "method": method, "dead": channels(dead)}
-    made_from |= {"fiducial_radius": fiducial_radius} if fiducial_radius else {}
-    recorded = made_from | naming._asdict() | settings | ({"network": str(network)} if network else {})
+    optional = {"network": network and str(network), "fiducial_radius": fiducial_radius}
+    recorded = made_from | naming._asdict() | settings | {name: value for name, value in optional.items() if value}
     write_table(output, table, {"settings": recorded, "units": units_of(table)})
     finished(output)
 

@@ -144,6 +144,6 @@ def _with_our_names(fields: Fields, field: str | None, keep: Collection[str]) ->
     if prefix == "alt_s2_" and "drift_time" not in own and "drift_time" in sources:  # it is the main S2's
         del sources["drift_time"]
         named["drift_time"] = np.array(np.nan)
-    if prefix == "alt_s2_" and sources.pop("s1_area", None):  # its light comes from both sites
-        del named["s1_area"]
+    if prefix == "alt_s2_" and "s1_area" in sources:  # its light comes from both sites
+        del named["s1_area"], sources["s1_area"]
     return named, sources
