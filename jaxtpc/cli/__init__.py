@@ -1,5 +1,7 @@
 """The command line: parse, call, print. Commands import JAX only when they run, so `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -44,6 +46,8 @@ def _before_any(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one message and status 2."""
+    if arguments is None:
+        atexit.register(gc.freeze)  # spares the last search for garbage, which takes a sixth of a short command
     try:
         app(arguments, prog_name="jaxtpc")
     except InputError as error:
