@@ -55,16 +55,17 @@ class Digitiser:
         """A pe's area, in counts times samples."""
         return self.adc_per_pe * tubes.gain / (PEAK * (1 - self.pulse_tail))
 
-    def baselines(self, key: Array, tubes: Tubes) -> Traces:
-        """Noise in whole counts. As in pax, each trace is a stretch of one long record, which is far quicker."""
+    def baselines(self, uniform: PerTube) -> Traces:
+        """Noise in whole counts, from a uniform draw for each tube. As in pax, each trace is a stretch of one long
+        record, which is far quicker."""
         unit = np.random.default_rng(0).standard_normal(NOISE_SAMPLES + self.samples, np.float32)
         record = jnp.round(self.noise * (unit - unit.mean()))
-        starts = (jax.random.uniform(key, (_in_words(tubes.gain).size,)) * NOISE_SAMPLES).astype(int)
+        starts = (_in_words(uniform).ravel() * NOISE_SAMPLES).astype(int)
         return jax.vmap(lambda start: jax.lax.dynamic_slice_in_dim(record, start, self.samples))(starts)
 
-    def hits(self, key: Array, tubes: Tubes, traces: Traces) -> Traces:
+    def hits(self, normal: PerTube, tubes: Tubes, traces: Traces) -> Traces:
         """The digitised samples around one that is stored and stands out from the noise; zero elsewhere.
-        Each trace is off by the error of a baseline that is the mean of `BASELINE_SAMPLES`."""
+        Each trace is off by the error of a baseline that is the mean of `BASELINE_SAMPLES`, from a `normal` draw."""
         storing = tubes.threshold * self.adc_per_pe * tubes.gain
         hitting = jnp.maximum(jnp.minimum(storing, self.hit_threshold), HIT_SIGMAS * self.noise)
         grouped = traces.reshape(*_in_words(storing).shape[:2], -1)
@@ -78,7 +79,7 @@ class Digitiser:
         stored, high = above(storing + 1), above(hitting)
         stored = _widened(stored, KEPT, KEPT)
         integrated = stored & _widened(stored & high, BEFORE_HIT, AFTER_HIT)
-        baseline = self.noise / BASELINE_SAMPLES**0.5 * jax.random.normal(key, _in_words(storing).shape, jnp.float32)
+        baseline = self.noise / BASELINE_SAMPLES**0.5 * _in_words(normal)
         baseline = jax.lax.optimization_barrier(baseline)  # or XLA draws it again for every sample
         return jnp.where(integrated[None] & bits > 0, jnp.floor(grouped) - baseline, 0).reshape(traces.shape)
 
@@ -99,7 +100,7 @@ class Digitiser:
 def _goodness_of_split(area: Float[Array, " samples"]) -> Float[Array, " samples"]:
     """For a split before each sample: 1 - (left + right) / whole, of the summed absolute deviations in time."""
     sample = np.arange(len(area), dtype=np.float32)
-    mass, moment = (jnp.cumsum(jnp.pad(values, (1, 0))) for values in (area, area * sample))
+    mass, moment = jnp.cumsum(jnp.pad(jnp.stack([area, area * sample]), [(0, 0), (1, 0)]), axis=1)
 
     def deviation(start: slice, stop: slice) -> Array:  # twice that of the samples before the mean
         mean = (moment[stop] - moment[start]) / jnp.maximum(mass[stop] - mass[start], 1e-6)

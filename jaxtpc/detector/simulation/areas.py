@@ -105,7 +105,7 @@ def emit(uniform: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Sc
     whole = jnp.maximum(jnp.round(electrons), 1)  # a fraction is shared among them
     extracted = binomial(uniform[1], whole, detector.survival(depth)) * (electrons / whole)
     strays = photoelectrons(uniform[0], detector.stray_electrons * extracted, 0.0)
-    z_lifetime, z_x, z_y, *z_radial = normal(uniform[-ERROR_DRAWS:])
+    z_yield, z_lifetime, z_x, z_y, *z_radial = normal(jnp.append(uniform[2], uniform[-ERROR_DRAWS:]))
     x_s2, y_s2 = detector.to_s2(x, y, depth)
     outward = sum(z * sd for z, sd in zip(z_radial, detector.radial_error(radius_of(x, y), depth), strict=True))
     stretch = 1 + outward / radius_of(x_s2, y_s2)
@@ -117,7 +117,7 @@ def emit(uniform: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Sc
     collection = detector.light_collection(x_s2 + detector.position_error * z_x, y_s2 + detector.position_error * z_y)
     light = jnp.maximum(extracted, 1e-9) * collection + stray_light
     of_yield, of_lifetime = detector.charge_error(depth)
-    each = detector.photons(x, y, depth) * jnp.maximum(1 + of_yield * normal(uniform[2]) + of_lifetime * z_lifetime, 0)
+    each = detector.photons(x, y, depth) * jnp.maximum(1 + of_yield * z_yield + of_lifetime * z_lifetime, 0)
     photons = each * ((extracted + strays) * detector.shares_of(detector.tubes.efficiency[: len(light)] * light))
     below = jnp.full(len(photons) - len(light), strays / jnp.maximum(extracted + strays, 1e-9))
     return Emission(extracted, strays, photons, jnp.concatenate([stray_light / light, below]), truth, collection, each)

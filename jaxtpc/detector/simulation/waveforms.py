@@ -27,6 +27,9 @@ from jaxtpc.parallel.keys import Key, philox_key
 LAG = 500.0  # ns from the drift time to the middle of the window
 BLOCK = 256  # photons at a time
 MOST_PULSES = 2**17  # more photons than this arrive in bunches, so that no event takes long
+TUBE_DRAWS = 4
+# Where the numbers start that are folded into an event's key, for its afterpulses, its photons and its electrons.
+AFTERPULSE_STREAM, PHOTON_STREAM, ELECTRON_STREAM = 2**22, 2**23, 2**24
 CHUNK = Chunk(1, 16)
 NO_DERIVATIVES = (
     "simulate_waveforms cannot be differentiated, since its photons, hits and peaks are discrete; differentiate "
@@ -84,22 +87,22 @@ def _in_turn(per_tube: bool, key: Array, *arguments: Any) -> dict[str, Array]:
 def _event(
     per_tube: bool, key: Array, detector: Detector, x: Scalar, y: Scalar, electrons: Scalar, depth: Scalar
 ) -> dict[str, Array]:
-    count_key, trace_key, baseline_key = jax.random.split(philox_key(key), 3)
-    tubes, digitiser = detector.tubes, detector.digitiser
-    uniform = jax.random.uniform(count_key, (3 * len(tubes) + EMISSION_DRAWS,), jnp.float32)
+    key, tubes, digitiser = philox_key(key), detector.tubes, detector.digitiser
+    uniform = jax.random.uniform(key, (TUBE_DRAWS * len(tubes) + EMISSION_DRAWS,), jnp.float32)
     unsplit = replace(detector, stray_electrons=detector.stray_electrons * detector.timing.stray_excess)
     emission = emit(uniform[-EMISSION_DRAWS:], unsplit, x, y, electrons, depth)
-    uniform = uniform[:-EMISSION_DRAWS].reshape(3, -1)
-    expected = emission.photons * jnp.maximum(1 + tubes.model_error * normal(uniform[2]), 0)
-    shares = jnp.stack([1 - emission.stray_share, emission.stray_share])
-    photons = photoelectrons(uniform[:2], expected[None] * shares, 0.0)
-    traces, last_photon = _traces(trace_key, detector, emission, photons)
+    uniform = uniform[:-EMISSION_DRAWS].reshape(TUBE_DRAWS, -1)
+    (of_photons, of_noise), (light_error, baseline_error) = uniform[:2], normal(uniform[2:])
+    expected = emission.photons * jnp.maximum(1 + tubes.model_error * light_error, 0)
+    # Without the barriers, here and below, XLA fuses gathers and joins into long loops, which it then cannot vectorise.
+    photons = photoelectrons(*jax.lax.optimization_barrier((of_photons, jnp.nan_to_num(expected))), 0.0)
+    traces, last_photon = _with_pulses(key, detector, emission, photons, digitiser.baselines(of_noise))
 
     # pax repairs a saturated pulse from the other tubes. The repair is taken as exact: hits see the whole pulse.
-    hits = digitiser.hits(baseline_key, tubes, traces)[: len(tubes)]
+    hits = digitiser.hits(baseline_error, tubes, traces)[: len(tubes)]
     to_pe = tubes.alive / digitiser.counts_per_pe(tubes) + 0 * expected
-    to_pe *= _recorded_share(jax.random.fold_in(count_key, 1), tubes, hits, to_pe)
-    sum_waveform = jnp.matmul(to_pe, hits, precision="highest")
+    to_pe *= _recorded_share(jax.random.fold_in(key, AFTERPULSE_STREAM), tubes, hits, to_pe)
+    sum_waveform = (to_pe[:, None] * hits).sum(axis=0)
     in_peak = digitiser.in_peak(sum_waveform, last_photon.astype(hits.dtype)).astype(hits.dtype)
     event = emission.truth | {
         "area_per_channel": (hits * in_peak[None]).sum(axis=1) * to_pe,
@@ -119,51 +122,57 @@ def _recorded_share(key: Array, tubes: Tubes, hits: Traces, to_pe: PerTube) -> P
     return tubes.recorded(tubes.with_afterpulses(key, area)) / area
 
 
-def _traces(
-    key: Array, detector: Detector, emission: Emission, photons: Float[Array, "2 tubes"]
+def _with_pulses(
+    key: Array, detector: Detector, emission: Emission, photons: PerTube, traces: Traces
 ) -> tuple[Traces, Array]:
-    """Noise plus a pulse for each photon, in counts, and the sample of the last photon that is not a stray's.
+    """The traces with a pulse for each photon, in counts, and the sample of the last photon that is not a stray's.
     The work grows with the photons, and no shape does."""
-    noise_key, electron_key, photon_key = jax.random.split(key, 3)
     tubes, digitiser, truth = detector.tubes, detector.digitiser, emission.truth
     of_electron, of_photon, of_stray = _delays(detector, truth["x_s2"], truth["y_s2"], -truth["z"])
-    photons = jnp.nan_to_num(photons).ravel()
     bunch = jnp.maximum(jnp.ceil(photons.sum() / MOST_PULSES), 1)
-    pulses = jnp.ceil(photons / bunch).astype(jnp.int32)
-    ends, shapes, scale = jnp.cumsum(pulses), digitiser.pulses(), digitiser.counts_per_pe(tubes)
-
-    def pulse(index: Array, draws: Array) -> tuple[Array, Array]:
-        which, double, charge, *timing = draws
-        source = jnp.searchsorted(ends, index, side="right", method="scan_unrolled")
-        stray = (source >= len(tubes)).astype(jnp.int32)
-        tube = source - stray * len(tubes)
-        # An electron's time is drawn again, from its own key, for each of its photons: no list of them is kept.
-        electron = (which * jnp.ceil(jnp.where(stray == 1, emission.strays, emission.extracted))).astype(jnp.int32)
-        late, *arrival = jax.random.uniform(jax.random.fold_in(electron_key, 2 * electron + stray), (3,), jnp.float32)
-        time = sum(delay(draw) for delay, draw in zip(of_electron + of_photon, arrival + timing, strict=True))
-        time += jnp.where(stray == 1, of_stray(late), 0)
-        place = _place(detector, time)
-        sample, phase = jnp.floor(place), jnp.floor(PHASES * (place - jnp.floor(place)))
-        size = jnp.minimum(bunch, photons[source] - bunch * (ends[source] - 1 - index).astype(bunch.dtype))
-        area = _charge(tubes, size, double, charge)
-        return jnp.stack([tube, sample.astype(jnp.int32)]), jnp.where(
-            (index < ends[-1]) & (phase == np.arange(PHASES, dtype=phase.dtype)), area * scale[tube], 0
-        )
+    pulses = jnp.ceil(photons / bunch)
+    ends, shapes = jnp.cumsum(pulses), digitiser.pulses()
+    of_tube = jnp.stack([photons, ends, emission.stray_share, digitiser.counts_per_pe(tubes)], axis=1)
 
     def add_block(block: Array, so_far: tuple[Traces, Array]) -> tuple[Traces, Array]:
         traces, last = so_far
-        index = block * BLOCK + jnp.arange(BLOCK, dtype=jnp.int32)
-        draws = jax.random.uniform(jax.random.fold_in(photon_key, block), (6, BLOCK), jnp.float32)
-        # Without the barriers XLA repeats the draws and the delays in each of their consumers.
-        draws = jax.lax.optimization_barrier(draws)
-        where, by_phase = jax.vmap(pulse, (0, 1), (0, 1))(index, draws)
-        where, by_phase = jax.lax.optimization_barrier((where, by_phase))
+        count = block * BLOCK + jnp.arange(BLOCK, dtype=jnp.int32)
+        index = count.astype(ends.dtype)
+        (which, double, charge), timing = _uniform_pairs(key, PHOTON_STREAM, count, 3)
+        tube = (ends[:, None] <= index[None]).astype(ends.dtype).sum(axis=0).astype(jnp.int32)
+        in_tube, end, stray_share, scale = jax.lax.optimization_barrier(tuple(_rows(of_tube, tube).T))
+        stray = which < stray_share
+        electron = jnp.where(
+            stray,
+            emission.strays * which / stray_share,
+            emission.strays + jnp.ceil(emission.extracted) * (which - stray_share) / (1 - stray_share),
+        )
+        # An electron's time is drawn again, from its own number, for each of its photons: no list of them is kept.
+        arrival, (late, _) = _uniform_pairs(key, ELECTRON_STREAM, electron.astype(jnp.int32), 2)
+        time = sum(delay(draw) for delay, draw in zip(of_electron + of_photon, [*arrival, *timing], strict=True))
+        place = _place(detector, time + jnp.where(stray, of_stray(late), 0))
+        area = scale * _charge(tubes, jnp.minimum(bunch, in_tube - bunch * (end - 1 - index)), double, charge)
+        place, area = jax.lax.optimization_barrier((place, jnp.where(index < ends[-1], area, 0)))
+        sample = jnp.floor(place).astype(jnp.int32)
+        added = area[:, None] * _rows(shapes, (PHASES * (place - jnp.floor(place))).astype(jnp.int32))
+        last = jnp.maximum(last, jnp.where(stray | (index >= ends[-1]), 0, sample).max())
         layout = jax.lax.ScatterDimensionNumbers((1,), (0,), (0, 1))
-        added = jnp.matmul(by_phase.T, shapes, precision="highest")
-        last = jnp.maximum(last, jnp.where(index < ends[len(tubes) - 1], where[:, 1], 0).max())
-        return jax.lax.scatter_add(traces, where, added, layout, mode="drop"), last
+        return jax.lax.scatter_add(traces, jnp.stack([tube, sample], axis=1), added, layout, mode="drop"), last
 
-    return jax.lax.fori_loop(0, -(-ends[-1] // BLOCK), add_block, (digitiser.baselines(noise_key, tubes), jnp.int32(0)))
+    return jax.lax.fori_loop(0, jnp.ceil(ends[-1] / BLOCK).astype(jnp.int32), add_block, (traces, jnp.int32(0)))
+
+
+def _uniform_pairs(key: Array, stream: int, numbers: Array, pairs: int) -> tuple[Array, ...]:
+    """Two arrays (`pairs`, numbers) of uniform draws, each of which depends on its number and on the key alone.
+    They are the two words of a folded key, which is far cheaper than drawing from that key."""
+    folded = jax.lax.optimization_barrier(stream + pairs * numbers[None] + np.arange(pairs, dtype=np.int32)[:, None])
+    words = jax.random.key_data(jax.vmap(jax.vmap(partial(jax.random.fold_in, key)))(folded))
+    draws = ((words[..., word] >> 9).astype(jnp.int32).astype(jnp.float32) / 2**23 for word in (0, 1))
+    return jax.lax.optimization_barrier(tuple(draws))
+
+
+def _rows(table: Array, index: Array) -> Array:
+    return table.at[index].get(mode="clip", wrap_negative_indices=False)
 
 
 def _charge(tubes: Tubes, photons: Array, double: Array, charge: Array) -> Array:
