@@ -94,7 +94,10 @@ def test_files_are_pooled_by_their_cross_sections(tmp_path, tables):
         read_study(Sources(paths[:1], [paths[1], tmp_path / "mc0.parquet"]))
 
 
-def test_the_pfn_with_a_signal_on_files_with_unlike_identifiers(run, zjets):
+@pytest.mark.unoptimised
+def test_the_pfn_with_a_signal_on_files_with_unlike_identifiers(run, zjets, monkeypatch):
+    for module in ("omnifold.presets", "signals.process_ratios"):
+        monkeypatch.setattr(f"jaxtpc.unfolding.{module}.STEPS", 300)
     for name, label in (("a1", 1), ("a2", "b")):
         np.savez(f"{name}.npz", **np.load(zjets / f"h125_{name}.npz"), run=label, tag=np.arange(1600))
     files = f"--data {zjets}/h125_a4.npz --mc a1.npz --signal a2.npz -o w.parquet"

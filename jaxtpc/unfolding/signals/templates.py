@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 EMPTY = 1e-4  # effective events in an empty bin, which keep t within its bounds
-LOGIT_REACH = 24.0
+LOGIT_REACH, BISECTIONS = 24.0, 40
 MOST_REACH = 1e3  # times the data: a process that the detector hardly sees has no upper limit
 
 
@@ -49,19 +49,11 @@ class Templates(NamedTuple):
         """-2 log likelihood, less its least possible value, for so many events of each process; and its gradient."""
         p = self.weights * np.append(events, 1)[self.process, None]
         least, most = -1 / p.max(axis=0), -1 / p.min(axis=0)
-
-        def t_at(logit: np.ndarray, column: np.ndarray) -> np.ndarray:
-            return least[column] + (most - least)[column] * expit(logit)
-
-        def slope(logit: np.ndarray, column: np.ndarray) -> np.ndarray:
-            return ((self.counts * p)[:, column] / (1 + p[:, column] * t_at(logit, column))).sum(axis=0)
-
-        from scipy.optimize.elementwise import find_root  # slow to import, and only signals need it
-
-        # In the logit of t, since an empty sample puts t next to a bound.
-        columns = np.arange(p.shape[1])
-        found = find_root(slope, (-LOGIT_REACH, LOGIT_REACH), args=(columns,), tolerances={"xatol": 1e-10})
-        t = t_at(np.where(found.success, found.x, LOGIT_REACH * np.sign(found.f_bracket[0])), columns)
+        # The slope by t falls, and its root is bisected in the logit of t, since an empty sample puts it by a bound.
+        logit, weighted = np.zeros(p.shape[1]), self.counts * p
+        for step in LOGIT_REACH / 2.0 ** np.arange(1, BISECTIONS):
+            t = least + (most - least) * expit(logit)
+            logit += np.copysign(step, (weighted / (1 + p * t)).sum(axis=0))
         slopes = (self.counts * self.weights * t / (1 + p * t)).sum(axis=1)
         return 2 * float((self.counts * np.log1p(p * t)).sum()), 2 * np.bincount(self.process + 1, slopes)[1:]
 
