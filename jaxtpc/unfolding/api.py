@@ -1,5 +1,6 @@
 """The entrance to unfolding."""
 
+import gc
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -130,6 +131,8 @@ def unfold(
         make_folder(Path(replicas.checkpoints))
     checkpoints = store_for(replicas.checkpoints, key, problem)
     iterated = trained(key, problem, iterations, checkpoints, bars("iterations", iterations))
-    problem = problem if replicas.retrains else problem.without_networks()
+    if not replicas.retrains:
+        problem = problem.without_networks()
+        gc.collect(0)  # only then does JAX let go of the NumPy arrays that it used in place
     with lapack_on_one_thread():  # the fit's blocks of events have a core each
         return with_replicas(key, problem, nominal(key, problem, iterated), replicas, model, bars)

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from weakref import ref
 
 import flax.linen as nn
 import jax
@@ -9,7 +10,9 @@ import pandas as pd
 import pytest
 
 from jaxtpc import Events, InputError, Particles, Unfolding, omnifold
+from jaxtpc.nn import batches
 from jaxtpc.nn.batches import in_batches
+from jaxtpc.unfolding import api
 from jaxtpc.unfolding.fit.basis import features_of
 from jaxtpc.unfolding.inputs.encoding import Encoding
 from jaxtpc.unfolding.samples import sample_of
@@ -185,6 +188,14 @@ def test_kinds_of_particle_reach_the_networks_and_the_fit_as_indicators():
     np.testing.assert_array_equal(np.asarray(batch.particles)[: len(expected), 2:], expected)
     means = [np.bincount(particles.event, each * particles.pt_share(), 3000) for each in expected.T]
     np.testing.assert_allclose(features_of(inputs)[:, -5:].T, means, atol=1e-6)
+
+
+def test_the_batches_are_freed_before_the_fit(small, monkeypatch):
+    tables, held, zeros, nominal = [], [], batches._zeros, api.nominal
+    monkeypatch.setattr(batches, "_zeros", lambda *given: tables.append(ref((made := zeros(*given)).base)) or made)
+    monkeypatch.setattr(api, "nominal", lambda *given: held.extend(each() for each in tables) or nominal(*given))
+    omnifold(KEY, *small[:3])
+    assert [each is None for each in held] == [True, True]
 
 
 def test_a_rare_value_counts_in_the_distance():
