@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 
@@ -16,14 +17,17 @@ def bracketed_root(function: Callable[[Array], Array], low: Array, high: Array, 
     1.4142
     """
 
-    def narrow(bracket: tuple[Array, ...], halve: Array) -> tuple[tuple[Array, ...], None]:
+    def narrow(bracket: tuple[Array, ...], step: Array) -> tuple[tuple[Array, ...], None]:
+        """Steps -2 and -1 take the values at the two ends, so that `function` is compiled only once."""
         low, high, under, over = bracket
-        value = function(middle := jnp.where(halve, (low + high) / 2, _secant(*bracket)))
-        pairs = zip((middle, high, value, over), (low, middle, under, value), strict=True)
-        return tuple(jnp.where(value < 0, inner, outer) for inner, outer in pairs), None
+        inner = jnp.where(step < bisections, (low + high) / 2, _secant(*bracket))
+        value = function(middle := jnp.where(step < 0, jnp.where(step == -2, low, high), inner))
+        raised, lowered = (middle, high, jnp.minimum(value, 0), over), (low, middle, under, jnp.maximum(value, 0))
+        below = jnp.where(step < 0, step == -2, value < 0)
+        return tuple(jnp.where(below, *pair) for pair in zip(raised, lowered, strict=True)), None
 
-    start: tuple[Array, ...] = low, high, jnp.minimum(function(low), 0), jnp.maximum(function(high), 0)
-    return _secant(*jax.lax.scan(narrow, start, jnp.arange(bisections + secants - 1) < bisections)[0])
+    start: tuple[Array, ...] = low, high, jnp.zeros_like(low), jnp.zeros_like(low)
+    return _secant(*jax.lax.scan(narrow, start, np.arange(-2, bisections + secants - 1, dtype=np.int32))[0])
 
 
 def _secant(low: Array, high: Array, under: Array, over: Array) -> Array:

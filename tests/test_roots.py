@@ -32,5 +32,5 @@ def test_bisection_alone_bounds_the_error_at_a_jump():
 
 def test_more_steps_are_no_more_to_trace():
     chex.clear_trace_counter()
-    cubic = chex.assert_max_traces(lambda x: x**3 - 2, n=3)  # at either end, and in the loop
+    cubic = chex.assert_max_traces(lambda x: x**3 - 2, n=1)
     assert_close(jax.jit(lambda: root_of(cubic, 0, 2, bisections=30))(), 2 ** (1 / 3), rtol=1e-6)

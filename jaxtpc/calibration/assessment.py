@@ -12,9 +12,7 @@ from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.detector.physics.tubes import PerTube
 from jaxtpc.parallel.events import Chunk, map_events
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.pattern.charge import light_at
-from jaxtpc.reconstruction.pattern.fit import HitPattern, best_position, local_fit
-from jaxtpc.reconstruction.pattern.goodness import p_value
+from jaxtpc.reconstruction.pattern.best_fit import best_fit
 
 CHUNK = Chunk(128, 8)
 
@@ -42,14 +40,10 @@ def assess(detector: Detector, events: Event) -> Assessment:
 
 
 def _assess(detector: Detector, event: Event) -> Assessment:
-    (area, live), top = event.seen_by(detector), detector.tubes.n_top
-    x, y = best_position(detector, area[:top], live[:top])
-    light = light_at(detector, event, x, y)
-    pattern = HitPattern.of(detector, area[:top], light.response)
-    local = local_fit(detector, pattern, x, y)
-    mean, _ = detector.tubes_at(event.depth).area_moments(light.photons * detector.shares(x, y))
-    x, y, *_ = local.normal.within(detector.radius, (x, y))
-    return Assessment(x, y, light.photons, p_value(detector, pattern, local, light), area, live * mean)
+    (area, live), fit = event.seen_by(detector), best_fit(detector, event)
+    mean, _ = detector.tubes_at(event.depth).area_moments(fit.light.photons * detector.shares_of(fit.top_light))
+    x, y, *_ = fit.local.normal.within(detector.radius, (fit.x, fit.y))
+    return Assessment(x, y, fit.light.photons, fit.p_value, area, live * mean)
 
 
 def _interaction(detector: Detector, given: tuple[Scalar, ...]) -> tuple[Array, ...]:

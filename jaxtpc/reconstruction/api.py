@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from jaxtpc.reconstruction.energy import energy_columns
 from jaxtpc.reconstruction.events import STATUSES, checked_events
 from jaxtpc.reconstruction.fields import named_fields
 from jaxtpc.reconstruction.job import Job
-from jaxtpc.reconstruction.screening.passes import screened_after, screened_before
+from jaxtpc.reconstruction.screening.passes import screened_after, screened_before, screened_between
 
 # Each is a module and its function from a `Job` to columns, imported on use: BOLFI's libraries load slowly.
 METHODS = {
@@ -36,8 +37,13 @@ METHODS = {
     "max-pmt": ("baselines", "max_pmt"),
 }
 SLOW = {"bolfi": 128, "abc": 32}  # events that take a core a few seconds
-FIND_SUSPECTS = ("likelihood", "npe", "tpf")  # on their way, so that only those events need screening
-SCREEN_THEMSELVES = ("two-site",)
+# The others are `screened_before`.
+SCREENINGS: dict[str, Callable[..., Fields]] = {
+    "likelihood": screened_between,
+    "npe": screened_after,
+    "tpf": screened_after,
+    "two-site": call,  # it screens against its own fit
+}
 READ_PULSES = ("npe",)
 POSTERIORS = ("likelihood", "bolfi", "abc", "npe")
 _SHARED = {
@@ -142,9 +148,7 @@ def method_function(method: str, options: dict[str, Any]) -> Callable[..., Any]:
             raise unknown(option, value, OPTIONS[method][option])
     module, name = METHODS[method]
     function = getattr(import_module(f"{__package__}.methods.{module}"), name)
-    if method in SCREEN_THEMSELVES:
-        return function
-    return partial(screened_after if method in FIND_SUSPECTS else screened_before, function)
+    return partial(SCREENINGS.get(method, screened_before), function)
 
 
 def job_for(

@@ -60,8 +60,7 @@ class Job(NamedTuple):
             name: np.asarray(values)[self.rows] if np.shape(values)[:1] == (count,) else values
             for name, values in self.timing.items()
         }
-        events = jax.tree.map(lambda field: field[self.rows], self.events)
-        return self._replace(events=events, rows=np.arange(len(self.rows)), timing=timing)
+        return self._replace(events=selected(self.events, self.rows), rows=np.arange(len(self.rows)), timing=timing)
 
     def trained(self, train: Callable[..., Any], *arguments: Any) -> Any:
         """`train(key, *arguments)` with the job's seed, computed only once for each seed and arguments."""
@@ -90,6 +89,11 @@ def _for_event(
 
 def _with_key(function: Callable[..., Any], seed: int, *arguments: Any) -> Any:
     return function(jax.random.key(seed), *arguments)
+
+
+def selected(tree: Any, some: np.ndarray) -> Any:
+    """These rows of each array."""
+    return jax.tree.map(lambda field: field[some], tree)
 
 
 def filled(columns: dict[str, Any], some: np.ndarray, part: Fields) -> Fields:

@@ -20,10 +20,10 @@ from jaxtpc.detector.simulation.interactions import in_batches
 from jaxtpc.errors import InputError
 from jaxtpc.parallel.programs import run
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.pattern.charge import drift_variance, light_at, live_share, on_live_tubes
-from jaxtpc.reconstruction.pattern.fit import STEP_TOLERANCE, HitPattern, local_fit, search, step_towards
+from jaxtpc.reconstruction.pattern.best_fit import fit_at
+from jaxtpc.reconstruction.pattern.charge import drift_variance, live_share, on_live_tubes
+from jaxtpc.reconstruction.pattern.fit import STEP_TOLERANCE, HitPattern, search, step_towards
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
-from jaxtpc.reconstruction.pattern.goodness import stray_widening
 
 BATCH = 256
 LEFT_OUT = 2 * LEAST_AREA  # stands for NaN, which would reach the gradients
@@ -98,12 +98,9 @@ def _fitted(detector: Detector, areas: PerTube, depth: Scalar) -> FittedEvent:
     detector = event.own_detector(detector)
     area, live = event.seen_on_top(detector)
     fixed, rough = jax.lax.stop_gradient((detector, HitPattern.of(detector, area, live)))
-    x, y, multimodal = search(fixed, rough, STEP_TOLERANCE)
-    light = light_at(detector, event, x, y)
-    pattern = HitPattern.of(detector, area, light.response)
-    local = local_fit(detector, pattern, x, y)
-    widening = stray_widening(detector, pattern, local, light)
-    with_errors = local.normal.widened(widening).with_model_errors(detector, depth)
+    fit = fit_at(detector, event, *search(fixed, rough, STEP_TOLERANCE))
+    x, y, multimodal, top_light, light, pattern, local, widening, *_ = fit
+    with_errors = fit.normal.with_model_errors(detector, depth)
     # Several modes have no common centre, so there the model's errors widen them all, as strays do.
     widening = jnp.where(multimodal, (with_errors.xx + with_errors.yy) / (local.normal.xx + local.normal.yy), widening)
     measured = local.normal.widened(widening)
@@ -111,10 +108,10 @@ def _fitted(detector: Detector, areas: PerTube, depth: Scalar) -> FittedEvent:
     least_deviance = _deviance(detector, pattern, *step_towards(detector, local.normal, x, y)[:2])
     constant = (
         _normalisation(detector, event, pattern)
-        + _split_between_arrays(detector, event, light.photons * detector.shares(x, y))
+        + _split_between_arrays(detector, event, light.photons * detector.shares_of(top_light))
         - (least_deviance + jnp.log(_determinant(with_errors) / _determinant(local.normal))) / 2
     )
-    total = on_live_tubes(detector, event, light, x, y)
+    total = on_live_tubes(detector, event, light, top_light)
     return FittedEvent(event, pattern, least_deviance, widening, measured, with_errors, *total, constant, usable)
 
 
@@ -132,7 +129,8 @@ def _at(detector: Detector, fit: FittedEvent, x: Scalar, y: Scalar, electrons: S
     x, y, charge = jnp.where(known, x, 0), jnp.where(known, y, 0), jnp.where(known & (electrons > 0), electrons, 1)
     detector, depth = fit.event.own_detector(detector), fit.event.depth
     s2 = detector.to_s2(x, y, depth)
-    implied = fit.photons / (live_share(detector, fit.event, *s2) * detector.photons_from_depth(x, y, depth))
+    seen = live_share(detector, fit.event, detector.top_light(*s2))
+    implied = fit.photons / (seen * detector.photons_from_depth(x, y, depth))
     value = fit.constant + _of_position(detector, fit, *s2) + _of_charge(detector, fit, implied, charge)
     return jnp.where(known, jnp.where(electrons > 0, value, -jnp.inf), jnp.nan)
 

@@ -15,19 +15,18 @@ from jaxtpc.reconstruction.methods.npe import areas
 from jaxtpc.reconstruction.methods.summary.table import table_of
 from jaxtpc.reconstruction.methods.summary.weights import CONTEXT, NETWORK
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
+from jaxtpc.reconstruction.screening.first_fit import PatternFit
 
 AREAS = np.ones((3, 248))
 JETS = np.random.default_rng(0).random((100, 4, 3))
-FIT = likelihood.PatternFit(
-    *np.ones((4, 3)), Gaussian2D(*np.ones((5, 3))), *np.ones((1, 3)), tuple(np.ones((2, 3))), *np.ones((3, 3))
-)
+FIT = PatternFit(*np.ones((4, 3)), Gaussian2D(*np.ones((5, 3))), *np.ones((4, 3)))
 CALLS = {
     "likelihood": lambda tpc: jaxtpc.reconstruct(AREAS, tpc),
     "two-site": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "two-site"),
     "bolfi": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "bolfi"),
     "abc": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "abc"),
     "whole disc": lambda tpc: likelihood._for_fits(
-        job_for({"area_per_channel": AREAS}, tpc, None, 0, None)[0], np.arange(3), FIT, likelihood._broad_answer
+        job_for({"area_per_channel": AREAS}, tpc, None, 0, None)[0], FIT, np.ones(3, bool), likelihood._broad_answer
     ),
     "npe": lambda tpc: jaxtpc.reconstruct(AREAS, tpc, "npe"),
     "calibrate": lambda tpc: jaxtpc.calibrate(np.full((200, 248), 9.0), tpc),
@@ -54,7 +53,7 @@ def pretend(monkeypatch, gigabytes):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_the_main_programs_lower_for_cuda_and_tpu(xenon1t, monkeypatch, name):
-    def executable(function, program, leaves):
+    def executable(function, program, leaves, _):
         if program.function.__name__ == "_stray_shape":
             return function
         if program.function.__name__ in ("_initial_variables", "logits_of", "_before_pull", "_table"):

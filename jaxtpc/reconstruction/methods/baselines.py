@@ -7,7 +7,7 @@ from jaxtpc.detector.physics.optics import Scalar, radius_of
 from jaxtpc.io.columns import Fields
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job
-from jaxtpc.reconstruction.pattern.charge import light_at
+from jaxtpc.reconstruction.pattern.charge import Light, light_at
 
 
 def max_pmt(job: Job) -> Fields:
@@ -20,11 +20,15 @@ def centroid(job: Job) -> Fields:
     return job.run(_centroid)
 
 
-def point_answer(detector: Detector, electrons: Scalar | None, event: Event, x_s2: Scalar, y_s2: Scalar) -> Answer:
+def point_answer(
+    detector: Detector, electrons: Scalar | None, event: Event, x_s2: Scalar, y_s2: Scalar, light: Light | None = None
+) -> Answer:
     """The interaction and its electrons, for an S2 at one point."""
     x, y = detector.from_s2(x_s2, y_s2, event.depth)
     if electrons is None:
-        electrons = light_at(detector, event, x_s2, y_s2).photons / detector.photons_from_depth(x, y, event.depth)
+        electrons = (light or light_at(detector, event, x_s2, y_s2)).photons / detector.photons_from_depth(
+            x, y, event.depth
+        )
     return {"x": x, "y": y, "r": radius_of(x, y), "x_s2": x_s2, "y_s2": y_s2, "electrons": electrons}
 
 

@@ -9,11 +9,9 @@ from jaxtpc.io.columns import Fields
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.job import Answer, Job, interval
 from jaxtpc.reconstruction.methods.baselines import point_answer
-from jaxtpc.reconstruction.pattern.charge import light_at
-from jaxtpc.reconstruction.pattern.fit import STEP_TOLERANCE, HitPattern, is_plain, local_fit, search
+from jaxtpc.reconstruction.pattern.best_fit import best_fit
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
-from jaxtpc.reconstruction.pattern.goodness import p_value, stray_widening
-from jaxtpc.reconstruction.pattern.quadrature import Z_95
+from jaxtpc.reconstruction.pattern.quadrature import Z_95, source_box
 from jaxtpc.reconstruction.pattern.radius import radial_moments
 from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
@@ -28,19 +26,12 @@ def tpf(job: Job) -> Fields:
 
 
 def _tpf(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
-    area, live = event.seen_on_top(detector)
-    unweighted = HitPattern.of(detector, area, live)
-    x_s2, y_s2, _ = search(detector, unweighted, STEP_TOLERANCE, is_plain(detector, unweighted))
-    answer = point_answer(detector, electrons, event, x_s2, y_s2)
-
-    counts, mean = jnp.maximum(area, 0), live * detector.top_light(x_s2, y_s2)
+    (area, live), fit = event.seen_on_top(detector), best_fit(detector, event)
+    answer = point_answer(detector, electrons, event, fit.x, fit.y, fit.light)
+    counts, mean = jnp.maximum(area, 0), live * fit.top_light
     deviance = 2 * (xlogy(counts, counts) - xlogy(counts, mean * (counts.sum() / mean.sum()))).sum()
-    light = light_at(detector, event, x_s2, y_s2)
-    pattern = HitPattern.of(detector, area, light.response)
-    local = local_fit(detector, pattern, x_s2, y_s2)
-    region = local_fit(detector, unweighted, x_s2, y_s2).normal._replace(x=x_s2, y=y_s2)
-    region = region.widened(stray_widening(detector, pattern, local, light)).with_model_errors(detector, event.depth)
-    x_low, x_high, y_low, y_high = region.source_box(detector, event.depth, Z_95, count=24)
+    region = fit.normal._replace(x=fit.x, y=fit.y).with_model_errors(detector, event.depth)
+    x_low, x_high, y_low, y_high = source_box(detector, event.depth, *region.contour(Z_95, 24))
     x_sd, y_sd = (x_high - x_low) / (2 * Z_95), (y_high - y_low) / (2 * Z_95)
     source = Gaussian2D(answer["x"], answer["y"], x_sd**2, region.correlation * x_sd * y_sd, y_sd**2)
     r, r_sd = answer["r"], radial_moments(source)[1] ** 0.5
@@ -50,6 +41,6 @@ def _tpf(detector: Detector, electrons: Scalar | None, event: Event) -> Answer:
         **interval("r", r, r_sd, *(jnp.clip(r + side * Z_95 * r_sd, 0, detector.radius) for side in (-1, 1))),
         "xy_correlation": region.correlation,
         "deviance": deviance,
-        "p_value": p_value(detector, pattern, local, light),
-        "suspect": is_suspect(detector, event, local.expected(pattern, x_s2, y_s2)),
+        "p_value": fit.p_value,
+        "suspect": is_suspect(detector, event, fit.expected),
     }

@@ -22,7 +22,7 @@ REGIONS, NODES_EACH, STARTS = 32, 8, 8
 SECOND_MODE_WITHIN = 5.0  # of the highest log-likelihood
 MAX_STEPS = 20
 MOST_LIGHT = 2**21  # places times tubes, at a time
-STEP_TOLERANCE = 0.5
+STEP_TOLERANCE, ROUGH_TOLERANCE = 0.5, 3.0  # the second is for a search that further steps follow
 
 
 class HitPattern(NamedTuple):
@@ -42,6 +42,12 @@ class HitPattern(NamedTuple):
         excess = tubes.afterpulse_dispersion[: len(area)] + tubes.model_error**2 * jnp.maximum(area, 0)
         tube_weight = 1 / (1 + excess * (1 / tubes.dispersion))
         return HitPattern(tube_weight * area, tube_weight * response, tube_weight)
+
+    def with_response(self, light: PerTopTube, response: PerTopTube) -> "HitPattern":
+        """With the score, at the position that gives this `light`, that a further `response` would lead to. The areas
+        change and the weights do not, so a pattern that `is_plain` stays so."""
+        without, within = (part / part.sum() for part in (self.weight * light, self.weight * light * response))
+        return self._replace(area=self.area - self.area.sum() * (within - without))
 
 
 class LocalFit(NamedTuple):
@@ -77,14 +83,20 @@ def multinomial_log_likelihood(
     matrix products of it, or one if the batch `is_plain`.
     """
     area, weight, _ = pattern
-    fit = jnp.matmul(area, jnp.log(light).T, precision="highest")
-    of_all = jnp.log((detector.tubes.alive[None, : len(area)] * light).sum(axis=1))
+    alive = detector.tubes.alive[: len(area)]
+    of_all = jnp.log((alive[None] * light).sum(axis=1))
 
     def own() -> Array:
-        return jnp.log(jnp.matmul(weight, light.T, precision="highest"))
+        return jnp.where((weight == alive).all(), of_all, jnp.log(_product(weight, light)))
 
     log_live = own() if plain is None else jax.lax.cond(plain, lambda: of_all, own)
-    return (fit - area.sum() * log_live) / detector.tubes.dispersion
+    return (_product(area, jnp.log(light)) - area.sum() * log_live) * (1 / detector.tubes.dispersion)
+
+
+def _product(vector: PerTopTube, rows: Float[Array, "places top"]) -> Float[Array, " places"]:
+    """Kept apart from the steps around it: fused with them, it takes several times as long."""
+    apart = jax.lax.optimization_barrier
+    return apart(jnp.matmul(apart(vector), rows.T, precision="highest"))
 
 
 def local_fit(detector: Detector, pattern: HitPattern, x: Scalar, y: Scalar) -> LocalFit:
@@ -134,9 +146,7 @@ def search(
     from distant places, so there the fit is started in several regions.
     """
     if detector.tubes.n_top > FEW_TUBES:
-        nodes_x, nodes_y = coarse_nodes(detector)
-        best = first_maximum(log_likelihood(detector, pattern, nodes_x, nodes_y, plain))
-        peak = _fisher_scoring(detector, pattern, nodes_x[best], nodes_y[best], step_tolerance)
+        peak = _fisher_scoring(detector, pattern, *_start(detector, pattern, plain), step_tolerance)
         return peak.x, peak.y, jnp.array(False)
     peaks = jax.vmap(lambda x, y: _fisher_scoring(detector, pattern, x, y, STEP_TOLERANCE))(*_starts(detector, pattern))
     # Relative to the pattern itself, since float32 cannot resolve differences in a bright event's raw sum.
@@ -172,6 +182,20 @@ def step_towards(
     return normal._replace(x=x + scale * step_x, y=y + scale * step_y)
 
 
+def _start(detector: Detector, pattern: HitPattern, plain: Array | None) -> tuple[Scalar, Scalar]:
+    """The best of the coarse nodes. Where their light fits in memory, a first step from there needs no more of it."""
+    x, y = coarse_nodes(detector)
+    if len(x) * detector.tubes.n_top > MOST_LIGHT:
+        best = first_maximum(log_likelihood(detector, pattern, x, y, plain))
+        return x[best], y[best]
+    alive = detector.tubes.alive[: detector.tubes.n_top] > 0
+    tables = jax.vmap(light_and_slopes, (None, 0, 0, None))(detector, x, y, alive)
+    best = first_maximum(multinomial_log_likelihood(detector, pattern, tables[0], plain))
+    x, y, *rows = (field.at[best].get(mode="clip", wrap_negative_indices=False) for field in (x, y, *tables))
+    normal = fisher_scoring_step(detector, pattern, x, y, *rows).normal
+    return step_towards(detector, normal.within(detector.radius, (x, y)), x, y)[:2]
+
+
 def _starts(detector: Detector, pattern: HitPattern) -> tuple[Array, Array]:
     """The best node in each of the regions whose best is highest; under very few tubes, in all."""
     centres, offsets = (np.dot([1, 1j], sunflower(count)) for count in (REGIONS, NODES_EACH))
@@ -199,4 +223,5 @@ def _fisher_scoring(detector: Detector, pattern: HitPattern, x: Scalar, y: Scala
 
 def first_maximum(values: Array) -> Array:
     """Several times faster on a CPU than `jnp.argmax`."""
+    values = jax.lax.optimization_barrier(values)  # or XLA may compute them twice, with different rounding
     return ((values == values.max()).astype(np.float32) * np.arange(len(values), dtype=np.float32)).max().astype(int)

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -88,8 +87,3 @@ class Gaussian2D(NamedTuple):
     def within_s2_radius(self, detector: Detector, depth: Scalar, towards: tuple[Scalar, Scalar]) -> "Gaussian2D":
         """Moved `within` the largest radius at which electrons from this depth can make an S2."""
         return self.within(detector.furthest_s2(*towards, depth), towards)
-
-    def source_box(self, detector: Detector, depth: Scalar, sigmas: float, count: int) -> tuple[Array, ...]:
-        """Least and greatest x, then y, of the interactions whose S2 lies on the `contour` of this ellipse."""
-        x, y = jax.vmap(detector.from_s2, (0, 0, None))(*self.contour(sigmas, count), depth)
-        return x.min(), x.max(), y.min(), y.max()

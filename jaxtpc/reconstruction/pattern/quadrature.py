@@ -15,6 +15,7 @@ from jaxtpc.roots import bracketed_root
 
 MASS, Z_95 = 0.95, 1.959964
 GRID_SIGMAS = 4.0  # standard deviations that a grid spans on either side
+MOST_FALL = 40.0  # of a log-density: denormal numbers would slow every sum
 BISECTIONS, SECANTS = 7, 2
 CHEBYSHEV_NODES = np.polynomial.chebyshev.chebpts2(7).astype(np.float32)
 TO_COEFFICIENTS = np.linalg.inv(np.vander(CHEBYSHEV_NODES))
@@ -29,9 +30,26 @@ class PosteriorMap(NamedTuple):
     y: Any
     density: Any
 
+    def marginals(self) -> Float[Array, "2 nodes"]:
+        """Of x and of y. As a matrix product, since XLA is slow to sum along a short axis."""
+        count = len(self.x)
+        members = np.hstack([np.eye(count, dtype=np.float32)[index.ravel()] for index in np.indices((count, count))])
+        return jnp.matmul(self.density.ravel(), members, precision="highest").reshape(2, count)
+
 
 def nodes_between(low: Scalar, high: Scalar, count: int) -> Nodes:
     return low + (high - low) * np.linspace(0, 1, count, dtype=np.float32)
+
+
+def mesh(x: Nodes, y: Nodes) -> tuple[Float[Array, " cells"], Float[Array, " cells"]]:
+    """The flattened `meshgrid` of evenly spaced nodes, in a form that XLA vectorises."""
+    u, v = np.indices((len(x), len(y)), np.float32).reshape(2, -1)
+    return x[0] + (x[-1] - x[0]) * (u / u[-1]), y[0] + (y[-1] - y[0]) * (v / v[-1])
+
+
+def cell_sum(terms: Float[Array, " cells"]) -> Scalar:
+    """Kept apart from the making of its terms: fused with that, it takes up to ten times as long."""
+    return jax.lax.optimization_barrier(terms).sum()
 
 
 def posterior_map(
@@ -43,20 +61,27 @@ def posterior_map(
 ) -> PosteriorMap:
     """The posterior on `count` x `count` nodes over `box`, for a uniform prior and a likelihood of the S2."""
     x, y = nodes_between(box[0], box[1], count), nodes_between(box[2], box[3], count)
-    mesh_x, mesh_y = (mesh.ravel() for mesh in jnp.meshgrid(x, y, indexing="ij"))
+    mesh_x, mesh_y = mesh(x, y)
     r = radius_of(mesh_x, mesh_y)
     # A cell that the wall cuts counts by its share inside, so that the result moves smoothly with the grid.
     inside = jnp.clip(0.5 + (detector.radius - r) / radial_width(x, y), 0, 1)
     log_density = log_likelihood(*to_s2(mesh_x, mesh_y))
     inside, log_density = jax.lax.optimization_barrier((inside, jnp.where(inside > 0, log_density, -jnp.inf)))
-    density = inside * jnp.exp(log_density - log_density.max())
+    fall = jax.lax.optimization_barrier(log_density.max()) - log_density
+    density = inside * jnp.exp(-jnp.minimum(fall, MOST_FALL))
     return PosteriorMap(x, y, density.reshape(count, count))
 
 
 def radial_width(x: Nodes, y: Nodes) -> Float[Array, " cells"]:
     """For each cell of a grid, the width of an even spread in r that has the cell's own variance in r."""
-    along_x, along_y = (mesh.ravel() ** 2 + 1e-12 for mesh in jnp.meshgrid(x, y, indexing="ij"))
+    along_x, along_y = (along**2 + 1e-12 for along in mesh(x, y))
     return jnp.sqrt((along_x * (x[1] - x[0]) ** 2 + along_y * (y[1] - y[0]) ** 2) / (along_x + along_y))
+
+
+def source_box(detector: Detector, depth: Scalar, x_s2: Array, y_s2: Array) -> tuple[Array, ...]:
+    """Least and greatest x, then y, of the interactions that have their S2s at these points."""
+    x, y = jax.vmap(detector.from_s2, (0, 0, None))(x_s2, y_s2, depth)
+    return x.min(), x.max(), y.min(), y.max()
 
 
 def exact_s2(detector: Detector, depth: Scalar, x: Array, y: Array) -> tuple[Array, Array]:

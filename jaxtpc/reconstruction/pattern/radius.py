@@ -2,12 +2,20 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array
 
 from jaxtpc.detector.physics.optics import Scalar, radius_of
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
-from jaxtpc.reconstruction.pattern.quadrature import GRID_SIGMAS, Nodes, PosteriorMap, nodes_between, radial_width
+from jaxtpc.reconstruction.pattern.quadrature import (
+    GRID_SIGMAS,
+    Nodes,
+    PosteriorMap,
+    cell_sum,
+    mesh,
+    nodes_between,
+    radial_width,
+)
 
 
 class RadialMarginal(NamedTuple):
@@ -22,20 +30,21 @@ class RadialMarginal(NamedTuple):
 
 def radial_marginal(grid: PosteriorMap, wall: Scalar, fiducial_radius: Scalar) -> RadialMarginal:
     """Each cell's mass is spread evenly over the radii that it spans inside the wall."""
-    x, y = (mesh.ravel() for mesh in jnp.meshgrid(grid.x, grid.y, indexing="ij"))
-    r, mass, half = radius_of(x, y), grid.density.ravel() / grid.density.sum(), radial_width(grid.x, grid.y) / 2
+    x, y = mesh(grid.x, grid.y)
+    r, mass, half = radius_of(x, y), grid.density.ravel(), radial_width(grid.x, grid.y) / 2
     inner, outer = jnp.maximum(r - half, 0), jnp.minimum(r + half, wall)
-    per_cm = mass / jnp.maximum(outer - inner, 1e-4 * half)
+    mass, span, middle = mass * (1 / mass.sum()), jnp.maximum(outer - inner, 0), (inner + outer) / 2
+    per_cm = mass / jnp.maximum(span, 1e-4 * half)
 
-    def share_within(radius: Array) -> Array:
-        return (per_cm[None] * jnp.clip(radius[:, None] - inner[None], 0, jnp.maximum(outer - inner, 0)[None])).sum(1)
+    def share_within(radius: Scalar) -> Scalar:
+        return cell_sum(per_cm * jnp.minimum(jnp.maximum(radius - inner, 0), span))
 
-    mean = (mass * (inner + outer)).sum() / 2
-    sd = jnp.sqrt((mass * ((inner + outer) / 2 - mean) ** 2).sum())
+    mean = cell_sum(mass * middle)
+    sd = jnp.sqrt(cell_sum(mass * (middle - mean) ** 2))
     first, last = jnp.maximum(mean - GRID_SIGMAS * sd, 0), jnp.minimum(mean + GRID_SIGMAS * sd, wall)
     nodes = nodes_between(first, last, len(grid.x))
     edges = jnp.concatenate([nodes[:1], (nodes[1:] + nodes[:-1]) / 2, nodes[-1:]])
-    shares = share_within(jnp.concatenate([edges, jnp.stack([fiducial_radius, wall])]))
+    shares = jax.lax.map(share_within, jnp.concatenate([edges, jnp.stack([fiducial_radius, wall])]))
     return RadialMarginal(nodes, jnp.diff(shares[:-2]) / jnp.diff(edges), mean, sd, shares[-2] / shares[-1])
 
 

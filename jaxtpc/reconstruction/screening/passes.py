@@ -3,20 +3,26 @@
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Array
 
-from jaxtpc.detector.api import Detector
-from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.io.columns import Fields
 from jaxtpc.parallel.events import Chunk
-from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.job import Job, filled
-from jaxtpc.reconstruction.pattern.charge import light_at
-from jaxtpc.reconstruction.pattern.fit import HitPattern, best_position, local_fit
+from jaxtpc.reconstruction.job import Job, filled, selected
 from jaxtpc.reconstruction.screening.diagnosis import Diagnosis, diagnose
-from jaxtpc.reconstruction.screening.suspicion import is_suspect
+from jaxtpc.reconstruction.screening.first_fit import PatternFit, pattern_fits
 
-CHUNK = Chunk(32, 32)
+CHUNK = Chunk(64, 16)  # in a smaller batch, XLA compiles a slow loop for each sum over the tubes
+
+
+def screened_between(method: Callable[[Job, PatternFit], Fields], job: Job) -> Fields:
+    """For a method that goes on from `pattern_fits`. Suspects are fitted again, and keep their first `p_value`."""
+    fits, job = pattern_fits(job), job._replace(progress=None)
+    status, suspect = np.zeros(len(job.rows), np.int32), fits.suspect
+    columns = filled({}, ~suspect, method(job._replace(rows=job.rows[~suspect]), selected(fits, ~suspect)))
+    if suspect.any():
+        suspects = job._replace(rows=job.rows[suspect]).narrowed()
+        status[suspect] = _diagnose(suspects)
+        filled(columns, suspect, method(suspects, pattern_fits(suspects)._replace(p_value=fits.p_value[suspect])))
+    return columns | {"status": status}
 
 
 def screened_after(method: Callable[[Job], Fields], job: Job) -> Fields:
@@ -39,7 +45,7 @@ def screened_before(method: Callable[..., Fields], job: Job, **options: str) -> 
 def screened(job: Job) -> tuple[Job, np.ndarray]:
     """The job's events with their misfit and without their faulty tubes, and their indices into `STATUSES`."""
     job, status = job.narrowed(), np.zeros(len(job.rows), np.int32)
-    if (suspect := job._replace(progress=None).run(_is_suspect)).any():
+    if (suspect := pattern_fits(job._replace(progress=None)).suspect).any():
         status[suspect] = _diagnose(job._replace(rows=job.rows[suspect], progress=None))
     return job, status
 
@@ -54,10 +60,3 @@ def recorded(job: Job, found: Diagnosis) -> np.ndarray:
     for field, values in zip(job.events.misfit, found.misfit, strict=True):
         field[job.rows] = values
     return found.status
-
-
-def _is_suspect(detector: Detector, _: Scalar | None, event: Event) -> Array:
-    area, live = event.seen_on_top(detector)
-    x, y = best_position(detector, area, live)
-    pattern = HitPattern.of(detector, area, light_at(detector, event, x, y).response)
-    return is_suspect(detector, event, local_fit(detector, pattern, x, y).expected(pattern, x, y))

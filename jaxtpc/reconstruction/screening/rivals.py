@@ -42,6 +42,6 @@ def has_second_site(detector: Detector, area: PerTopTube, one: Expectation, used
     unexplained = HitPattern(area * even / (even + share), used, used)
     second = used * light[first_maximum(multinomial_log_likelihood(detector, unexplained, light))]
     counts, excess = area / detector.tubes.dispersion, second / (second.sum() * share) - 1
-    gains = (counts[None] * jnp.log1p(SHARES[:, None] * excess[None])).sum(axis=1)
+    gains = (counts[None] * jnp.log(1 + SHARES[:, None] * excess[None])).sum(axis=1)
     beyond_strays = (SHARES * area.sum() > BEYOND_STRAYS * stray_area(detector))[first_maximum(gains)]
     return beyond_strays & (gains.max() > SECOND_SITE + MAP_GAIN * counts.sum())

@@ -13,12 +13,13 @@ from jaxtyping import Array
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import PerTopTube, Scalar
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.pattern.charge import light_at
+from jaxtpc.reconstruction.pattern.charge import top_response
 from jaxtpc.reconstruction.pattern.fit import (
+    ROUGH_TOLERANCE,
     HitPattern,
-    best_position,
     fisher_scoring_step,
     light_and_slopes,
+    search,
     step_towards,
 )
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
@@ -73,19 +74,18 @@ class RobustFit(NamedTuple):
 
 def robust_fit(detector: Detector, event: Event) -> RobustFit:
     (area, live), tubes = event.seen_on_top(detector), detector.tubes
-    area, below = jnp.clip(area, -MOST_AREA, MOST_AREA), len(tubes) - len(area)
+    area, tubes = jnp.clip(area, -MOST_AREA, MOST_AREA), tubes.selected(slice(len(area)))
     # With the few largest areas cut to the next one, an S2's cluster of tubes outweighs a hot tube.
     capped = jnp.clip(area, 0, jnp.maximum(largest(area, min(len(area) // TUBES_PER_HOT_ONE, MOST_HOT)), LEAST_CEILING))
-    x, y = best_position(detector, capped, live)
-    on_top = tubes.recorded(jnp.pad(jnp.where(live > 0, capped, jnp.nan), (0, below), constant_values=jnp.nan))
-    light = light_at(detector, event._replace(area=on_top), x, y)
-    typical = jnp.clip(light.photons * detector.shares(x, y), 0.1, TELLING_PHOTONS)
-    detected = (-jnp.log(tubes.zero_chance(typical)) / typical)[: len(area)]  # the share that thresholds let count
+    x, y, _ = search(detector, HitPattern.of(detector, capped, live), ROUGH_TOLERANCE)
+    light, response = top_response(detector, event, capped.sum(), x, y)
+    typical = jnp.clip(light, 0.1, TELLING_PHOTONS)
+    detected = -jnp.log(tubes.zero_chance(typical)) / typical  # the share that thresholds let count
 
     def improve(_: Array, fit: RobustFit) -> RobustFit:
         share, slope_x, slope_y = light_and_slopes(detector, *fit.expected.normal[:2], live > 0)
         photons, error = fit.photons * share / share.sum(), fit.error
-        before = Expectation(fit.expected.normal, light.response * photons, slope_x, slope_y, live)
+        before = Expectation(fit.expected.normal, response * photons, slope_x, slope_y, live)
         zero = jnp.exp(-jnp.log1p(error.even**2 * detected * photons) / error.even**2)  # a good tube's chance of none
         dead = jnp.where(area <= 0, live * fit.dead_share / (fit.dead_share + (1 - fit.dead_share) * zero), 0)
         counts = Counts.of(detector, area, before.mean, live)
@@ -105,7 +105,7 @@ def robust_fit(detector: Detector, event: Event) -> RobustFit:
         Expectation(Gaussian2D(x, y, one, one, one), live, live, live, live),
         ModelError(*[FIRST_ERROR * one] * 2),
     )
-    first = RobustFit(start, light.photons * detector.top_fraction, error, live, live, DEAD_SHARE * one)
+    first = RobustFit(start, capped.sum() * light.sum() / (response * light).sum(), error, live, live, DEAD_SHARE * one)
     return jax.lax.fori_loop(0, ROUNDS, improve, first)
 
 

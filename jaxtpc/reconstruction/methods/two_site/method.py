@@ -16,6 +16,7 @@ from jaxtpc.reconstruction.methods.two_site.pair import Pair
 from jaxtpc.reconstruction.methods.two_site.score import score
 from jaxtpc.reconstruction.methods.two_site.sites import interactions
 from jaxtpc.reconstruction.screening.diagnosis import Diagnosis, diagnose
+from jaxtpc.reconstruction.screening.first_fit import pattern_fits
 from jaxtpc.reconstruction.screening.passes import recorded
 from jaxtpc.reconstruction.screening.rivals import LONE_HOT_TUBES
 from jaxtpc.reconstruction.screening.suspicion import is_suspect
@@ -43,7 +44,8 @@ def two_site(job: Job) -> Fields:
 
 def _answers(as_one: Job, as_two: Job) -> Fields:
     """From the events as they were screened for one site and for two. An answer that does not fit is `suspect`."""
-    found, columns = as_two.run(score), likelihood(as_one)
+    found, fits = as_two.run(score), pattern_fits(as_one)
+    columns = likelihood(as_one, fits) | {"suspect": fits.suspect}
     columns |= _no_second_site(columns, found.start, float(as_one.detector.radius))
     columns["p_single"] = p_single(as_two, found)
     if (resolved := columns["p_single"] < RESOLVED_BELOW).any():
