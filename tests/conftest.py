@@ -35,11 +35,11 @@ def same_curves(monkeypatch):
 
 @pytest.fixture
 def traces():
-    """The names of the programs that JAX has lowered or compiled since the list was last cleared."""
+    """The names of the programs that JAX has traced, lowered or compiled since the list was last cleared."""
     names = []
 
     def note(event, _, fun_name="", **about):
-        if event.endswith(("jaxpr_to_mlir_module_duration", "backend_compile_duration")):
+        if event.endswith(("jaxpr_trace_duration", "jaxpr_to_mlir_module_duration", "backend_compile_duration")):
             names.append(fun_name)
 
     jax.monitoring.register_event_duration_secs_listener(note)

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtpc.parallel import Progress, devices
-from jaxtpc.parallel.programs import run, run_unoptimised
+from jaxtpc.parallel.programs import run, run_interpreted
 
 BATCH_AXIS = "batch"
 """The name under which a mapped function can sum over its batch, with `jax.lax.psum`."""
-FEW_EVENTS = 2048  # unoptimised, `likelihood` takes a tenth of a second longer for so many
+FEW_EVENTS = 2048  # interpreted, `likelihood` takes up to a second longer for so many
 _has_few_events = ContextVar("has_few_events", default=False)
 
 
@@ -60,7 +60,7 @@ def map_events(
     array([ 2,  8, 14], dtype=int32)
     """
     chunk, local = chunk.for_this_device(), tuple(jax.local_devices())
-    program = partial(run if chunk.optimised else run_unoptimised, _on_each_device, function=function, chunk=chunk)
+    program = partial(run if chunk.optimised else run_interpreted, _on_each_device, function=function, chunk=chunk)
     size = chunk.events * chunk.batches
     per_call, progress = size * len(local), progress or (lambda count: None)
 

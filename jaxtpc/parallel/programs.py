@@ -27,6 +27,7 @@ class Program:
     static: tuple[tuple[str, Any], ...]
     tree: Any
     options: tuple[tuple[str, Any], ...]
+    interpreted: bool
 
     def __call__(self, *leaves: Any) -> Any:
         return self.function(*self.tree.unflatten(leaves), **dict(self.static))
@@ -46,17 +47,26 @@ def run_unoptimised(function: Callable[..., Any], /, *arguments: Any, **static: 
     return _run(function, arguments, static, UNOPTIMISED)
 
 
+def run_interpreted(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
+    """`run_unoptimised`, but on a CPU NumPy evaluates the traced program if it can, so that nothing is compiled."""
+    return _run(function, arguments, static, UNOPTIMISED, interpreted=jax.default_backend() == "cpu")
+
+
 def run_network(function: Callable[..., Any], /, *arguments: Any, **static: Any) -> Any:
     """`run` for a program that loops a small network over many batches."""
     return _run(function, arguments, static, WITHOUT_YNNPACK)
 
 
 def _run(
-    function: Callable[..., Any], arguments: tuple[Any, ...], static: dict[str, Any], on_cpu: dict[str, Any]
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    static: dict[str, Any],
+    on_cpu: dict[str, Any],
+    interpreted: bool = False,
 ) -> Any:
     leaves, tree = jax.tree.flatten(arguments)
     options = on_cpu if on_cpu and jax.default_backend() == "cpu" else {}
-    program = Program(function, tuple(static.items()), tree, tuple(options.items()))
+    program = Program(function, tuple(static.items()), tree, tuple(options.items()), interpreted)
     if is_traced(leaves) or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return _jitted(program)(*leaves)
     compiled = _executables(program)
@@ -64,7 +74,7 @@ def _run(
         with _compiling(program):
             if signature not in compiled:
                 jitted = jax.jit(_named(program), compiler_options=options or None)
-                compiled[signature] = executable(jitted, program, leaves)
+                compiled[signature] = executable(jitted, program, leaves, interpreted)
     return compiled[signature](*leaves)
 
 

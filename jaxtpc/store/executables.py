@@ -14,6 +14,8 @@ from jax._src.layout import AutoLayout
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
 from jaxlib.xla_client import get_topology_for_devices
 
+from jaxtpc.interpreter.routine import Routine
+from jaxtpc.interpreter.translation import translated
 from jaxtpc.store import entries
 from jaxtpc.store.keys import ForeignCode, described, jax_settings, key_for
 
@@ -21,8 +23,9 @@ from jaxtpc.store.keys import ForeignCode, described, jax_settings, key_for
 copyreg.pickle(type(AutoLayout), lambda _: "AutoLayout")
 
 
-def executable(jitted: jax.stages.Wrapped, identity: Any, leaves: Sequence[Any]) -> Callable[..., Any]:
-    """The function, compiled for arrays like the `leaves`. The `identity` says all that it computes, and how.
+def executable(jitted: jax.stages.Wrapped, identity: Any, leaves: Sequence[Any], interpret: bool) -> Callable[..., Any]:
+    """The function, compiled for arrays like the `leaves`, or if possible translated for NumPy to `interpret`. The
+    `identity` says all that it computes, and how.
 
     A program is not stored if it runs a user's own code, or spans several processes.
     """
@@ -36,6 +39,9 @@ def executable(jitted: jax.stages.Wrapped, identity: Any, leaves: Sequence[Any])
     store = entries.Store(_folder(), key_for(repr(description)), cache=True)
     if content := store.read("program"):
         return _loaded(content)
+    if interpret and (routine := translated(jitted.trace(*leaves))):
+        store.write("program", pickle.dumps(routine))
+        return routine
     with enable_compilation_cache(False):  # an entry of JAX's own cache has no checksum
         compiled = jitted.lower(*leaves).compile()
     ids = [device.id for device in compiled.runtime_executable().local_devices()]  # type: ignore[union-attr]
@@ -53,7 +59,9 @@ def layout(leaf: Any) -> tuple[Any, ...]:
 
 def _loaded(content: bytes) -> Callable[..., Any]:
     """The content is a pickle, which is why it may come only from a private cache."""
-    (payload, inputs, outputs), ids = pickle.loads(content)
+    if isinstance(program := pickle.loads(content), Routine):
+        return program
+    (payload, inputs, outputs), ids = program
     if b"lapack_" in payload:  # JAX links LAPACK when it lowers a factorisation; without that, a call crashes
         jax.jit(jax.lax.linalg.cholesky).lower(np.eye(1, dtype=np.float32))
     devices = {device.id: device for device in jax.local_devices()}

@@ -92,8 +92,8 @@ def drift_variance(detector: Detector, electrons: Scalar, depth: Scalar) -> Scal
 def gamma_interval(mean: Scalar, relative_variance: Scalar) -> tuple[Scalar, Scalar, Scalar, Scalar]:
     """Mean, standard deviation and HPD interval of a gamma distribution: the posterior of a Poisson rate.
 
-    >>> [round(float(value), 1) for value in gamma_interval(jnp.array(4.0), jnp.array(0.25))]
-    [4.0, 2.0, 0.7, 7.9]
+    >>> [round(float(value), 1) for value in gamma_interval(jnp.array(10.0), jnp.array(0.25))]
+    [10.0, 5.0, 1.8, 19.9]
     """
     sd = jnp.sqrt(relative_variance)
     low, high = jax.tree.map(jnp.asarray, _gamma_ends())(sd)

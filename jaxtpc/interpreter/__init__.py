@@ -1,0 +1,1 @@
+"""Traced programs evaluated by NumPy, for inputs so small that compiling would take far longer."""
