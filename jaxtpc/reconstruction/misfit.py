@@ -52,4 +52,6 @@ NO_MISFIT = no_misfit()
 
 
 def _sum(*errors: Scalar) -> Scalar:
-    return jnp.sqrt(sum(error**2 for error in errors) + 1e-30)  # with a finite gradient at 0
+    """In quadrature. No error gives exactly 0, which marks an uncalibrated detector, and a finite gradient."""
+    square = sum(error**2 for error in errors)
+    return jnp.where(square > 0, jnp.sqrt(square + 1e-30), 0)
