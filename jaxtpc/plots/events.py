@@ -82,6 +82,8 @@ def _draw_answer(axes: Axes, example: Example, wall: Circle) -> None:
         axes.plot([result["x_low"], result["x_high"]], [result["y"]] * 2, color=COLOUR)
         axes.plot([result["x"]] * 2, [result["y_low"], result["y_high"]], color=COLOUR)
     axes.plot(result["x"], result["y"], **ESTIMATE)  # type: ignore[arg-type]
+    if result.get("electrons_2", 0) > 0:
+        axes.plot(result["x_2"], result["y_2"], **ESTIMATE)  # type: ignore[arg-type]
     if example.truth:
         axes.plot(*example.truth, **TRUTH)  # type: ignore[arg-type]
 

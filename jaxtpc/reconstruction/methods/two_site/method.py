@@ -21,7 +21,7 @@ from jaxtpc.reconstruction.screening.passes import recorded
 from jaxtpc.reconstruction.screening.rivals import LONE_HOT_TUBES
 from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
-CHUNK = Chunk(32, 32)
+CHUNK = Chunk(64, 16)
 RESOLVED_BELOW = 0.05  # the `p_single` under which two sites are given
 FIRST = "suspect", "p_value"
 FITS_NOT_ONE, FITS_NOT_TWO = STATUSES.index("does not fit one S2"), STATUSES.index("does not fit two S2s")

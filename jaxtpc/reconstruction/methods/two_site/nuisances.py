@@ -25,6 +25,8 @@ SEEN_FROM, SEEN_WIDTH = 1.5, 0.4
 UNDECLARED_DEAD = 0.2  # the most of its tubes that a detector with such a misfit may lack
 ROUNDING = 1e-5  # of tᵀt, below which tᵀPt is lost in float32
 
+type Templates = Float[Array, "templates top"]
+
 
 class Precision(NamedTuple):
     """The inverse covariance P = diag(`weight`) - Σ h hᵀ, over the rows h of `absorbed`."""
@@ -40,13 +42,14 @@ class Precision(NamedTuple):
         row = self.times(effect)
         return Precision(self.weight, (*self.absorbed, row / jnp.sqrt(1 + jnp.maximum((row * effect).sum(), 0))))
 
-    def amplitudes(self, templates: Float[Array, "templates top"], residual: PerTopTube) -> tuple[Array, Array]:
-        """The generalised least-squares amplitude of each template t, tᵀPr / tᵀPt, and its variance."""
-        vectors = jnp.stack([self.times(residual), *self.absorbed])
-        score, *absorbed = jnp.matmul(vectors, templates.T, precision="highest")
+    def amplitudes(self, templates: Templates, residual: PerTopTube, coherent: PerTopTube) -> tuple[Array, Array]:
+        """The generalised least-squares amplitude of each template t, tᵀPr / tᵀPt, and its variance. That includes a
+        `coherent` error, which the tubes under one template share, as they do a wire's shadow."""
+        vectors = jnp.stack([self.times(residual), self.weight * coherent, *self.absorbed])
+        score, shared, *absorbed = jnp.matmul(vectors, templates.T, precision="highest")
         whole = jnp.matmul(self.weight, (templates**2).T, precision="highest")
         variance = 1 / (jnp.maximum(whole - sum(each**2 for each in absorbed), 0) + ROUNDING * whole + 1e-20)
-        return score * variance, variance
+        return score * variance, variance + (shared / (whole + 1e-20)) ** 2
 
 
 def precision_of(

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import PerTopTube, Scalar, sunflower
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.methods.two_site.nuisances import precision_of
+from jaxtpc.reconstruction.methods.two_site.nuisances import Templates, precision_of
 from jaxtpc.reconstruction.methods.two_site.pair import Pair
 from jaxtpc.reconstruction.pattern.charge import light_at
 from jaxtpc.reconstruction.pattern.fit import best_position, first_maximum, light_and_slopes
@@ -55,12 +54,13 @@ def score(detector: Detector, _: Scalar | None, event: Event) -> Score:
 
     nodes_x, nodes_y = (detector.radius * axis for axis in sunflower(max(NODES_PER_TUBE * len(area), LEAST_NODES)))
     templates = jax.vmap(detector.top_light)(nodes_x, nodes_y)
-    share, variance = precision.amplitudes(templates, residual)
+    error = jnp.hypot(detector.tubes.model_error, event.misfit.size)
+    share, variance = precision.amplitudes(templates, residual, error * light)
     z = share / jnp.sqrt(variance + _stray_variance(detector, area.sum(), light))
     prior = 1 / ((nodes_x - x) ** 2 + (nodes_y - y) ** 2 + detector.pitch**2) ** 2
     log_prior = jnp.log((1 - CLOSE_PRIOR) * prior / prior.sum())
 
-    close, close_variance = precision.amplitudes(_close_pairs(detector, x, y, light), residual)
+    close, close_variance = precision.amplitudes(_close_pairs(detector, x, y, light), residual, 0 * light)
     z = jnp.concatenate([z, close / jnp.sqrt(close_variance)])
     log_prior = jnp.pad(log_prior, (0, len(ANGLES)), constant_values=np.log(CLOSE_PRIOR / len(ANGLES)))
     best = first_maximum(z[: len(share)])
@@ -68,7 +68,7 @@ def score(detector: Detector, _: Scalar | None, event: Event) -> Score:
     return Score(jax.nn.logsumexp(log_prior + z * abs(z) / 2), jnp.log(area.sum()), jnp.hypot(x, y), start)
 
 
-def _close_pairs(detector: Detector, x: Scalar, y: Scalar, light: PerTopTube) -> Float[Array, "angles top"]:
+def _close_pairs(detector: Detector, x: Scalar, y: Scalar, light: PerTopTube) -> Templates:
     """How the light changes when the site is split evenly along each of the `ANGLES`."""
     along_x, along_y = (CLOSE * detector.pitch * np.concatenate([axis, -axis]) for axis in (np.cos(AXES), np.sin(AXES)))
     around = jax.vmap(detector.top_light)(x + along_x, y + along_y)
