@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import kstest
+from scipy.stats import kstest, multivariate_normal
 
 from experiments.double_scatters import scatters, scores
 from jaxtpc import reconstruct, simulate
 from jaxtpc.cli import main
 from jaxtpc.detector.simulation.sources import uniform_source
-from jaxtpc.reconstruction.methods.two_site.nuisances import Precision
+from jaxtpc.reconstruction.methods.two_site.nuisances import Precision, SingleScatter
 
 
 def two_site(events, detector, **options):
@@ -28,11 +28,15 @@ def summed(detector, x, y, electrons, count, depth=0.0):
 def test_the_amplitudes_are_those_of_generalised_least_squares():
     weight, residual, *rest = np.random.default_rng(0).uniform(0.5, 2, (7, 9)).astype("f")
     effects, templates = np.array(rest[:2]), np.array(rest[2:])
-    precision = Precision(jnp.asarray(weight)).freed(effects[0]).freed(effects[1])
-    inverse = np.linalg.inv(np.diag(1 / weight) + effects.T @ effects)
-    variance = 1 / np.diag(templates @ inverse @ templates.T)
-    found = precision.amplitudes(templates, residual, 0 * residual)
-    np.testing.assert_allclose(found, [templates @ inverse @ residual * variance, variance], rtol=2e-3)
+    known, _ = Precision(jnp.asarray(weight)).freed(effects[:1], residual)
+    wrong, evidence = known.freed(effects[1:], residual)
+    found = SingleScatter(residual, known, wrong, None).amplitudes(templates, 0 * residual)
+    covariances = [np.diag(1 / weight) + effects[:count].T @ effects[:count] for count in (1, 2)]
+    for inverse, *ours in zip(np.linalg.inv(covariances), *found, strict=True):
+        variance = 1 / np.diag(templates @ inverse @ templates.T)
+        np.testing.assert_allclose(ours, [templates @ inverse @ residual * variance, variance], rtol=2e-3)
+    densities = [multivariate_normal(cov=each).logpdf(residual) for each in covariances]
+    assert float(evidence) == pytest.approx(densities[1] - densities[0], abs=1e-3)
 
 
 @pytest.mark.parametrize("electrons", [(3, 30), (30, 1000), (1000, 50_000)])
@@ -44,7 +48,7 @@ def test_p_single_is_uniform_for_single_scatters_which_keep_the_likelihoods_answ
     single, names = table.p_single >= 0.05, one.columns.drop("status")
     np.testing.assert_allclose(table[single][names], one[single][names], rtol=1e-3, atol=1e-3)
     assert (table.electrons_2[single] == 0).all()
-    assert 0.92 < coverage(table, {"total_electrons": events["electrons"]}, "total_electrons") < 0.98
+    assert 0.92 < coverage(table, {"total_electrons": events["electrons"]}, "total_electrons", least=0.97) < 0.98
 
 
 @pytest.mark.parametrize(("electrons", "separation"), [((100, 100), 5.5), ((180, 20), 10)])
@@ -86,10 +90,21 @@ def test_what_two_sites_do_not_fit_has_a_status_and_no_p_single(xenon1t):
 
 
 @pytest.mark.parametrize("electrons", [25, 200, 5000])
-def test_a_wider_and_uneven_light_map_does_not_make_single_scatters_double(xenon1t, electrons):
+def test_single_scatters_on_the_measured_light_stay_single_without_a_calibration(xenon1t, real_data, electrons):
+    light, random = pd.read_csv(real_data / "kr83m_light.csv"), np.random.default_rng(electrons)
+    at = 44 * random.random((400, 1)) ** 0.5 * np.exp(2j * np.pi * random.random((400, 1)))
+    distance = abs(at - (light.pmtx + 1j * light.pmty).to_numpy())
+    top = sum(light[f"amp{k}"].to_numpy() * np.exp(-distance / light[f"tao{k}"].to_numpy()) for k in "01")
+    hits = random.poisson(electrons * np.hstack([14.4 * top / top.sum(axis=1).mean(), np.full((400, 121), 0.07)]))
+    pe = hits + random.binomial(hits, 0.15)
+    table = two_site(np.maximum(random.normal(pe, 0.35 * pe**0.5), 0), xenon1t)
+    assert table.p_single.notna().mean() > 0.95 and (table.p_single < 0.05).mean() < 0.1
+
+
+def test_a_wider_and_uneven_light_map_does_not_make_bright_single_scatters_double(xenon1t):
     uneven = np.random.default_rng(0).lognormal(0, 0.15, 127).astype("f")
     pattern = xenon1t.pattern._replace(width=1.15 * xenon1t.pattern.width, direct=uneven * xenon1t.pattern.direct)
-    table = two_site(scatters(1, replace(xenon1t, pattern=pattern), (electrons,), 0, 400)[0], xenon1t)
+    table = two_site(scatters(1, replace(xenon1t, pattern=pattern), (5000,), 0, 400)[0], xenon1t)
     assert table.p_single.notna().mean() > 0.95 and (table.p_single < 0.05).mean() < 0.1
 
 

@@ -23,6 +23,7 @@ from jaxtpc.reconstruction.screening.suspicion import is_suspect
 
 CHUNK = Chunk(64, 16)
 RESOLVED_BELOW = 0.05  # the `p_single` under which two sites are given
+FOOTPRINT = 1.5  # pitches from a site, within which its brightest tubes lie
 FIRST = "suspect", "p_value"
 FITS_NOT_ONE, FITS_NOT_TWO = STATUSES.index("does not fit one S2"), STATUSES.index("does not fit two S2s")
 
@@ -30,11 +31,13 @@ FITS_NOT_ONE, FITS_NOT_TWO = STATUSES.index("does not fit one S2"), STATUSES.ind
 def two_site(job: Job) -> Fields:
     """`likelihood`'s answer for an event that one site explains, and both sites for the others. Suspects are screened
     and answered again. Each `p_value` stays the first one."""
-    columns = _answers(job._replace(progress=None), job) | {"status": np.zeros(len(job.rows), np.int32)}
+    pairs = job._replace(electrons=job.electrons or 0.0)  # always a number, so that giving one compiles nothing
+    columns = _answers(job._replace(progress=None), pairs) | {"status": np.zeros(len(job.rows), np.int32)}
     if (suspect := columns.pop("suspect")).any():
-        suspects = job._replace(rows=job.rows[suspect], progress=None)
+        suspects = pairs._replace(rows=job.rows[suspect], progress=None)
         as_one, of_one = _screened(suspects, Pair._make(np.zeros((len(Pair._fields), suspect.sum()), np.float32)))
-        as_two, of_two = _screened(suspects, _robust_pairs(suspects, as_one))
+        as_two, of_two = _screened(*_robust_pairs(suspects, as_one))
+        as_one = as_one._replace(electrons=job.electrons)
         again = {name: values for name, values in _answers(as_one, as_two).items() if name not in FIRST}
         status = np.where((of_two == 0) & (again["electrons_2"] == 0), of_one, of_two)
         filled(columns, suspect, again | {"status": np.where(status == FITS_NOT_ONE, FITS_NOT_TWO, status)})
@@ -64,7 +67,7 @@ def _with_pairs(job: Job, pairs: Pair) -> Job:
     return job._replace(events=(job.events, pairs))
 
 
-def _fit_and_answer(detector: Detector, electrons: Scalar | None, given: tuple[Event, Pair]) -> tuple[Pair, Answer]:
+def _fit_and_answer(detector: Detector, electrons: Scalar, given: tuple[Event, Pair]) -> tuple[Pair, Answer]:
     event, start = given
     fit = fit_pair(detector, event, start)
     answer = interactions(detector, electrons, event, fit)
@@ -77,14 +80,21 @@ def _screened(job: Job, pairs: Pair) -> tuple[Job, np.ndarray]:
     return copy, recorded(copy, _with_pairs(job, pairs).run(_diagnose, CHUNK))
 
 
-def _robust_pairs(job: Job, as_one: Job) -> Pair:
+def _robust_pairs(job: Job, as_one: Job) -> tuple[Job, Pair]:
     """A faulty tube can pass for a second site, and a second site for hot tubes. So each pair is fitted without the
-    tubes that one site rejects, but of a lit cluster only the hottest are left out."""
-    job, faulty, top = job.narrowed(), np.isnan(as_one.events.area), job.detector.tubes.n_top
-    lit = np.nan_to_num(np.where(faulty, job.events.area, 0)[:, :top])
-    faulty[:, :top] &= (lit <= 0) | (lit > np.sort(lit)[:, [-min(LONE_HOT_TUBES + 1, top)]])
-    job.events.area[faulty] = np.nan
-    return _fitted(job, job.run(score).start)[0]
+    tubes that one site rejects, but of a lit cluster only the hottest are left out. Those stay out of the events that
+    are given back, unless they lie over either site."""
+    job, trimmed, top = job.narrowed(), job.narrowed(), job.detector.tubes.n_top
+    area, faulty = job.events.area[:, :top], np.isnan(as_one.events.area)
+    lit = np.nan_to_num(np.where(faulty[:, :top], area, 0))
+    hottest = lit > np.maximum(np.sort(lit)[:, [-min(LONE_HOT_TUBES + 1, top)]], 0)
+    faulty[:, :top] &= (lit <= 0) | hottest
+    trimmed.events.area[faulty] = np.nan
+    pair, _ = _fitted(trimmed, trimmed.run(score).start)
+    tubes = np.asarray(job.detector.tubes.position)[:top] @ [1, 1j]
+    distance = abs(np.array([pair.x + 1j * pair.y, pair.x_2 + 1j * pair.y_2])[..., None] - tubes).min(axis=0)
+    area[hottest & (distance > FOOTPRINT * jax.device_get(job.detector).pitch)] = np.nan
+    return job, pair
 
 
 def _diagnose(detector: Detector, electrons: Scalar | None, given: tuple[Event, Pair]) -> Diagnosis:

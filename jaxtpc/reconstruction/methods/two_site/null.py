@@ -65,7 +65,7 @@ def _single_scatters(key: Array, detector: Detector) -> Score:
     _, checked, status = checked_events(
         {name: events[name] for name in ("area_per_channel", "drift_time")}, detector, 1
     )
-    return Job(detector, checked, np.flatnonzero(status == 0), None, 0, None, {}).run(score)
+    return Job(detector, checked, np.flatnonzero(status == 0), 0.0, 0, None, {}).run(score)
 
 
 def _cells(light: np.ndarray, radius: np.ndarray, found: Score) -> Iterator[tuple[tuple[int, int], np.ndarray]]:

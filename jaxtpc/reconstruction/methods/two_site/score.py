@@ -15,7 +15,7 @@ import numpy as np
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import PerTopTube, Scalar, sunflower
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.methods.two_site.nuisances import Templates, precision_of
+from jaxtpc.reconstruction.methods.two_site.nuisances import Templates, single_scatter
 from jaxtpc.reconstruction.methods.two_site.pair import Pair
 from jaxtpc.reconstruction.pattern.charge import light_at
 from jaxtpc.reconstruction.pattern.fit import best_position, first_maximum, light_and_slopes
@@ -24,7 +24,7 @@ from jaxtpc.reconstruction.screening.counts import Counts
 
 NODES_PER_TUBE, LEAST_NODES = 4, 128
 CLOSE = 0.25  # of the pitch: half the separation of the templates for a pair that is barely resolved
-CLOSE_PRIOR = 0.5  # of such a pair
+CLOSE_PRIOR = 0.7  # of such a pair
 AXES, ANGLES = (np.pi * np.arange(count, dtype=np.float32) / count for count in (3, 12))
 # A second difference is a + b cos 2θ + c sin 2θ in its direction θ, so three directions give all others.
 FROM_AXES = (1 + 2 * np.cos(2 * (ANGLES[:, None] - AXES[None]))) / 3
@@ -48,24 +48,23 @@ def score(detector: Detector, _: Scalar | None, event: Event) -> Score:
     light, *slopes = light_and_slopes(detector, x, y, live > 0)
     scale = area.sum() / (response * light).sum()
     counts = Counts.of(detector, area, scale * response * light, live)
-    precision = precision_of(detector, event, counts, (x, y), light, *slopes)
-    # On the scale of the light, so that all events share the templates.
-    residual = light * jnp.where(counts.expected > 0, counts.seen / counts.expected - 1, 0)
+    single = single_scatter(detector, event, counts, (x, y), light, *slopes)
 
     nodes_x, nodes_y = (detector.radius * axis for axis in sunflower(max(NODES_PER_TUBE * len(area), LEAST_NODES)))
     templates = jax.vmap(detector.top_light)(nodes_x, nodes_y)
     error = jnp.hypot(detector.tubes.model_error, event.misfit.size)
-    share, variance = precision.amplitudes(templates, residual, error * light)
+    share, variance = single.amplitudes(templates, error * light)
     z = share / jnp.sqrt(variance + _stray_variance(detector, area.sum(), light))
     prior = 1 / ((nodes_x - x) ** 2 + (nodes_y - y) ** 2 + detector.pitch**2) ** 2
     log_prior = jnp.log((1 - CLOSE_PRIOR) * prior / prior.sum())
 
-    close, close_variance = precision.amplitudes(_close_pairs(detector, x, y, light), residual, 0 * light)
-    z = jnp.concatenate([z, close / jnp.sqrt(close_variance)])
+    close, close_variance = single.amplitudes(_close_pairs(detector, x, y, light), 0 * light)
+    best = first_maximum(z[0])
+    z = jnp.concatenate([z, close / jnp.sqrt(close_variance)], axis=1)
     log_prior = jnp.pad(log_prior, (0, len(ANGLES)), constant_values=np.log(CLOSE_PRIOR / len(ANGLES)))
-    best = first_maximum(z[: len(share)])
-    start = Pair(x, y, nodes_x[best], nodes_y[best], jnp.clip(share[best], 0.01, 0.5))
-    return Score(jax.nn.logsumexp(log_prior + z * abs(z) / 2), jnp.log(area.sum()), jnp.hypot(x, y), start)
+    statistic = jax.nn.logsumexp(single.log_posterior[:, None] + log_prior[None] + z * abs(z) / 2)
+    start = Pair(x, y, nodes_x[best], nodes_y[best], jnp.clip(share[0, best], 0.01, 0.5))
+    return Score(statistic, jnp.log(area.sum()), jnp.hypot(x, y), start)
 
 
 def _close_pairs(detector: Detector, x: Scalar, y: Scalar, light: PerTopTube) -> Templates:

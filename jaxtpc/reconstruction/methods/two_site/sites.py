@@ -19,9 +19,9 @@ from jaxtpc.reconstruction.pattern.radius import radial_moments
 SUFFIXES = "", "_2"
 
 
-def interactions(detector: Detector, electrons: Scalar | None, event: Event, fit: PairFit) -> Answer:
+def interactions(detector: Detector, electrons: Scalar, event: Event, fit: PairFit) -> Answer:
     """The columns of both sites, the greater first. They are in one peak, so both are at the event's depth.
-    `electrons`, if given, are those of both together."""
+    `electrons`, unless 0, are those of both together."""
     pair, covariance, depth = fit.pair, fit.covariance, event.depth
     x, y = np.array([0, 2]), np.array([1, 3])
     at = jnp.stack(pair)
@@ -30,13 +30,10 @@ def interactions(detector: Detector, electrons: Scalar | None, event: Event, fit
 
     shares = jnp.stack([1 - pair.share, pair.share])
     each = fit.light.photons * shares / per_electron
-    total = each.sum() if electrons is None else electrons
+    total = jnp.where(electrons > 0, electrons, each.sum())
     each *= total / each.sum()
-    if electrons is None:
-        of_total = fit.light.relative_variance + drift_variance(detector, total, depth)
-        of_drift = drift_variance(detector, each, depth) - drift_variance(detector, total, depth)
-    else:
-        of_total, of_drift = 0 * total, (1 / detector.survival(depth) - 1) * (1 / each - 1 / total)
+    of_total = jnp.where(electrons > 0, 0, fit.light.relative_variance + drift_variance(detector, total, depth))
+    of_drift = drift_variance(detector, each, depth) - drift_variance(detector, total, depth)
     each_sd = each * jnp.sqrt(covariance[SHARE, SHARE] / shares**2 + of_total + of_drift)
 
     greater = (each[1] > each[0]).astype(int)
