@@ -24,6 +24,8 @@ LEAST_SHARE = 1e-4
 BEYOND_WALL = 0.25  # of the pitch: room in which a step along the wall is not cut short
 SLICES = 4  # on either side of the best share
 SLICE_SIGMAS, WIDEST_SLICE = 0.8, 0.7  # their spacing in the share's logit: in its standard deviations, and at most
+LEAST_TUBES = 12  # twice the parameters
+ANY_SHARE = 1 / 48  # the variance of a share that is uniform from 0 to a half
 SHARE = 4  # its place among the parameters, which are those of a `Pair` and the logarithm of the total light
 
 
@@ -58,6 +60,8 @@ def fit_pair(detector: Detector, event: Event, start: Pair) -> PairFit:
     first = _untried(detector, start)
     best, light = jax.lax.fori_loop(0, ROUNDS, one_round, (first, Light(start.x, start.x, first.mean, first.mean)))
     centre, covariance = _moments(detector, _likelihood(detector, event, light), best)
+    if detector.tubes.n_top < LEAST_TUBES:  # the fit has several minima, so the pair is known only roughly
+        covariance += jnp.diag(jnp.stack([*[(detector.pitch / 3) ** 2] * 4, ANY_SHARE, 0]))
     return PairFit(Pair(*best.theta[:-1]), best.mean, Pair(*centre[:-1]), covariance[:-1, :-1], light)
 
 

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import Scalar
@@ -41,8 +42,21 @@ def two_site(job: Job) -> Fields:
         again = {name: values for name, values in _answers(as_one, as_two).items() if name not in FIRST}
         status = np.where((of_two == 0) & (again["electrons_2"] == 0), of_one, of_two)
         filled(columns, suspect, again | {"status": np.where(status == FITS_NOT_ONE, FITS_NOT_TWO, status)})
+    columns["status"][(columns["status"] == 0) & _lacks_core(job)] = STATUSES.index("saturated")
     columns["p_single"][columns["status"] > 0] = np.nan
     return columns
+
+
+def _lacks_core(job: Job) -> np.ndarray:
+    """Whether a top tube is left out as saturated. The test then rests on the map's faint tails, and is not valid."""
+    if job.detector.tubes.saturation_area is None:
+        return np.zeros(len(job.rows), bool)
+    return job._replace(progress=None).run(_has_saturated_tube)
+
+
+def _has_saturated_tube(detector: Detector, _: Scalar | None, event: Event) -> Array:
+    tubes = detector.tubes
+    return ((event.area * tubes.alive > 0) & ~tubes.responds(event.area))[: tubes.n_top].any()
 
 
 def _answers(as_one: Job, as_two: Job) -> Fields:
