@@ -19,7 +19,7 @@ from jaxtpc.reconstruction.events import checked_events
 from jaxtpc.reconstruction.job import Job
 from jaxtpc.reconstruction.methods.two_site.score import Score, score
 
-EVENTS, AT_A_TIME = 2**15, 2**12
+EVENTS, AT_A_TIME = 2**16, 2**12
 MOST_ELECTRONS = 1e5
 KNOTS = 8, 3  # in the light and in the radius
 LEVELS = expit(np.linspace(7, -4, 34))  # shares of single scatters above each quantile; an exponential tail follows

@@ -24,7 +24,7 @@ from jaxtpc.reconstruction.screening.counts import Counts
 
 NODES_PER_TUBE, LEAST_NODES = 4, 128
 CLOSE = 0.25  # of the pitch: half the separation of the templates for a pair that is barely resolved
-CLOSE_PRIOR = 0.7  # of such a pair
+CLOSE_PRIOR = 0.6  # of such a pair
 AXES, ANGLES = (np.pi * np.arange(count, dtype=np.float32) / count for count in (3, 12))
 # A second difference is a + b cos 2θ + c sin 2θ in its direction θ, so three directions give all others.
 FROM_AXES = (1 + 2 * np.cos(2 * (ANGLES[:, None] - AXES[None]))) / 3
