@@ -52,6 +52,6 @@ NO_MISFIT = no_misfit()
 
 
 def _sum(*errors: Scalar) -> Scalar:
-    """With a finite gradient at 0, and exactly 0 there, which marks a light map that was not measured."""
+    """In quadrature. No error gives exactly 0, which marks an uncalibrated detector, and a finite gradient."""
     square = sum(error**2 for error in errors)
-    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+    return jnp.where(square > 0, jnp.sqrt(square + 1e-30), 0)
