@@ -48,8 +48,8 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compile_as_for_a_small_file():
-    """The tests reconstruct few events, so Python shares the programs that the commands compile quickly."""
+def run_as_for_a_small_file():
+    """The tests reconstruct few events, so Python too interprets its programs, as a command does for a small file."""
     with expecting(1):
         yield
 

@@ -30,7 +30,7 @@ class Chunk(NamedTuple):
         return self if devices.on_cpu() else Chunk(self.events * devices.scale())
 
     def for_this_input(self) -> "Chunk":
-        """Unoptimised if few events are expected, unless a single batch takes long enough to fill a call."""
+        """Not optimised but interpreted if few events are expected, unless a single batch fills a call."""
         return self._replace(optimised=False) if _has_few_events.get() and self.batches > 1 else self
 
 
