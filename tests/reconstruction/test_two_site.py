@@ -103,7 +103,7 @@ def test_single_scatters_on_the_measured_light_stay_single_without_a_calibration
 
 def test_a_wider_and_uneven_light_map_does_not_make_bright_single_scatters_double(xenon1t):
     uneven = np.random.default_rng(0).lognormal(0, 0.15, 127).astype("f")
-    pattern = xenon1t.pattern._replace(width=1.15 * xenon1t.pattern.width, direct=uneven * xenon1t.pattern.direct)
+    pattern = replace(xenon1t.pattern, width=1.15 * xenon1t.pattern.width, direct=uneven * xenon1t.pattern.direct)
     table = two_site(scatters(1, replace(xenon1t, pattern=pattern), (5000,), 0, 400)[0], xenon1t)
     assert table.p_single.notna().mean() > 0.95 and (table.p_single < 0.05).mean() < 0.1
 
