@@ -47,6 +47,7 @@ def _before_any(
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input ends it with one message and status 2."""
     if arguments is None:
+        gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
         atexit.register(gc.freeze)  # spares the last search for garbage, which takes a sixth of a short command
     try:
         app(arguments, prog_name="jaxtpc")

@@ -117,4 +117,6 @@ def _in_batches(function: Callable[..., Any], chunk: Chunk, shared: tuple, event
 
 def _padded(field: np.ndarray, size: int) -> np.ndarray:
     """Filled up with repeats of its own rows, which are known to be good input; with zeros if it has none."""
-    return field if len(field) == size else np.resize(field, (size, *field.shape[1:]))
+    if not len(field):
+        return np.zeros((size, *field.shape[1:]), field.dtype)
+    return field if len(field) == size else field[np.arange(size) % len(field)]

@@ -1,5 +1,6 @@
 """The goodness of fit of one S2 to a top pattern."""
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.stats import norm
 
@@ -70,6 +71,7 @@ def residual_dof(detector: Detector, pattern: HitPattern, fit: LocalFit) -> PerT
     return jnp.where((leverage < 1) & (fit.share > 0), 1 - leverage, 0)
 
 
+@jax.jit  # so that its many uses are traced once
 def stray_light(detector: Detector, photons: Scalar) -> tuple[Scalar, Scalar]:
     """The sum of the squared areas (pe²) that one stray electron leaves in the top array, and their mean number."""
     shares = detector.top_light(0 * detector.radius, 0 * detector.radius)

@@ -46,7 +46,7 @@ def diagnose(detector: Detector, _: Scalar | None, event: Event) -> Diagnosis:
     linear = _Candidate(fit.expected, jnp.where(dead | outlier, 0, live))
     dim = _Candidate(*without_brightest(detector, area, linear.used, fit.expected))
     of_all, of_dim = _posteriors(detector, area, has_dead, linear, dim)
-    bright = jnp.where((fit.expected.mean > fit.expected.mean.mean()) & (area > 0), live, 0)
+    bright = jnp.where(fit.expected.is_bright & (area > 0), live, 0)
     low = saturated_tubes(detector, Counts.of(detector, area, dim.expected.mean, bright), outlier, of_all, of_dim)
     saturating = dim._replace(used=jnp.where(dead | hot | low, 0, live))
     (expected, used), posterior = jax.tree.map(partial(jnp.where, low.any()), (saturating, of_dim), (linear, of_all))

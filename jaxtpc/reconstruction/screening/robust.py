@@ -45,6 +45,12 @@ class Expectation(NamedTuple):
     slope_y: PerTopTube
     dof: PerTopTube
 
+    @property
+    def is_bright(self) -> Array:
+        """Whether each tube expects more than the mean tube, so that it may saturate."""
+        return self.mean > self.mean.mean()
+
+    @jax.jit  # so that its four uses are traced once
     def refitted(self, detector: Detector, area: PerTopTube, used: PerTopTube, error: ModelError) -> "Expectation":
         """After one step of Fisher scoring on the tubes that are `used`, with this model error."""
         tubes, (x, y, *_) = detector.tubes, self.normal

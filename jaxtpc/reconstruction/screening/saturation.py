@@ -25,7 +25,7 @@ def without_brightest(
     detector: Detector, area: PerTopTube, used: PerTopTube, start: Expectation
 ) -> tuple[Expectation, PerTopTube]:
     """The fit to those of the tubes that expect less than the mean, and which those are."""
-    dim = jnp.where(start.mean > start.mean.mean(), 0, used)
+    dim = jnp.where(start.is_bright, 0, used)
     error = ModelError(detector.tubes.model_error, 0 * detector.tubes.model_error)
     return jax.lax.fori_loop(0, STEPS, lambda _, fit: fit.refitted(detector, area, dim, error), start), dim
 
