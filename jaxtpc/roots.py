@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
 
@@ -27,7 +26,7 @@ def bracketed_root(function: Callable[[Array], Array], low: Array, high: Array, 
         return tuple(jnp.where(below, *pair) for pair in zip(raised, lowered, strict=True)), None
 
     start: tuple[Array, ...] = low, high, jnp.zeros_like(low), jnp.zeros_like(low)
-    return _secant(*jax.lax.scan(narrow, start, np.arange(-2, bisections + secants - 1, dtype=np.int32))[0])
+    return _secant(*jax.lax.scan(narrow, start, jnp.arange(-2, bisections + secants - 1))[0])
 
 
 def _secant(low: Array, high: Array, under: Array, over: Array) -> Array:

@@ -1,6 +1,7 @@
 """A traced program as a list of NumPy calls, which can be stored."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -49,7 +50,8 @@ class Block(NamedTuple):
         return [values[slot] for slot in self.results]
 
 
-class Routine(NamedTuple):
+@dataclass(frozen=True)
+class Routine:
     """It is called like the traced function, with flat arguments, and gives NumPy arrays in the structure `tree`."""
 
     block: Block
