@@ -35,7 +35,8 @@ def test_a_reconstruction_resumes_unless_something_changed(run, tmp_path, xenon1
     np.save("events.npy", areas)
     (tmp_path / "o.parquet").write_text("earlier")
     monkeypatch.setattr(stream, "_piece_rows", lambda method: 10)
-    method = Counted(monkeypatch, api, "screened_after", last=3)
+    method = Counted(monkeypatch, api, "screened_between", last=3)
+    monkeypatch.setitem(api.SCREENINGS, "likelihood", method)
     assert run("reconstruct events.npy -o o.parquet")[0] != 0
     assert (tmp_path / "o.parquet").read_text() == "earlier"
 
