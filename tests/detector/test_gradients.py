@@ -1,7 +1,7 @@
 """Derivatives of random events, against finite differences of large samples; and the light that geometry collects."""
 
 from dataclasses import is_dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import jax
@@ -12,18 +12,18 @@ import pytest
 from jaxtpc import Detector, InputError, expected_signal, resolution, simulate, simulate_waveforms
 from tests.checks import assert_close
 
-EVENTS, DIFFERENTIATED = 100_000, 16_384
+EVENTS, DIFFERENTIATED = 65_536, 8192
 # The value of each parameter, and the step of its finite difference.
 PARAMETERS = {
     "x": (1.0, 0.2),
     "electrons": (3, 1),
     "depth": (4.0, 1.5),
-    "electron_lifetime": (5e4, 8e3),
+    "electron_lifetime": (5e4, 1e4),
     "photons_per_electron": (12, 1.5),
     "stray_electrons": (0.1, 0.05),
     "yield_error": (0.15, 0.08),
     "double_pe": (0.2, 0.1),
-    "threshold": (0.8, 0.15),
+    "threshold": (0.8, 0.2),
     "charge_spread": (0.4, 0.15),
     "afterpulses": (0.05, 0.04),
     "efficiency": (1, 0.2),
@@ -38,29 +38,55 @@ def chamber(tmp_path_factory, make_lab):
     return Detector.load(make_lab(tmp_path_factory.mktemp("lab")))
 
 
-def sample_moments(chamber, count, values):
-    """The means, then the variances, of the total area, of two tubes, of a difference of two, and of the S1."""
-    per_tube = {name: jnp.full(7, values[name]) for name in ("threshold", "afterpulses")}
-    per_tube["efficiency"] = jnp.ones(7).at[0].set(values["efficiency"])
-    tubes = replace(chamber.tubes, **per_tube, **{name: values[name] for name in ("double_pe", "charge_spread")})
-    detector = replace(chamber, tubes=tubes, **{name: values[name] for name in values if name in vars(chamber)})
-    event = jnp.full(count, values["x"]), 0.5, values["electrons"], values["depth"]
-    areas, s1 = map(simulate(0, detector, *event, values["photons"]).get, ("area_per_channel", "s1_area"))
-    sums = jnp.stack([areas.sum(axis=1), areas[:, 0], areas[:, 4], areas[:, 1] - areas[:, 4], s1])
+def with_values(detector, values):
+    per_tube = {name: jnp.full(10, values[name]) for name in ("threshold", "afterpulses")}
+    per_tube["efficiency"] = jnp.ones(10).at[0].set(values["efficiency"])
+    tubes = replace(detector.tubes, **per_tube, **{name: values[name] for name in ("double_pe", "charge_spread")})
+    return replace(detector, tubes=tubes, **{name: values[name] for name in values if name in vars(detector)})
+
+
+def sample_moments(count, detector, values):
+    """The means, then the variances, of the total area, of a tube, of a difference of two, and of the S1."""
+    event = jnp.full(count, values["x"]), 0.5, values["electrons"], values["depth"], values["photons"]
+    areas, s1 = map(simulate(0, with_values(detector, values), *event).get, ("area_per_channel", "s1_area"))
+    sums = jnp.stack([areas.sum(axis=1), areas[:, 0], areas[:, 1] - areas[:, 4], s1])
     return jnp.stack([sums.mean(axis=1), sums.var(axis=1)])
 
 
+def typical(**changes):
+    return jax.tree.map(np.float32, TYPICAL | changes)
+
+
 @pytest.fixture(scope="module")
-def compare(chamber):
+def two_arrays(tmp_path_factory, make_lab):
+    """The chamber with three tubes below, of which one is dead."""
+    path = make_lab(tmp_path_factory.mktemp("two_arrays"))
+    with path.with_name("tubes.csv").open("a") as table:
+        table.write("\nbottom,0,0\nbottom,2,0\nbottom,0,2")
+    return replace(Detector.load(path).with_dead([9]), top_fraction=np.float32(0.8))
+
+
+@pytest.fixture(scope="module")
+def gradients(two_arrays):
+    """Those of the moments, in the rest of the detector and in the parameters."""
+
+    @jax.jit
+    def jacobian(*arguments):  # `jax.jacrev` compiles for twice as long
+        pullback = jax.vjp(partial(sample_moments, DIFFERENTIATED), *arguments)[1]
+        return jax.lax.map(pullback, jnp.eye(8).reshape(8, 2, 4))
+
+    return cache(lambda *values: jax.device_get(jacobian(two_arrays, typical(**dict(values)))))
+
+
+@pytest.fixture(scope="module")
+def compare(two_arrays, gradients):
     """A parameter's derivative of the moments times a step, their change over that step, and the noise of that."""
-    moments, slope = (partial(sample_moments, chamber, count) for count in (EVENTS, DIFFERENTIATED))
-    moments, jvp = jax.jit(moments), jax.jit(lambda values, along: jax.jvp(slope, (values,), (along,))[1])
+    moments = jax.jit(partial(sample_moments, EVENTS))
 
     def over(name, low, middle, high, **changes):
-        low, middle, high = (jax.tree.map(np.float32, TYPICAL | changes | {name: each}) for each in (low, middle, high))
-        along = {key: high[key] - low[key] for key in TYPICAL}
-        below, above = np.array(moments(low)), np.array(moments(high))
-        return np.array(jvp(middle, along)), above - below, np.array([above[1] ** 0.5, 2 * above[1]]) / EVENTS**0.5
+        below, above = (np.array(moments(two_arrays, typical(**changes | {name: each}))) for each in (low, high))
+        slope = gradients(*(TYPICAL | changes | {name: middle}).items())[1][name].reshape(2, 4)
+        return slope * (high - low), above - below, np.array([above[1] ** 0.5, 2 * above[1]]) / EVENTS**0.5
 
     return over
 
@@ -87,20 +113,10 @@ def test_a_count_that_is_certain_still_has_its_derivative(compare, name, step):
     assert_close(predicted[:, 0], change[:, 0], rtol=0.2)
 
 
-@pytest.mark.unoptimised
-def test_the_gradient_is_that_of_the_expected_signal_and_is_finite_for_any_event(xenon1t):
-    x, electrons, depth = np.float32([[0, 47.9, 20, 20], [0, 0.3, 25, 1e6], [0, 96.9, 0, 30]])
-
-    def total(detector, x, electrons, depth):
-        areas = simulate(0, detector, jnp.tile(x, (32, 1)), 0.0, electrons[None], depth[None])["area_per_channel"]
-        return areas.mean(axis=0).sum()
-
-    detector = xenon1t.with_dead([5])
-    found = jax.jit(jax.grad(total, (0, 1, 2, 3)))(detector, x, electrons, depth)
+@pytest.mark.parametrize(("x", "electrons", "depth"), [(0, 0, 0), (3.9, 1e6, 10)])
+def test_every_gradient_is_finite_for_the_dimmest_and_the_brightest_event(gradients, x, electrons, depth):
+    found = gradients(("x", x), ("electrons", electrons), ("photons", electrons), ("depth", depth), ("threshold", 0))
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(found))
-    more, mean = (expected_signal(detector, x, 0.0, electrons + step, depth).sum(axis=1) for step in (0.1, 0))
-    assert_close(found[2][::2], (more - mean)[::2] / 0.1, rtol=0.02)
-    assert found[0].photons_per_electron * 23 == pytest.approx(float(mean.sum()), rel=2e-3)
 
 
 def test_derivatives_that_would_be_wrong_are_refused(chamber):

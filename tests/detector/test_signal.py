@@ -57,11 +57,11 @@ def test_gradients_match_finite_differences_and_are_finite_everywhere(xenon1t):
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient(xenon1t, x, y)))
 
 
-def test_simulate_works_under_jit_and_vmap(xenon1t):
+def test_simulate_draws_the_same_under_jit_and_vmap(xenon1t):
     keys, x = jax.random.split(KEY, 3), jnp.array([0.0, 10.0, 20.0])
-    mapped = jax.jit(jax.vmap(simulate, (0, None, 0, None, None)))(keys, xenon1t, x, 0.0, 25)
-    single = simulate(keys[2], xenon1t, 20.0, 0.0, 25)
-    assert_close(mapped["area_per_channel"][2], single["area_per_channel"], rtol=1e-4)
+    mapped = jax.jit(jax.vmap(lambda key, x: simulate(key, xenon1t, x, 0.0, 25)["area_per_channel"], (0, None)))
+    assert_close(mapped(keys, x)[2], simulate(keys[2], xenon1t, x, 0.0, 25)["area_per_channel"], rtol=1e-4)
+    assert mapped.eval_shape(keys, x[:0]).shape == (3, 0, 248)
 
 
 @pytest.mark.parametrize(
@@ -85,16 +85,13 @@ def test_simulation_matches_pax(pax_detector, pax_events, name):
     assert (theirs == 0).mean() == pytest.approx((mine == 0).mean(), abs=0.02)
 
 
-def test_any_number_of_events_shares_one_program_and_its_draws_with_jit(xenon1t, traces):
+def test_any_number_of_events_shares_one_program(xenon1t, traces):
     simulate(0, "xenon1t", [0.0, 1.0], 0.0, 25)
     traces.clear()
     x = np.linspace(0, 40, 3000)
     few, many, none = (simulate(0, xenon1t, x[:count], 0.0, 25)["area_per_channel"] for count in (5, 3000, 0))
     assert not traces and none.shape == (0, 248)
     assert_identical(few, many[:5])
-    inside = jax.jit(lambda x: simulate(jax.random.key(0), xenon1t, x, 0.0, 25)["area_per_channel"])
-    assert_close(inside(x[:5]), few, rtol=1e-4)
-    assert inside.eval_shape(x[:0]).shape == (0, 248)
 
 
 def test_afterpulses_and_saturation_shape_the_recorded_areas(xenon1t):

@@ -76,6 +76,7 @@ def test_traces_carry_noise_saturate_and_are_silent_in_dead_tubes(xenon1t):
     assert bright.max() == pytest.approx(16000) and not bright[3].any() and events["area_per_channel"][1, 3] == 0
 
 
+@pytest.mark.unoptimised
 def test_a_detector_from_scratch_loses_nothing(lab):
     areas = source(lab, 1000, 10)["area_per_channel"].sum(axis=1)
     assert areas.mean() == pytest.approx(300, rel=0.01)

@@ -63,9 +63,9 @@ def simulate_waveforms(
     pe a sample, its `dt` (ns) and, if `per_tube`, the digitised `waveforms` (..., tubes, samples) with their noise.
     Differentiating it raises an `InputError`.
 
-    >>> event = simulate_waveforms(jax.random.key(0), Detector.load("xenon1t"), 0.0, 0.0, 25, depth=90.0)
-    >>> event["waveforms"].shape, bool(np.isclose(event["sum_waveform"].sum(), event["area_per_channel"].sum()))
-    ((248, 1032), True)
+    >>> events = simulate_waveforms(jax.random.key(0), "xenon1t", 0.0, 0.0, 25, depth=[0.0, 90.0])
+    >>> events["waveforms"].shape, bool(np.isclose(events["sum_waveform"].sum(), events["area_per_channel"].sum()))
+    ((2, 248, 1032), True)
     """
     one = _with_traces if per_tube else waveform_event
     return simulate_all(one, CHUNK, key, detector, x, y, electrons, depth)
