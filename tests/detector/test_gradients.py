@@ -1,7 +1,7 @@
 """Derivatives of random events, against finite differences of large samples; and the light that geometry collects."""
 
 from dataclasses import is_dataclass, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -67,26 +67,15 @@ def two_arrays(tmp_path_factory, make_lab):
 
 
 @pytest.fixture(scope="module")
-def gradients(two_arrays):
-    """Those of the moments, in the rest of the detector and in the parameters."""
-
-    @jax.jit
-    def jacobian(*arguments):  # `jax.jacrev` compiles for twice as long
-        pullback = jax.vjp(partial(sample_moments, DIFFERENTIATED), *arguments)[1]
-        return jax.lax.map(pullback, jnp.eye(8).reshape(8, 2, 4))
-
-    return cache(lambda *values: jax.device_get(jacobian(two_arrays, typical(**dict(values)))))
-
-
-@pytest.fixture(scope="module")
-def compare(two_arrays, gradients):
+def compare(two_arrays):
     """A parameter's derivative of the moments times a step, their change over that step, and the noise of that."""
-    moments = jax.jit(partial(sample_moments, EVENTS))
+    moments, fewer = (partial(sample_moments, count, two_arrays) for count in (EVENTS, DIFFERENTIATED))
+    moments, jvp = jax.jit(moments), jax.jit(lambda values, along: jax.jvp(fewer, (values,), (along,))[1])
 
     def over(name, low, middle, high, **changes):
-        below, above = (np.array(moments(two_arrays, typical(**changes | {name: each}))) for each in (low, high))
-        slope = gradients(*(TYPICAL | changes | {name: middle}).items())[1][name].reshape(2, 4)
-        return slope * (high - low), above - below, np.array([above[1] ** 0.5, 2 * above[1]]) / EVENTS**0.5
+        low, middle, high = (typical(**changes | {name: each}) for each in (low, middle, high))
+        below, above, step = np.array(moments(low)), np.array(moments(high)), jax.tree.map(np.subtract, high, low)
+        return np.array(jvp(middle, step)), above - below, np.array([above[1] ** 0.5, 2 * above[1]]) / EVENTS**0.5
 
     return over
 
@@ -113,10 +102,20 @@ def test_a_count_that_is_certain_still_has_its_derivative(compare, name, step):
     assert_close(predicted[:, 0], change[:, 0], rtol=0.2)
 
 
-@pytest.mark.parametrize(("x", "electrons", "depth"), [(0, 0, 0), (3.9, 1e6, 10)])
-def test_every_gradient_is_finite_for_the_dimmest_and_the_brightest_event(gradients, x, electrons, depth):
-    found = gradients(("x", x), ("electrons", electrons), ("photons", electrons), ("depth", depth), ("threshold", 0))
+@pytest.mark.unoptimised
+def test_the_gradient_is_finite_for_any_event_and_is_that_of_the_expected_signal(xenon1t):
+    x, electrons, depth = np.float32([[0, 47.9, 20, 20], [0, 0.3, 25, 1e6], [0, 96.9, 0, 30]])
+
+    def total(detector, x, electrons, depth):
+        events = simulate(0, detector, jnp.tile(x, (32, 1)), 0.0, electrons[None], depth[None])
+        return events["area_per_channel"].mean(axis=0).sum()
+
+    detector = xenon1t.with_dead([5])
+    found = jax.jit(jax.grad(total, (0, 1, 2, 3)))(detector, x, electrons, depth)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(found))
+    more, mean = (expected_signal(detector, x, 0.0, electrons + step, depth).sum(axis=1) for step in (0.1, 0))
+    assert_close(found[2][::2], (more - mean)[::2] / 0.1, rtol=0.02)
+    assert found[0].photons_per_electron * 23 == pytest.approx(float(mean.sum()), rel=2e-3)
 
 
 def test_derivatives_that_would_be_wrong_are_refused(chamber):
