@@ -28,8 +28,8 @@ def summed(detector, x, y, electrons, count, depth=0.0):
 def test_the_amplitudes_are_those_of_generalised_least_squares():
     weight, residual, *rest = np.random.default_rng(0).uniform(0.5, 2, (7, 9)).astype("f")
     effects, templates = np.array(rest[:2]), np.array(rest[2:])
-    known, _ = Precision(jnp.asarray(weight)).freed(effects[:1], residual)
-    wrong, evidence = known.freed(effects[1:], residual)
+    known, _ = Precision(jnp.asarray(weight)).with_nuisances(effects[:1], residual)
+    wrong, evidence = known.with_nuisances(effects[1:], residual)
     found = SingleScatter(residual, known, wrong, None).amplitudes(templates, 0 * residual)
     covariances = [np.diag(1 / weight) + effects[:count].T @ effects[:count] for count in (1, 2)]
     for inverse, *ours in zip(np.linalg.inv(covariances), *found, strict=True):

@@ -9,6 +9,7 @@ MISFITS = {
         "single S2s, with their areas in pe."
     ),
     "does not fit two S2s": "fit neither one S2 nor two in this detector. Check --detector and the channels' order.",
+    "does not fit two S2s": "fit neither one S2 nor two. Check --detector and the order of the channels, and calibrate.",
     "absurd tube": "have a tube with an absurd area. Check the gains, and name a broken tube in --dead.",
     "saturated": "saturate their tubes. Check that the areas are in pe, or calibrate with a source as bright.",
 }
@@ -16,6 +17,11 @@ POOR_P_VALUE = 1e-3
 ROUGH = (
     "fit the detector only roughly, so their intervals were widened. Check --detector and --dead; "
     "`jaxtpc calibrate` would narrow them."
+)
+MANY_PAIRS = 0.15  # of the events: three times the share that single scatters give
+PAIRS = (
+    "look double. A light map that is a few percent off does that too, so check on a source of single scatters, and "
+    "use `jaxtpc calibrate` if they look double as well."
 )
 
 
@@ -31,4 +37,6 @@ def advice(table: pd.DataFrame) -> str | None:
     is_single = table.get("electrons_2", 0) == 0
     if (poor := np.sum(is_single & (table.get("p_value", np.ones(1)) < POOR_P_VALUE))) > counts.sum() / 2:
         return f"{poor / counts.sum():.0%} of the events {ROUGH}"
+    if (pairs := np.sum(table.get("electrons_2", 0) > 0)) > MANY_PAIRS * counts.sum():
+        return f"{pairs / counts.sum():.0%} of the events {PAIRS}"
     return None

@@ -42,7 +42,7 @@ class Precision(NamedTuple):
     def times(self, vector: PerTopTube) -> PerTopTube:
         return self.weight * vector - sum(row * (row * vector).sum() for row in self.absorbed)
 
-    def freed(self, effects: Iterable[PerTopTube], residual: PerTopTube) -> tuple["Precision", Scalar]:
+    def with_nuisances(self, effects: Iterable[PerTopTube], residual: PerTopTube) -> tuple["Precision", Scalar]:
         """With more nuisance parameters, which have these effects at one standard deviation (Sherman and Morrison),
         and the logarithm of the Bayes factor in their favour."""
         precision, evidence = self, jnp.zeros(())
@@ -102,13 +102,13 @@ def single_scatter(
         working = jnp.where(counts.seen > 0, 1, (1 - dead) / (1 - dead + dead * jnp.exp(jnp.minimum(mean, 30))))
         # A stray electron lights several tubes together, so for smooth templates the whole of it counts in each.
         variance = counts._replace(expected=mean).variance(error) + counts.stray_total / len(light)
-        return Precision(working * (counts.expected / light) ** 2 / variance).freed(effects, residual)[0]
+        return Precision(working * (counts.expected / light) ** 2 / variance).with_nuisances(effects, residual)[0]
 
     # The variances are those of the light as the nuisance parameters fit it.
     first = precision_at(counts.expected)
     fitted = (residual - first.times(residual) / (first.weight + 1e-30)) / light
     known = precision_at(counts.expected * jnp.clip(1 + fitted, 1 / MOST_CHANGE, MOST_CHANGE))
-    wrong, evidence = known.freed((TYPICAL_MISFIT * ring for ring in rings), residual)
+    wrong, evidence = known.with_nuisances((TYPICAL_MISFIT * ring for ring in rings), residual)
     log_odds = evidence + math.log(1 / RIGHT_MODEL - 1)
     return SingleScatter(residual, known, wrong, jax.nn.log_sigmoid(jnp.stack([-log_odds, log_odds])))
 
