@@ -1,9 +1,10 @@
 """Simulators that JAX cannot trace: plain Python, or functions that call a program."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from jaxtpc.errors import InputError
 from jaxtpc.inference.generators import generators_used
 from jaxtpc.inference.layout import Layout, Summary, summarised
 from jaxtpc.inference.problem import is_failure
+from jaxtpc.inference.simulator_checks import check_reads
 from jaxtpc.parallel.keys import Key, key_of
 from jaxtpc.parallel.programs import is_traced
 
@@ -87,7 +89,9 @@ class HostRuns:
             self._is_checked = True
             if not used_generator:
                 self._check_repeats(entropy, rows[succeeded[:REPEATS]])
-            self._check_other_generators(entropy, rows[succeeded[0]])
+            self._check_other_generators(entropy, first := rows[succeeded[0]])
+            with suppress(SystemExit):
+                check_reads(partial(self._simulator.function, np.random.default_rng(entropy)), first.copy())
         summaries = np.full((len(rows), self.layout.size if self.layout else 1), np.nan)
         for index in succeeded:
             summaries[index] = vectors[index]

@@ -1,6 +1,7 @@
 """Data of any structure as a flat vector, in which each value of a simulation meets its own in the observation."""
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 from math import prod
 from numbers import Number
 from typing import Any, NamedTuple
@@ -14,12 +15,14 @@ from jaxtpc.errors import InputError
 
 type Summary = Callable[[Any], Any] | None
 type Shape = tuple[int, ...]
+type Path = tuple[str | int, ...]
 
 UNNAMED = ""
 
 
 class Layout(NamedTuple):
-    """The `names` and `shapes` of a summary's arrays, in the vector's order; and the data's own `raw_shape`.
+    """The `names` and `shapes` of a summary's arrays, in the vector's order; and the data's own `raw_shape`,
+    or the `raw_parts` that a dictionary or a tuple holds.
 
     The `form` is "dict" if the names have no order of their own, "table" if they label the last axis of one array,
     and otherwise "sequence". An array that `is_complex` gives its real parts, then its imaginary parts.
@@ -35,13 +38,14 @@ class Layout(NamedTuple):
     form: str
     raw_shape: Shape
     is_observed: bool
+    raw_parts: tuple[tuple[Path, Shape], ...] = ()
 
     @staticmethod
     def of(summary: Summary, data: Any, is_observed: bool) -> "Layout":
         """Of the observation, or of a simulation."""
         arrays, form = _arrays(summarised(summary, data))
         shapes, is_complex = zip(*((array.shape, np.iscomplexobj(array)) for array in arrays.values()), strict=True)
-        return Layout(tuple(arrays), shapes, is_complex, form, _raw_shape(data), is_observed)
+        return Layout(tuple(arrays), shapes, is_complex, form, _raw_shape(data), is_observed, _raw_parts(data))
 
     @property
     def size(self) -> int:
@@ -54,9 +58,19 @@ class Layout(NamedTuple):
 
     def check_not_transposed(self, data: Any) -> None:
         """Before a summary can hide it."""
-        raw_shape = _raw_shape(data)
-        if raw_shape != self.raw_shape and sorted(raw_shape) == sorted(self.raw_shape):
-            self._check_shapes(self.raw_shape, raw_shape, UNNAMED)
+        known = dict(self.raw_parts) | {(): self.raw_shape}
+        for path, shape in [((), _raw_shape(data)), *_raw_parts(data)]:
+            if shape != (own := known.get(path, shape)) and sorted(shape) == sorted(own):
+                self._check_shapes(own, shape, ".".join(map(str, path)))
+
+    def made_up(self) -> Any:
+        """Fixed numbers of many sizes and both signs, in the shapes of the data."""
+        random, whole = np.random.RandomState(0), {}  # its stream is the same in every version of NumPy
+        for path, shape in self.raw_parts or [((), self.raw_shape)]:
+            *outer, last = UNNAMED, *path
+            holder = reduce(lambda part, name: part.setdefault(name, {}), outer, whole)
+            holder[last] = np.sinh(2 * random.standard_normal(shape) + 2)
+        return whole[UNNAMED]
 
     def flattened(self, summarised: Any) -> Any:
         """The same of a summary that has been applied."""
@@ -118,6 +132,18 @@ def _raw_shape(data: Any) -> Shape:
     if isinstance(data, list) and len(rows := set(map(_raw_shape, data))) == 1:
         return len(data), *rows.pop()
     return tuple(getattr(data, "shape", ()))
+
+
+def _raw_parts(data: Any) -> tuple[tuple[Path, Shape], ...]:
+    """The shapes of what a dictionary or a tuple holds, at any depth."""
+    if not isinstance(data, Mapping | tuple):
+        return ()
+    names = data if isinstance(data, Mapping) else getattr(data, "_fields", range(len(data)))
+    return tuple(
+        ((name if isinstance(name, int) else str(name), *path), shape)
+        for name, part in zip(names, data.values() if isinstance(data, Mapping) else data, strict=True)
+        for path, shape in _raw_parts(part) or [((), _raw_shape(part))]
+    )
 
 
 def _unmasked(values: Any) -> Any:

@@ -39,8 +39,7 @@ def check_simulator(simulate: Traced, draw: Callable[[Array, Array], Array], key
     if again.program != simulate.program or any(map(_differ, simulate.constants, again.constants)):
         raise InputError(SHARED_NOISE.format("it changes from call to call"))
     has_gather = any(each.primitive.name == "gather" and each.invars[0] is jaxpr.invars[1] for each in jaxpr.eqns)
-    if overruns := _overruns(sources[0], key, dim, has_gather):
-        raise InputError(f"the simulator reads theta[{overruns[0]}], but the prior has {dim} parameters")
+    _check_reads(sources[0], key, dim, has_gather)
     _sound.add(simulate.program)
 
 
@@ -89,9 +88,18 @@ def _trace_context() -> Any:
     return jax.make_user_context()
 
 
-def _overruns(simulator: Callable[[Array, Any], Any], key: Array, dim: int, has_gather: bool) -> list[str]:
-    """The slices and arrays of indices that reach past the parameters, which JAX would cut short."""
-    found: list[str] = []
+def _check_reads(simulator: Callable[[Array, Any], Any], key: Array, dim: int, has_gather: bool) -> None:
+    def probe(key: Array, theta: np.ndarray) -> None:
+        with jax.ensure_compile_time_eval() if has_gather else nullcontext():  # makes constant indices concrete
+            simulator(key, theta)
+
+    check_reads(lambda theta: jax.eval_shape(lambda key: probe(key, theta), key), np.zeros(dim, np.float32))
+
+
+def check_reads(run: Callable[[np.ndarray], Any], values: np.ndarray) -> None:
+    """Refuse a `run` on these parameters that reaches past them with a slice, which NumPy and JAX would cut short, or
+    with an array of indices, as JAX would."""
+    found, dim = [], len(values)
 
     class Parameters(np.ndarray):
         def __getitem__(self, index: Any) -> Any:
@@ -101,15 +109,12 @@ def _overruns(simulator: Callable[[Array, Any], Any], key: Array, dim: int, has_
                 found.append(str(index))
             return np.asarray(self)[index]
 
-    def probe(key: Array) -> None:
-        with jax.ensure_compile_time_eval() if has_gather else nullcontext():  # makes constant indices concrete
-            simulator(key, theta)
-
-    theta = np.zeros(dim, np.float32).view(Parameters)
-    # The simulator was written for a JAX array, and need not get far with this one.
+    theta = values.view(Parameters)
+    # The simulator was written for another kind of array, and need not get far with this one.
     with suppress(Exception), np.errstate(all="ignore"):
-        jax.eval_shape(probe, key)
-    return found
+        run(theta)
+    if found:
+        raise InputError(f"the simulator reads theta[{found[0]}], but the prior has {dim} parameters")
 
 
 def _differ(a: Any, b: Any) -> bool:

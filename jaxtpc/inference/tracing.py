@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -14,6 +15,7 @@ from jaxtyping import Array
 
 from jaxtpc.errors import InputError
 from jaxtpc.inference.layout import Layout, Summary
+from jaxtpc.inference.threefry import fused
 from jaxtpc.parallel.programs import without_addresses
 
 # Inlined in a caller's program, where the order of NumPyro's leaves, which differs from process to process,
@@ -62,6 +64,8 @@ def traced_layout(key: Array, simulator: Callable[[Array, Array], Any], summary:
 
 
 def _jaxpr(draw: Callable[[Array, Array], Any], key: Array, dim: int) -> Any:
+    with suppress(Exception):  # any fault of the simulator's own comes again below
+        return jax.make_jaxpr(lambda key, theta: draw(fused(key), theta))(key, jax.numpy.zeros(dim))
     try:
         return jax.make_jaxpr(lambda *inputs: draw(*inputs))(key, jax.numpy.zeros(dim))
     except (ConcretizationTypeError, TracerArrayConversionError, TracerIntegerConversionError) as error:

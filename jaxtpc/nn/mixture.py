@@ -1,6 +1,6 @@
 """The output of a mixture density network: a mixture of normals, truncated one conditional at a time."""
 
-from math import log
+from math import isinf, log
 from typing import NamedTuple
 
 import jax
@@ -57,8 +57,10 @@ class TruncatedNormalMixture(NamedTuple):
         """Minus infinity outside the bounds, which are numbers or one for each dimension."""
         centres = self.means + (self.slopes * (theta[None] - self.means)[:, None]).sum(axis=2)
         precisions = jnp.exp(-self.log_scales)
-        ends = (_standard(jnp.broadcast_to(end, theta.shape)[None], centres, precisions) for end in (low, high))
-        each = log(INV_SQRT_2PI) - ((theta[None] - centres) * precisions) ** 2 / 2 - self.log_scales - log_mass(*ends)
+        each = log(INV_SQRT_2PI) - ((theta[None] - centres) * precisions) ** 2 / 2 - self.log_scales
+        if not all(isinstance(end, float) and isinf(end) for end in (low, high)):
+            ends = (_standard(jnp.broadcast_to(end, theta.shape)[None], centres, precisions) for end in (low, high))
+            each -= log_mass(*ends)
         total = jax.nn.logsumexp(self.log_weights + each.sum(axis=1))
         return jnp.where(((theta < low) | (theta > high)).any(), -jnp.inf, total)
 

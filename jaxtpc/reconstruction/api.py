@@ -43,6 +43,8 @@ SCREENINGS: dict[str, Callable[..., Fields]] = {
     "npe": screened_after,
     "tpf": screened_after,
     "two-site": call,  # it screens against its own fit
+    "bolfi": call,  # as do these two, where they have one
+    "abc": call,
 }
 READ_PULSES = ("npe",)
 POSTERIORS = ("likelihood", "bolfi", "abc", "npe")
@@ -106,11 +108,11 @@ def columns_of(job: Job, status: np.ndarray, answers: Fields) -> dict[str, Any]:
     """A row for every event, from a method's `answers` for the job's rows."""
     status[job.rows] = answers.pop("status")
     finite = np.all([np.isfinite(answers[name]) for name in ("x", "y", "electrons")], axis=0)
-    _set_status(status, job.rows[~finite], "no finite answer")
     for flag, reason in FLAGS.items():
         flagged = answers.pop(flag, slice(0))
         _set_status(status, job.rows[flagged], reason)
         finite[flagged] = False
+    _set_status(status, job.rows[~finite], "no finite answer")
     answers |= energy_columns(job, answers)
     if job.fiducial_radius is None:
         answers.pop("p_fiducial", None)

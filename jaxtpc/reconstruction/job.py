@@ -53,6 +53,16 @@ class Job(NamedTuple):
         shared = Partial(function), self.detector if model is None else model, self.electrons, radius
         return map_events(_for_event, shared, self.events, self.rows, chunk.for_this_input(), self.progress, **options)
 
+    def for_all_events(self, found: Any) -> Any:
+        """Arrays with an entry for each of the `rows`, spread out so that they can go beside the `events`."""
+
+        def spread(field: np.ndarray) -> np.ndarray:
+            whole = np.zeros((len(self.events.row), *field.shape[1:]), field.dtype)
+            whole[self.rows] = field
+            return whole
+
+        return jax.tree.map(spread, found)
+
     def narrowed(self) -> "Job":
         """With a copy of its `rows` as its only events."""
         count = len(self.events.row)

@@ -51,12 +51,12 @@ def event_posteriors(
         raise InputError(f"row {missing[0]} has no answer; choose rows whose status is ok")
     if "network" in options:
         return _from_draws(labelled.posteriors(job._replace(rows=wanted), **options))
+    if method in ("bolfi", "abc"):
+        return likelihood_free.posteriors(job._replace(rows=wanted), method, **options)
     job, _ = screened(job._replace(rows=wanted))
     if method == "likelihood":
         return [_from_map(grid, float(job.detector.radius)) for grid in likelihood_maps(job)]
-    if method == "npe":
-        return _from_draws(npe.posteriors(job))
-    return likelihood_free.posteriors(job, method, **options)
+    return _from_draws(npe.posteriors(job))
 
 
 def _from_draws(draws: list[np.ndarray]) -> list[Posterior]:

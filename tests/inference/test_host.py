@@ -63,6 +63,7 @@ def test_a_simulator_may_reuse_its_output_buffer(workers):
         (lambda generator, theta: generator.normal(theta[2]), "300 of 300 .* first exception was IndexError"),
         (lambda generator, theta: np.random.default_rng(0).normal(theta), "share one draw"),
         (lambda generator, theta: generator.normal(size=generator.integers(1, 3)), "values"),
+        (lambda generator, theta: generator.normal(theta[1:3]), r"reads theta\[1:3\], but the prior has 2"),
     ],
 )
 def test_a_simulator_that_cannot_be_right_is_refused(function, cause):

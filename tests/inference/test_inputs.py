@@ -77,6 +77,12 @@ def test_a_table_of_results_is_read_by_name():
         (lambda *x: jnp.tile(noisy(*x), (3, 1)), TABLE.T, None, "transpose"),
         (lambda *x: jnp.tile(noisy(*x), (3, 1)), TABLE.T, jnp.ravel, "transpose"),
         (lambda *x: jnp.tile(noisy(*x), (3, 1)), TABLE.T.tolist(), jnp.ravel, "transpose"),
+        (
+            lambda *x: {"a": jnp.tile(noisy(*x), (3, 1))},
+            {"a": TABLE.T},
+            lambda data: data["a"].ravel(),
+            "'a'; transpose",
+        ),
         (lambda *x: Size(*jnp.tile(noisy(*x), (3, 1)).T), TABLE, None, "transpose"),
         (lambda *x: (noisy(*x), x[1][:1]), ([1.0], [2.0, 3.0]), None, "2 values for '0'"),
         (noisy, np.ma.array([1.0, -999], mask=[0, 1]), None, "value 1 .* masked"),

@@ -9,8 +9,10 @@ from scipy import special, stats
 
 from jaxtpc.inference.abc.kernels import KernelDensity
 from jaxtpc.inference.abc.particles import Population, pooled
+from jaxtpc.inference.importance import Ellipsoid, importance_sample
 from jaxtpc.inference.sampling import differential_evolution, systematic_resampling
-from tests.checks import assert_close
+from jaxtpc.inference.threefry import fused
+from tests.checks import assert_close, assert_identical
 
 KEY = jax.random.key(0)
 VARIANTS = chex.variants(with_jit=True, without_jit=True)
@@ -67,3 +69,25 @@ def test_differential_evolution_converges_to_its_target():
     chains = np.asarray(jax.lax.scan(step, jnp.full((3000, 2), 3.0), uniforms)[0])
     assert all(stats.kstest(axis, stats.norm.cdf).pvalue > 0.01 for axis in chains.T)
     assert np.corrcoef(chains.T)[0, 1] == pytest.approx(0, abs=0.06)
+
+
+def test_a_fused_key_draws_what_jaxs_own_does():
+    def draws(key):
+        keys = jax.random.split(jax.random.fold_in(key, 7), (2, 3))
+        return jax.random.key_data(keys), *(jax.random.bits(keys[1, 2], (3, 5), kind) for kind in ("u1", "u4", "u8"))
+
+    with jax.enable_x64(True):
+        assert_identical(*jax.jit(lambda key: (draws(fused(key)), draws(key)))(jax.random.key(2**40 + 5)))
+
+
+def test_importance_sampling_finds_a_thin_ridge_far_from_its_start():
+    mean, covariance = np.array([30.0, -20.0]), 1e-4 * np.array([[1, 0.95], [0.95, 1]])
+
+    def log_density(x):
+        return jax.scipy.stats.multivariate_normal.logpdf(x, mean.astype("f"), covariance.astype("f")), x[0]
+
+    found, _ = jax.jit(lambda: importance_sample(log_density, Ellipsoid(jnp.zeros(2), 25 * jnp.eye(2))))()
+    points, weights = np.asarray(found.points, float), np.asarray(found.weights, float)
+    assert_close(np.average(points, axis=0, weights=weights), mean, atol=3e-4)
+    assert_close(np.cov(points.T, aweights=weights), covariance, rtol=0.05)
+    assert found.ess > 256 and found.r_hat.max() < 1.01

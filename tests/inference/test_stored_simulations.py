@@ -1,6 +1,7 @@
 """`fit_npe`, and the file of a neural posterior."""
 
 import json
+from functools import wraps
 
 import numpy as np
 import numpyro.distributions as dist
@@ -36,6 +37,8 @@ def test_the_posterior_is_the_analytic_one_after_saving_and_loading(tmp_path):
         NeuralPosterior.load(path)
     with pytest.raises(InputError, match="summary 'average'; give it"):
         NeuralPosterior.load(path, summary=np.median)
+    with pytest.raises(InputError, match="summary 'average' that gave other values"):
+        NeuralPosterior.load(path, summary=wraps(average)(lambda draws: np.median(draws, axis=0)))
     with pytest.raises(InputError, match="another prior"):
         NeuralPosterior.load(path, prior=[dist.Uniform(-6, 6)] * 2, summary=average)
 

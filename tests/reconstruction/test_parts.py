@@ -49,8 +49,8 @@ class TestPattern(chex.TestCase):
 
 def test_the_papers_priors_centre_on_the_estimates(xenon1t):
     def moments(detector, event):
-        position, log_normal = event_prior(detector, None, event, "paper", "log-normal").parts
-        poisson = event_prior(detector, None, event, "paper", "poisson").parts[1]
+        position, log_normal = event_prior(detector, None, event, (10.0, -20.0), "paper", "log-normal").parts
+        poisson = event_prior(detector, None, event, (10.0, -20.0), "paper", "poisson").parts[1]
         return *position.loc, position.scale, log_normal.mean, log_normal.variance**0.5, poisson.mean
 
     event = Event(expected_signal(xenon1t, 10.0, -20.0, 25), np.float32(0), np.int32(0))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from scipy.linalg import block_diag
 
 from jaxtpc.inference.bolfi.gp import Kernel, Points
 from jaxtpc.inference.evidence import Evidence
@@ -62,6 +63,15 @@ class InducingBasis(NamedTuple):
         _, points = jax.lax.scan(pivot, (jnp.zeros((count, capacity)), jnp.ones(capacity)), jnp.arange(count))
         whitener = inverse_factor(jax.vmap(kernel.row, (0, None))(points, points) + JITTER * jnp.eye(count))
         return InducingBasis(standardise, kernel, points, jax.scipy.linalg.block_diag(jnp.eye(dim + 1), whitener))
+
+    @staticmethod
+    def fixed(standardise: Standardiser, lengthscale: float, points: np.ndarray) -> "InducingBasis":
+        """At given standardised `points`, so that the factorisation is no part of the program."""
+        covariance = np.exp(-((points[:, None] - points) ** 2).sum(axis=2) / (2 * lengthscale**2))
+        whitener = np.linalg.inv(np.linalg.cholesky(covariance + JITTER * np.eye(len(points))))
+        kernel = Kernel(np.log([lengthscale]), *np.array([0, -np.inf, -np.inf]))
+        fields = kernel, points, block_diag(np.eye(points.shape[1] + 1), whitener)
+        return InducingBasis(standardise, *jax.tree.map(lambda field: jnp.asarray(field, float), fields))
 
     @property
     def groups(self) -> Bool[np.ndarray, "groups size"]:

@@ -29,8 +29,8 @@ ROUNDS = 6  # the first, a sixth of the simulations, comes from the prior
 class Strategy(ABC):
     """An inference problem with the steps that solve it. With no `discrepancy`, the summaries themselves are modelled.
 
-    A simulator `is_regular` if its summaries are continuous, their noise changes slowly, and it hardly ever fails.
-    That skips the models of exact matches and of failures, and most steps of the noise's fit.
+    A simulator `is_regular` if its summaries are continuous and it hardly ever fails. That skips the models of exact
+    matches and of failures.
     """
 
     prior: Prior
@@ -108,7 +108,7 @@ class CalibratedStrategy(Strategy):
 
         model: SummaryModel | DiscrepancyModel
         if self.discrepancy is None:
-            model = SummaryModel.learn(evidence, thinned, self.observed, conditioner, self.is_regular)
+            model = SummaryModel.learn(evidence, thinned, self.observed, conditioner)
         else:
             model = DiscrepancyModel.learn(thinned, conditioner, self.discrepancy)
         return fitter, model

@@ -76,6 +76,11 @@ class PlainModel(NamedTuple):
         return log
 
 
+def acquisition_energy(distance: Array) -> Array:
+    """For a distance in units of the noise."""
+    return (jnp.maximum(distance, 0) / ACQUISITION_WIDTH) ** 2 / 2
+
+
 def log_discrepancies(evidence: Evidence) -> Float[Array, "capacity 1"]:
     """Counts can match exactly; a discrepancy of 0 is taken as half the least other one."""
     values = evidence.discrepancy[:, None]

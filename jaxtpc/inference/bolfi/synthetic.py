@@ -12,14 +12,14 @@ from jaxtpc.inference.bolfi.basis import AdditiveBasis, InducingBasis, Standardi
 from jaxtpc.inference.bolfi.families import Family
 from jaxtpc.inference.bolfi.gp import Kernel
 from jaxtpc.inference.bolfi.regression import Regression
-from jaxtpc.inference.bolfi.surrogates import ACQUISITION_WIDTH, Conditioner, Prediction, nearest
+from jaxtpc.inference.bolfi.surrogates import Conditioner, Prediction, acquisition_energy, nearest
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.linear import inverse_factor, product, slopes
 
 LEAST_VARIANCE = 1e-12  # in standardised units: float32 resolves no less
 LEAST_COUNT_VARIANCE = 0.09  # counts may all agree at the best fit, and yet spread nearby
 LOG_DISPERSION_RANGE = 14.0
-REGULAR_STEPS, LEAST_STEPS, MOST_STEPS = 2, 4, 30
+LEAST_STEPS, MOST_STEPS = 4, 30
 SETTLED = 0.2  # the sum of the squared changes of the log dispersion; its own noise is 2 a weight
 
 
@@ -70,14 +70,11 @@ class SummaryModel(NamedTuple):
     amplitude: Array
 
     @staticmethod
-    def learn(
-        evidence: Evidence, thinned: Evidence, observed: Array, conditioner: Conditioner, is_regular: bool
-    ) -> "SummaryModel":
+    def learn(evidence: Evidence, thinned: Evidence, observed: Array, conditioner: Conditioner) -> "SummaryModel":
         """The kernel comes from one GP on the `thinned` evidence. Then each summary's mean and variance are fitted
-        in turn, on all of it. `is_regular` is as for a `Strategy`."""
+        in turn, on all of it."""
         varies = evidence.moments(evidence.summary)[1] > 0
-        family = Family.of(evidence, evidence.is_count & varies & (not is_regular))
-        steps = REGULAR_STEPS if is_regular else MOST_STEPS
+        family = Family.of(evidence, evidence.is_count & varies)
         standardise = Standardiser.of(evidence, evidence.theta)
         kernel, scale = _shared_kernel(thinned, standardise, family, conditioner)
         basis = InducingBasis.of(standardise, kernel.lengthscale, evidence, evidence.used)
@@ -91,7 +88,7 @@ class SummaryModel(NamedTuple):
         )
 
         def one(total: tuple[Array, Array], inputs: tuple) -> tuple[tuple[Array, Array], SummaryFit]:
-            fit, *uncertainty = _fitted(designs, evidence, steps, *inputs)
+            fit, *uncertainty = _fitted(designs, evidence, *inputs)
             return jax.tree.map(jnp.add, total, tuple(uncertainty)), fit
 
         inputs = family, evidence.summary.T, scale**2 * kernel.signal_variance, start, limits.T, varies
@@ -136,7 +133,7 @@ class SummaryModel(NamedTuple):
         return distance, variance + self.amplitude * unexplained, jnp.ones(())
 
     def energy(self, distance: Array) -> Array:
-        return (jnp.maximum(distance, 0) / ACQUISITION_WIDTH) ** 2 / 2
+        return acquisition_energy(distance)
 
     def leave_one_out_loss(self, index: Array) -> Callable[[Array], Array]:
         """The loss with simulation `index` as the observation, left out of the means and of the correlations."""
@@ -195,7 +192,6 @@ class _DoubleRegression(NamedTuple):
 def _fitted(
     designs: tuple[tuple[Array, np.ndarray], ...],
     evidence: Evidence,
-    steps: int,
     family: Family,
     values: Array,
     amplitude: Array,
@@ -228,7 +224,7 @@ def _fitted(
     mean = Regression.start(features, jnp.append(jnp.ones(len(groups) - 1), amplitude))
     noise = Regression.start(noise_features, jnp.ones(len(noise_groups)))
     mean, noise, latent, response, *_ = jax.lax.while_loop(
-        lambda state: (state.steps < steps) & ((state.steps < LEAST_STEPS) | (state.change > SETTLED)),
+        lambda state: (state.steps < MOST_STEPS) & ((state.steps < LEAST_STEPS) | (state.change > SETTLED)),
         step,
         _DoubleRegression(mean, noise, family.latent_of(values), values, jnp.zeros(()), jnp.int32(0)),
     )

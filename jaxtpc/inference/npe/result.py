@@ -1,5 +1,6 @@
 """A trained neural posterior, and its file."""
 
+import warnings
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,8 @@ class NeuralPosterior:
         arrays = flatten_dict(to_state_dict(parts), sep="/") | {
             "log_prior": _log_prior(self.fit.prior, self.fit.examples)
         }
+        if (response := _response(self.summary, self.layout)) is not None:
+            arrays["summary_response"] = response
         metadata = {
             "kind": KIND,
             "prior": described(self.fit.prior.parts),
@@ -65,7 +68,7 @@ class NeuralPosterior:
     @staticmethod
     def load(path: str | Path, *, prior: Priors | None = None, summary: Summary = None) -> "NeuralPosterior":
         """Read what `save` wrote. A file holds no code, so give the `summary` that the network was trained with,
-        under the same name, and the `prior` if it is your own."""
+        under the same name, and the `prior` if it is your own. Both are checked by their values."""
         with reading(Path(path)):
             arrays, metadata = read_archive(Path(path))
             if metadata.get("kind") != KIND:
@@ -89,14 +92,32 @@ def _loaded(
     examples = arrays["examples"]
     if prior.dim != examples.shape[1] or not np.allclose(_log_prior(prior, examples), log_prior, atol=1e-3):
         raise InputError("was trained with another prior; give that one")
-    parts = unflatten_dict(jax.device_put(arrays), sep="/")
-    parts |= {name: kind(**parts[name]) for name, kind in PARTS.items()}
     density, layout = (
         {name: _hashable(value) for name, value in metadata[each].items()} for each in ("density", "layout")
     )
+    if (saved := arrays.pop("summary_response", None)) is not None:
+        found = _response(summary, Layout(**layout))
+        if found is None or not np.allclose(found, saved, rtol=1e-3, atol=1e-5, equal_nan=True):
+            raise InputError(
+                f"was trained with a summary {metadata['summary']!r} that gave other values; give that one"
+            )
+    parts = unflatten_dict(jax.device_put(arrays), sep="/")
+    parts |= {name: kind(**parts[name]) for name, kind in PARTS.items()}
     return NeuralPosterior(
         TrainedPosterior(prior, density=MixtureDensityNetwork(**density), **parts), Layout(**layout), summary
     )
+
+
+def _response(summary: Summary, layout: Layout) -> np.ndarray | None:
+    """What the summary makes of made-up data. None if it cannot read them, as when it takes a path, or is random."""
+    if summary is None:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            first, second = (layout.vector(summary, layout.made_up()) for _ in range(2))
+    except Exception:
+        return None
+    return first if np.array_equal(first, second, equal_nan=True) else None
 
 
 def _name(summary: Summary) -> str | None:

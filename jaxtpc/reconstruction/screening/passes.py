@@ -42,10 +42,11 @@ def screened_before(method: Callable[..., Fields], job: Job, **options: str) -> 
     return method(job, **options) | {"status": status}
 
 
-def screened(job: Job) -> tuple[Job, np.ndarray]:
-    """The job's events with their misfit and without their faulty tubes, and their indices into `STATUSES`."""
+def screened(job: Job, suspect: np.ndarray | None = None) -> tuple[Job, np.ndarray]:
+    """The job's events with their misfit and without their faulty tubes, and their indices into `STATUSES`.
+    A method may already know which rows are `suspect`."""
     job, status = job.narrowed(), np.zeros(len(job.rows), np.int32)
-    if (suspect := pattern_fits(job._replace(progress=None)).suspect).any():
+    if (suspect := pattern_fits(job._replace(progress=None)).suspect if suspect is None else suspect).any():
         status[suspect] = _diagnose(job._replace(rows=job.rows[suspect], progress=None))
     return job, status
 

@@ -25,19 +25,19 @@ from jaxtpc.reconstruction.methods.labelled.response import Response
 from jaxtpc.reconstruction.methods.npe.estimator import Estimator
 from jaxtpc.reconstruction.methods.npe.frame import Frame
 from jaxtpc.reconstruction.methods.npe.marginals import answer_of, marginals, s2_columns
-from jaxtpc.reconstruction.methods.summary.fit import Summariser, thorough_summary
+from jaxtpc.reconstruction.methods.summary.fit import PatternSummary, Summariser, thorough_summaries
 
 ESTIMATOR = Estimator(Recipe(MixtureDensityNetwork((48, 48), 2, 3), batch=256, epochs=20, trial_epochs=4))
 CHUNK, DRAWS = Chunk(64, 16), 4000
 
+type Summarised = tuple[Event, PatternSummary]
+
 
 class Model(NamedTuple):
     detector: Detector
-    summariser: Summariser
     response: Response
 
-    def frame_and_features(self, event: Event) -> tuple[Frame, Array]:
-        summary = thorough_summary(self.detector, self.summariser, event)
+    def frame_and_features(self, event: Event, summary: PatternSummary) -> tuple[Frame, Array]:
         return self.response.frame_and_features(
             self.detector, summary, event.seen_on_top(self.detector)[0].sum(), event.depth
         )
@@ -60,21 +60,23 @@ def _prepared(job: Job, network: TpcNetwork) -> tuple[Job, tuple[Model, dict, En
     network.check_detector(job.detector)
     arrays = network.arrays
     detector = job.detector.with_dead(np.flatnonzero(arrays["alive"] == 0))
-    model = Model(detector, Summariser(**arrays["summariser"]), Response(**arrays["response"]))
+    model = Model(detector, Response(**arrays["response"]))
     events = job.events._replace(depth=job.events.depth * arrays["uses_depth"])
-    return job._replace(events=events), jax.device_put((model, arrays["estimator"], Envelope(**arrays["envelope"])))
+    summary = thorough_summaries(detector, jax.device_put(Summariser(**arrays["summariser"])), events, job.rows)
+    job = job._replace(events=(events, job.for_all_events(summary)))
+    return job, jax.device_put((model, arrays["estimator"], Envelope(**arrays["envelope"])))
 
 
-def _answer(given: tuple[Model, dict, Envelope], electrons: Scalar | None, event: Event) -> Answer:
-    model, weights, envelope = given
-    frame, features = model.frame_and_features(event)
+def _answer(given: tuple[Model, dict, Envelope], electrons: Scalar | None, summarised: Summarised) -> Answer:
+    (model, weights, envelope), event = given, summarised[0]
+    frame, features = model.frame_and_features(*summarised)
     found = marginals(frame, ESTIMATOR.posterior(weights, features), event.fiducial_radius)
     answer = answer_of(model.detector, electrons, found, found.ends)
     at_s2 = s2_columns(partial(model.response.to_s2, model.detector), answer, event.depth)
     return answer | at_s2 | {"untrained": ~envelope.holds(features)}
 
 
-def _draws(given: tuple[Model, dict, Envelope, Array], _: Scalar | None, event: Event) -> Array:
-    model, weights, _envelope, key = given
-    frame, features = model.frame_and_features(event)
+def _draws(given: tuple[Model, dict, Envelope, Array], _: Scalar | None, summarised: Summarised) -> Array:
+    (model, weights, _envelope, key), event = given, summarised[0]
+    frame, features = model.frame_and_features(*summarised)
     return frame.positions(jax.random.fold_in(key, event.row), ESTIMATOR.posterior(weights, features), DRAWS)

@@ -8,15 +8,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxtpc.detector.api import Detector
-from jaxtpc.detector.physics.optics import Scalar, radius_of
+from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.detector.simulation.sources import SIMULATORS
 from jaxtpc.inference.abc import pmc
 from jaxtpc.inference.bolfi.api import run, strategy_for
 from jaxtpc.inference.discrepancies import bray_curtis, energy
-from jaxtpc.inference.posterior import Posterior, Status
+from jaxtpc.inference.posterior import Posterior
 from jaxtpc.inference.priors import Prior
 from jaxtpc.inference.problem import distance_of
 from jaxtpc.inference.tracing import traced
@@ -25,12 +26,16 @@ from jaxtpc.parallel.devices import in_turn_on_cpu, lapack_on_one_thread
 from jaxtpc.parallel.events import Chunk
 from jaxtpc.parallel.keys import philox_key
 from jaxtpc.reconstruction.events import Event
-from jaxtpc.reconstruction.job import Answer, Job, interval
+from jaxtpc.reconstruction.job import Answer, Job
+from jaxtpc.reconstruction.methods.likelihood_free.answer import answer_of
 from jaxtpc.reconstruction.methods.likelihood_free.prior import EventPrior, event_prior
-from jaxtpc.reconstruction.methods.summary.fit import Summariser, thorough_summary
+from jaxtpc.reconstruction.methods.likelihood_free.rounds import SIMULATIONS, compared, in_rounds
+from jaxtpc.reconstruction.methods.summary.fit import Summariser, thorough_summaries, thorough_summary
 from jaxtpc.reconstruction.methods.summary.learning import summariser_for
+from jaxtpc.reconstruction.methods.summary.suspects import suspects
+from jaxtpc.reconstruction.pattern.fit import best_position
+from jaxtpc.reconstruction.screening.passes import screened
 
-BOLFI_SIMULATIONS = 300
 LEARNED = "mahalanobis", "scaled"
 ABC = {"default": (10_000, 600), "paper": (200_000, None)}  # the most simulations, and the particles
 
@@ -53,19 +58,16 @@ class Settings:
             discrepancy, prior = "mahalanobis" if method == "bolfi" else "scaled", "log-uniform"
         return replace(Settings(method, preset, discrepancy, "areas", prior), **given)
 
-    @property
-    def chunk(self) -> Chunk:
-        return Chunk(8 if (self.method, self.preset, self.simulator) == ("bolfi", "default", "areas") else 1)
-
 
 def columns(job: Job, method: str, **options: str) -> Fields:
-    """Posterior means, standard deviations and 95% HPD intervals, with the worst ESS and, for chains, R-hat."""
-    return _run(job, Settings.of(job, method, **options), itemgetter(0))
+    """Posterior means, standard deviations and 95% HPD intervals, with the worst ESS and, for BOLFI, R-hat."""
+    found, status = _run(job, Settings.of(job, method, **options), itemgetter(0))
+    return found | {"status": status}
 
 
 def posteriors(job: Job, method: str, **options: str) -> list[Posterior]:
     """The posteriors of (x, y) that `columns` summarises. BOLFI's evidence is over (x, y, electrons)."""
-    found = _run(job, Settings.of(job, method, **options), itemgetter(1))
+    found, _ = _run(job, Settings.of(job, method, **options), itemgetter(1))
     return [Posterior(**jax.tree.map(itemgetter(row), found)) for row in range(len(job.rows))]
 
 
@@ -77,11 +79,19 @@ def _pattern_and_energy(n_top: int, observed: Array, simulated: Array) -> Array:
     return bray_curtis(observed[:n_top], simulated[:n_top]) + energy(observed, simulated)
 
 
-def _run(job: Job, settings: Settings, part: Callable[[Any], Any]) -> Any:
-    summariser = summariser_for(job, settings.simulator) if settings.discrepancy in LEARNED else None
+def _run(job: Job, settings: Settings, part: Callable[[Any], Any]) -> tuple[Any, np.ndarray]:
+    """That `part` of the answers for the screened events, and each one's status."""
+    summariser, suspect = None, None
+    if settings.discrepancy in LEARNED:
+        summariser = summariser_for(job, settings.simulator)
+        summary = thorough_summaries(job.detector, summariser, job.events, job.rows)
+        suspect = suspects(job, summariser.table, job.for_all_events(summary))
+    job, status = screened(job, suspect)
     with lapack_on_one_thread():
+        if summariser and (settings.method, settings.preset) == ("bolfi", "default"):
+            return in_rounds(job, summariser, settings.simulator, settings.charge_prior, part), status
         model = settings, jax.random.key(job.seed), job.detector, summariser
-        return job.run(_answer_and_position, settings.chunk, model, part=part)
+        return job.run(_answer_and_position, Chunk(1), model, part=part), status
 
 
 def _answer_and_position(
@@ -92,7 +102,8 @@ def _answer_and_position(
     def one(
         key: Array, detector: Detector, summariser: Summariser | None, electrons: Scalar | None, event: Event
     ) -> tuple[Answer, dict[str, Any]]:
-        prior = event_prior(detector, electrons, event, settings.preset, settings.charge_prior)
+        s2 = best_position(detector, *event.seen_on_top(detector))
+        prior = event_prior(detector, electrons, event, s2, settings.preset, settings.charge_prior)
         posterior = _posterior(
             jax.random.fold_in(philox_key(key), event.row), detector, summariser, event, prior, settings
         )
@@ -100,7 +111,7 @@ def _answer_and_position(
         if (tried := posterior.evidence) is not None:
             theta = jnp.column_stack([tried.theta[:, :2], jax.vmap(prior.electrons)(tried.theta)])
             position["evidence"] = tried._replace(theta=theta)
-        return _answer(detector, event, prior, posterior), position
+        return answer_of(detector, event, posterior, jax.vmap(prior.electrons)(posterior.samples)), position
 
     settings, key, detector, summariser = model
     return (in_turn_on_cpu(one) if settings.method == "abc" else one)(key, detector, summariser, electrons, event)
@@ -112,14 +123,11 @@ def _posterior(
     live, top, simulate = event.seen_by(detector)[1] > 0, detector.tubes.n_top, SIMULATORS[settings.simulator]
 
     def summary(recorded: Array) -> Array:
-        """If it is learned, the fitted position and the variance-stabilising root of the total area."""
         alike = event._replace(area=jnp.where(live, recorded, jnp.nan))
         area, _ = alike.seen_by(detector)
         if summariser is None:
             return area if settings.discrepancy == "energy" else area[:top]
-        normal = thorough_summary(detector, summariser, alike).normal
-        position = jnp.where(area[:top].sum() > 0, jnp.stack(normal[:2]), jnp.nan)
-        return jnp.append(position, jnp.sqrt(area.sum())) if prior.infers_charge else position
+        return compared(detector, thorough_summary(detector, summariser, alike), prior.infers_charge)
 
     def draw(key: Array, theta: Array) -> Array:
         return summary(
@@ -132,27 +140,5 @@ def _posterior(
     if settings.method == "abc":
         plan = pmc.Plan.of(settings.preset, *ABC[settings.preset])
         return pmc.run(key, pmc.Task(plan, joined, observed, distance_of(distance, "scaled")), simulate_rows)
-    strategy = strategy_for(prior.parts, observed, distance, BOLFI_SIMULATIONS, "lcb", settings.preset)
+    strategy = strategy_for(prior.parts, observed, distance, SIMULATIONS, "lcb", settings.preset)
     return run(key, replace(strategy, is_regular=True), simulate_rows)
-
-
-def _answer(detector: Detector, event: Event, prior: EventPrior, posterior: Posterior) -> Answer:
-    x, y = posterior.samples.T[:2]
-    draws = [
-        x,
-        y,
-        *jax.vmap(detector.to_s2, (0, 0, None))(x, y, event.depth),
-        jax.vmap(prior.electrons)(posterior.samples),
-        r := radius_of(x, y),
-    ]
-    derived = replace(posterior, samples=jnp.stack(draws, axis=1))
-    mean, sd = derived.mean(), derived.sd()
-    answer = {
-        "xy_correlation": (posterior.weights * (x - mean[0]) * (y - mean[1])).sum() / (sd[0] * sd[1]),
-        "p_fiducial": (posterior.weights * (r <= event.fiducial_radius)).sum() / posterior.weights.sum(),
-        "ess": posterior.ess.min(),
-        "out_of_reach": posterior.code == Status.OUT_OF_REACH,
-    }
-    for name, *values in zip(["x", "y", "x_s2", "y_s2", "electrons", "r"], mean, sd, *derived.hpd().T, strict=True):
-        answer |= interval(name, *values)
-    return answer if posterior.r_hat is None else answer | {"r_hat": posterior.r_hat.max()}

@@ -14,14 +14,14 @@ from jaxtpc.detector.physics.optics import Scalar, radius_of
 from jaxtpc.inference.npe.density import MixtureDensityNetwork
 from jaxtpc.inference.npe.trainer import Recipe
 from jaxtpc.parallel.events import Chunk, map_events
+from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.methods.npe.estimator import Estimator
 from jaxtpc.reconstruction.methods.npe.frame import Frame, RadialErrors
-from jaxtpc.reconstruction.methods.summary.examples import random_event
-from jaxtpc.reconstruction.methods.summary.fit import PatternSummary, Summariser, summarise
-from jaxtpc.reconstruction.pattern.charge import drift_variance
+from jaxtpc.reconstruction.methods.summary.examples import generator_of, random_events
+from jaxtpc.reconstruction.methods.summary.fit import PatternSummary, Summariser, summaries
 
-ESTIMATOR = Estimator(Recipe(MixtureDensityNetwork((48, 48), 2, 3), batch=512, epochs=12, learning_rate=6e-3))
-EVENTS = 2**20
+ESTIMATOR = Estimator(Recipe(MixtureDensityNetwork((48, 48), 2, 3), batch=512, epochs=14, learning_rate=8e-3))
+EVENTS = 2**19
 ELECTRONS = 0.1, 3e5  # log-uniform between these
 ANSWERED = 0.25, 1e5  # nearer the ends, the prior would show
 
@@ -36,12 +36,10 @@ def frame_and_features(detector: Detector, summary: PatternSummary, depth: Scala
     inner, outer = cos * ends_x + sin * ends_y
     r, unit = (inner + outer) / 2, jnp.maximum((outer - inner) / 2, along / 4)
 
-    photons = summary.area / detector.tubes.photon_moments()[0]
-    electrons = photons / (summary.live_share * detector.photons_from_depth(cos * r, sin * r, depth))
+    electrons, spread = summary.electrons(detector, cos * r, sin * r, depth)
     unseen = (
         (1 - summary.live_share) * (along + across) / radius * detector.tubes.n_top**0.5 / 4
     )  # follows the position
-    spread = detector.tubes.dispersion / summary.area + drift_variance(detector, electrons, depth)
     spread = jnp.sqrt(spread + unseen**2 + 1e-5)
     frame = Frame(
         cos, sin, jnp.stack([r, 0 * r, jnp.log(electrons)]), jnp.stack([unit, across, jnp.minimum(spread, 1)])
@@ -65,15 +63,18 @@ def untrained(weights: dict, frame: Frame, features: Array) -> Array:
     return ESTIMATOR.untrained(weights, features).any() | (electrons < ANSWERED[0]) | (electrons > ANSWERED[1])
 
 
-def train_on(key: Array, detector: Detector, summariser: Summariser, events: int) -> dict:
+def train_on(key: Array, detector: Detector, summariser: Summariser, count: int) -> dict:
     """`detector` has no dead tube: every event gets its own."""
-    data_key, fit_key = jax.random.split(key)
-    rows = np.arange(events)
-    return ESTIMATOR.fit(fit_key, *map_events(_example, (data_key, detector, summariser), rows, rows, Chunk(128, 16)))
+    pieces = []
+    for events, truth in random_events(key, detector, count, ELECTRONS):
+        given = events, summaries(detector, summariser, events, rows := np.arange(len(truth))), truth[:, :3]
+        pieces.append(map_events(_example, (detector,), given, rows, Chunk(256, 16)))
+    features, pulls = map(np.concatenate, zip(*pieces, strict=True))
+    order = generator_of(key).permutation(len(pulls))  # the events come in groups
+    return ESTIMATOR.fit(key, features[order], pulls[order])
 
 
-def _example(key: Array, detector: Detector, summariser: Summariser, row: Array) -> tuple[Array, Array]:
-    event, truth = random_event(key, detector, row, ELECTRONS)
-    detector = event.misfit.widened(detector, event.depth)
-    frame, features = frame_and_features(detector, summarise(detector, summariser, event), event.depth)
-    return features, frame.coordinates(truth["x"], truth["y"], truth["electrons"])
+def _example(detector: Detector, given: tuple[Event, PatternSummary, Array]) -> tuple[Array, Array]:
+    event, summary, truth = given
+    frame, features = frame_and_features(event.misfit.widened(detector, event.depth), summary, event.depth)
+    return features, frame.coordinates(*truth)

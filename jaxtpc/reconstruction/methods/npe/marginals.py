@@ -42,8 +42,10 @@ def marginals(frame: Frame, mixture: TruncatedNormalMixture, fiducial_radius: Sc
     parts = (_component(frame, *fields) for fields in zip(*mixture[1:], strict=True))
     x, y, log, xx, yy, log_variance, xy = zip(*parts, strict=True)
     r, rr = zip(*(radial_moments(Gaussian2D(*each)) for each in zip(x, y, xx, xy, yy, strict=True)), strict=True)
-    found = [_marginal(weights, *each) for each in [(x, xx), (y, yy), (log, log_variance), (r, rr)]]
-    mean, variance, half_width = map(jnp.stack, zip(*found, strict=True))
+    means, variances = (
+        [*map(jnp.stack, zip(*each, strict=True))] for each in [(x, y, log, r), (xx, yy, log_variance, rr)]
+    )
+    mean, variance, half_width = jax.vmap(_marginal, (None, 0, 0))(weights, means, variances)
     covariance = _average(weights, (c + (a - mean[0]) * (b - mean[1]) for a, b, c in zip(x, y, xy, strict=True)))
     within = ((1 + erf((fiducial_radius - own) * jax.lax.rsqrt(2 * v))) / 2 for own, v in zip(r, rr, strict=True))
     return Marginals(mean, variance, half_width, covariance, _average(weights, within))

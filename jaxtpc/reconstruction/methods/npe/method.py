@@ -1,7 +1,8 @@
 """`--method npe`: train or load the networks, and run them on each event."""
 
 from functools import partial
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,55 +23,54 @@ from jaxtpc.reconstruction.job import Answer, Job, filled, interval
 from jaxtpc.reconstruction.methods.npe import areas, pulse
 from jaxtpc.reconstruction.methods.npe.marginals import Marginals, answer_of, marginals, s2_columns
 from jaxtpc.reconstruction.methods.summary.examples import all_alive
-from jaxtpc.reconstruction.methods.summary.fit import (
-    PatternSummary,
-    Summariser,
-    quick_summary,
-    summarise,
-    thorough_summary,
-)
+from jaxtpc.reconstruction.methods.summary.fit import PatternSummary, summaries
 from jaxtpc.reconstruction.methods.summary.learning import summariser_for
+from jaxtpc.reconstruction.methods.summary.suspects import suspects
+from jaxtpc.reconstruction.methods.summary.table import Table
 from jaxtpc.reconstruction.pattern.quadrature import Z_95
 
-CHUNK, SMALL_CHUNK = Chunk(128, 32), Chunk(64, 16)
+CHUNK, SMALL_CHUNK = Chunk(256, 16), Chunk(64, 16)
 DRAWS, DEPTHS = 4000, 16
 
 
 class Model(NamedTuple):
     detector: Detector
-    summariser: Summariser
+    table: Table
     areas: dict
     pulses: dict | None
 
 
 def npe(job: Job) -> Fields:
     """Posterior means, standard deviations and 95% intervals; with `sum_waveform`, those of z too."""
-    model, pulses, from_pulse = _prepared(job)
+    model, summary, pulses, from_pulse = _prepared(job)
+    known = job._replace(events=(job.events, summary), rows=job.rows[~from_pulse])
+    columns: dict[str, Any] = {"suspect": suspects(job, model.table, summary)}
     if "sum_waveform" not in job.timing:
-        return _at_known_depth(job, model)
+        return columns | known.run(_at_known_depth, CHUNK, model)
     z = job.drift_z
-    columns = interval("z", z, 0 * z, z.copy(), z.copy())
+    columns |= interval("z", z, 0 * z, z.copy(), z.copy())
     if not (from_pulse.any() and from_pulse.all()):
-        filled(columns, ~from_pulse, _at_known_depth(job._replace(rows=job.rows[~from_pulse]), model))
+        filled(columns, ~from_pulse, known.run(_at_known_depth, CHUNK, model))
     if not from_pulse.any():
-        return columns  # type: ignore[return-value]
-    with_pulses = job._replace(events=(job.events, pulses), rows=job.rows[from_pulse])
+        return columns
+    with_pulses = job._replace(events=(job.events, summary, pulses), rows=job.rows[from_pulse])
     return filled(columns, from_pulse, with_pulses.run(_with_pulse, SMALL_CHUNK, model))
 
 
 def posteriors(job: Job) -> list[np.ndarray]:
     """Draws of (x, y) from each posterior."""
-    model, pulses, from_pulse = _prepared(job)
+    model, summary, pulses, from_pulse = _prepared(job)
     found = []
     for row, infers in zip(job.rows, from_pulse, strict=True):
-        event, its_pulse = jax.tree.map(lambda field, row=row: field[row], (job.events, pulses if infers else None))
-        points = np.asarray(run(_draws, jax.random.fold_in(jax.random.key(job.seed), row), model, event, its_pulse))
+        given = jax.tree.map(itemgetter(row), (job.events, summary, pulses if infers else None))
+        points = np.asarray(run(_draws, jax.random.fold_in(jax.random.key(job.seed), row), model, *given))
         found.append(points[radius_of(*points.T) <= job.detector.radius])
     return found
 
 
-def _prepared(job: Job) -> tuple[Model, tuple[np.ndarray, np.ndarray] | None, np.ndarray]:
-    """The networks that the job needs, the waveforms with their sample widths, and the rows that are to use them."""
+def _prepared(job: Job) -> tuple[Model, PatternSummary, tuple[np.ndarray, np.ndarray] | None, np.ndarray]:
+    """The networks that the job needs, the summaries, the waveforms with their sample widths, and the rows that are
+    to use those."""
     pulses = _pulses(job)
     from_pulse = np.zeros(len(job.rows), bool)
     if pulses is not None:
@@ -78,7 +78,8 @@ def _prepared(job: Job) -> tuple[Model, tuple[np.ndarray, np.ndarray] | None, np
     whole, summariser = all_alive(job.detector), summariser_for(job)
     of_areas = job.trained(areas.train_on, whole, summariser, areas.EVENTS)
     of_pulses = job.trained(pulse.train_on, whole, pulse.EVENTS) if from_pulse.any() else None
-    return Model(job.detector, summariser, of_areas, of_pulses), pulses, from_pulse
+    summary = job.for_all_events(summaries(job.detector, summariser, job.events, job.rows))
+    return Model(job.detector, summariser.table, of_areas, of_pulses), summary, pulses, from_pulse
 
 
 def _pulses(job: Job) -> tuple[np.ndarray, np.ndarray] | None:
@@ -91,13 +92,6 @@ def _pulses(job: Job) -> tuple[np.ndarray, np.ndarray] | None:
     if len(job.rows) > 1 and not (dt >= 0.5).any():
         raise InputError(f"'dt' is {dt[job.rows[0]]:g}; give the width of a sample in ns")
     return waveform, dt
-
-
-def _at_known_depth(job: Job, model: Model) -> Fields:
-    columns = job.run(_quickly, CHUNK, model)
-    if (failed := columns.pop("failed")).any():
-        filled(columns, failed, job._replace(rows=job.rows[failed], progress=None).run(_thoroughly, SMALL_CHUNK, model))
-    return columns
 
 
 def _at_depth(model: Model, summary: PatternSummary, event: Event, depth: Scalar) -> tuple[Marginals, Array]:
@@ -116,30 +110,22 @@ def _depth(model: Model, summary: PatternSummary, event: Event, waveform: Array,
     )
 
 
-def _quickly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
-    summary, failed = quick_summary(model.detector, model.summariser, event)
-    return _answer(model, electrons, summary, event) | {"failed": failed}
-
-
-def _thoroughly(model: Model, electrons: Scalar | None, event: Event) -> Answer:
-    return _answer(model, electrons, thorough_summary(model.detector, model.summariser, event), event)
-
-
-def _answer(model: Model, electrons: Scalar | None, summary: PatternSummary, event: Event) -> Answer:
+def _at_known_depth(model: Model, electrons: Scalar | None, given: tuple[Event, PatternSummary]) -> Answer:
+    event, summary = given
     found, untrained = _at_depth(model, summary, event, depth := event.depth)
     answer = answer_of(model.detector, electrons, found, found.ends)
-    return (
-        answer | s2_columns(model.detector.to_s2, answer, depth) | {"untrained": untrained, "suspect": summary.suspect}
-    )
+    return answer | s2_columns(model.detector.to_s2, answer, depth) | {"untrained": untrained}
 
 
-def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tuple[Array, Array]]) -> Answer:
+def _with_pulse(
+    model: Model, electrons: Scalar | None, given: tuple[Event, PatternSummary, tuple[Array, Array]]
+) -> Answer:
     """As for every method, the estimates are those at the surface, unless the pulse excludes it. The intervals
     span all depths that it allows."""
-    detector, summary = model.detector, summarise(model.detector, model.summariser, given[0])
-    depth = _depth(model, summary, given[0], *given[1])
+    detector, (event, summary, its_pulse) = model.detector, given
+    depth = _depth(model, summary, event, *its_pulse)
     depths = jnp.stack([depth.assumed, depth.low, depth.high])
-    found, untrained = jax.vmap(partial(_at_depth, model, summary, given[0]))(depths)
+    found, untrained = jax.vmap(partial(_at_depth, model, summary, event))(depths)
     best = jax.tree.map(lambda field: field[0], found)
     # An end of the depth's interval that the detector has cut short holds no slack, so there the errors add in full.
     moved, cut = (
@@ -155,12 +141,14 @@ def _with_pulse(model: Model, electrons: Scalar | None, given: tuple[Event, tupl
         **s2_columns(detector.to_s2, answer_of(detector, None, best, best.ends), depth.assumed),
         **interval("z", -depth.mean, depth.sd, -depth.high, 0 - depth.low),
         "untrained": depth.untrained | untrained[0],
-        "suspect": summary.suspect,
     }
 
 
-def _draws(key: Array, model: Model, event: Event, its_pulse: tuple[Array, Array] | None) -> Array:
-    summary, depths = summarise(model.detector, model.summariser, event), jnp.full(DEPTHS, event.depth)
+def _draws(
+    key: Array, model: Model, event: Event, summary: PatternSummary, its_pulse: tuple[Array, Array] | None
+) -> Array:
+    model = model._replace(detector=event.own_detector(model.detector))
+    depths = jnp.full(DEPTHS, event.depth)
     if its_pulse is not None:
         depth = _depth(model, summary, event, *its_pulse)
         scores = ndtri((np.arange(DEPTHS) + 0.5) / DEPTHS) / Z_95

@@ -15,6 +15,7 @@ from jaxtpc.detector.physics.digitiser import DT
 from jaxtpc.detector.physics.model import SURFACE_WIDTH
 from jaxtpc.detector.physics.optics import Scalar
 from jaxtpc.detector.simulation.waveforms import waveform_event
+from jaxtpc.inference.linear import product
 from jaxtpc.inference.npe.density import MixtureDensityNetwork, Weights
 from jaxtpc.inference.npe.trainer import Recipe
 from jaxtpc.nn.mixture import TruncatedNormalMixture
@@ -44,6 +45,7 @@ COARSEST = 20  # samples merged into one
 WINDOW = 3.0  # interquartile ranges on either side of the median; stray electrons and cut-off ends lie beyond
 LEVELS = np.array([0.02, 0.06, 0.13, 0.23, 0.36, 0.5, 0.64, 0.77, 0.87, 0.94, 0.98], np.float32)
 PLACES = np.linspace(0, 1, 65, dtype=np.float32)
+KNOTS = PLACES[::4]  # at which the network of the pulls is run
 SURFACE_EXCLUDED = 3.1  # standard deviations
 
 
@@ -97,7 +99,10 @@ def depth_of(detector: Detector, weights: dict, features: Array) -> Depth:
         excess = sum(jnp.exp(weight) * erf((pull - mean) * jnp.exp(-scale) / 2**0.5) for weight, mean, scale in parts)
         return ndtri(jnp.clip((1 + excess) / 2, 1e-6, 1 - 1e-6))
 
-    scores = jax.vmap(score)(jnp.asarray(PLACES), pulls)
+    # A pull is nearly its own score, and the difference changes slowly with the place.
+    near = jnp.clip((centre - KNOTS) / scale, -4, 4)
+    between = np.maximum(1 - abs(PLACES[:, None] - KNOTS) / KNOTS[1], 0)
+    scores = pulls + product(between, jax.vmap(score)(jnp.asarray(KNOTS), near) - near)
     # Towards either end all 5% move into one tail, so that no interval is empty.
     tail = (1 - MASS) / 2 * (1 + jnp.minimum(PLACES / scale / 2, 1) - jnp.minimum((1 - PLACES) / scale / 2, 1))
     least, most = ndtri(jnp.clip(jnp.stack([tail, tail + MASS]), 1e-7, 1 - 1e-7))
@@ -139,7 +144,7 @@ def _pulls(weights: dict, features: Array, place: Array) -> tuple[Array, Array]:
 
 def _first_crossing(depths: Array, margin: Array) -> Scalar:
     """The first depth at which `margin` is positive; the last, if it never is."""
-    after = jnp.append(margin > 0, True).argmax()
+    after = jnp.where(margin > 0, np.arange(len(margin), dtype=np.float32), len(margin)).min().astype(int)
     first, second = jnp.clip(jnp.stack([after - 1, after]), 0, len(margin) - 1)
     return depths[first] + (depths[second] - depths[first]) * margin[first] / jnp.minimum(
         margin[first] - margin[second], -1e-9

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import Scalar, radius_of
-from jaxtpc.parallel.programs import run
+from jaxtpc.parallel.programs import run_interpreted
 
 NODES_PER_TUBE, FEWEST_NODES = 5.5, 48  # along a diameter
 
@@ -16,7 +16,7 @@ type Table = Float[Array, "3 nodes top"]
 
 
 def table_of(detector: Detector) -> Table:
-    return run(_table, detector)
+    return jax.device_put(run_interpreted(_table, detector))
 
 
 def _table(detector: Detector) -> Table:
@@ -30,10 +30,10 @@ def _table(detector: Detector) -> Table:
     half = spacing / 2
     inside = jnp.minimum((detector.radius - half) / radius_of(x, y), 1)  # beyond the wall, the slopes are the wall's
     u, v = inside * x, inside * y
-    slope_x, slope_y = (
-        (log_share(u + a, v + b) - log_share(u - a, v - b)) / spacing for a, b in [(half, 0 * half), (0 * half, half)]
-    )
-    share = jnp.exp(log_share(u, v) + slope_x * (x - u)[:, None] + slope_y * (y - v)[:, None])
+    steps = half * np.array([[0, 1, -1, 0, 0], [0, 0, 0, 1, -1]], np.float32)[..., None]
+    middle, right, left, above, below = jax.vmap(log_share)(u[None] + steps[0], v[None] + steps[1])
+    slope_x, slope_y = (right - left) / spacing, (above - below) / spacing
+    share = jnp.exp(middle + slope_x * (x - u)[:, None] + slope_y * (y - v)[:, None])
     return jnp.stack([share / share.sum(axis=1, keepdims=True), slope_x, slope_y])
 
 

@@ -7,6 +7,7 @@ matter; in bright ones; and with a tube's own excess or deficit. A small network
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxtpc.detector.api import Detector
@@ -14,8 +15,8 @@ from jaxtpc.detector.physics.optics import PerTopTube, Scalar
 from jaxtpc.nn.networks import MLP
 from jaxtpc.reconstruction.pattern.fit import HitPattern, LocalFit, fisher_scoring_step
 
-NETWORK = MLP((8,), "tanh", outputs=5)
-CONTEXT = 2
+CONTEXT, HIDDEN, TERMS = 2, 8, 5
+NETWORK = MLP((HIDDEN,), "tanh", outputs=TERMS)
 LOG_START = -4.0  # of each coefficient: training starts close to the plain fit
 
 
@@ -39,13 +40,30 @@ class Linearised(NamedTuple):
         return fisher_scoring_step(detector, pattern, self.x, self.y, self.share, self.slope_x, self.slope_y)
 
 
-def reweighted(detector: Detector, weights: Any, at: Linearised) -> HitPattern:
-    """The pattern with the learned weights; for None, with the plain ones."""
-    if weights is None:
+def first_weights(random: np.random.Generator) -> Any:
+    """The network's, before training."""
+    return _weights(random.normal(0, CONTEXT**-0.5, (CONTEXT, HIDDEN)), 0)
+
+
+def plain_weights() -> Any:
+    """The network's that leave the plain fit as it is."""
+    return _weights(np.zeros((CONTEXT, HIDDEN)), -np.inf)
+
+
+def _weights(first_kernel: np.ndarray, last_bias: float) -> Any:
+    first = {"bias": np.zeros(HIDDEN, "f"), "kernel": first_kernel.astype("f")}
+    last = {"bias": np.full(TERMS, last_bias, "f"), "kernel": np.zeros((HIDDEN, TERMS), "f")}
+    return {"params": {"Dense_0": first, "Dense_1": last}}
+
+
+def reweighted(detector: Detector, weights: Any, at: Linearised, learned: Array | bool = True) -> HitPattern:
+    """The pattern with the `learned` weights, or else with the plain ones."""
+    if learned is False:
         return at.pattern
     total, dispersion = at.area.sum() / at.live_light, detector.tubes.dispersion
     context = jnp.stack([jnp.log(total) / 2 - 3, 5 * at.model_error])
-    faint, fainter, bright, excess, deficit = jnp.exp(jnp.asarray(NETWORK.apply(weights, context[None]))[0] + LOG_START)
+    coefficients = jnp.exp(jnp.asarray(NETWORK.apply(weights, context[None]))[0] + LOG_START)
+    faint, fainter, bright, excess, deficit = jnp.where(learned, coefficients, 0)
     brightness, mean = len(at.area) * at.light, total * at.light
     chi2 = (at.area - mean) ** 2 / (dispersion * (mean + 1) + (at.model_error * mean) ** 2)
     faintness: Array = 1 / (brightness + 0.02)
