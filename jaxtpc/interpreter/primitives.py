@@ -96,10 +96,12 @@ def _dot(x: np.ndarray, y: np.ndarray, *, dimension_numbers: Any, shape: Axes, d
     def stacked(operand: np.ndarray, summed: Axes, batched: Axes) -> np.ndarray:
         free = [axis for axis in range(operand.ndim) if axis not in (*summed, *batched)]
         sizes = [math.prod(operand.shape[axis] for axis in axes) for axes in (batched, free, summed)]
-        return operand.transpose(*batched, *free, *summed).reshape(sizes).astype(dtype, copy=False)
+        return operand.transpose(*batched, *free, *summed).reshape(sizes).astype(wide, copy=False)
 
+    # BLAS rounds each row by its place in the matrix, so an event would depend on its neighbours.
+    wide = np.float64 if dtype == np.float32 else dtype
     left, right = map(stacked, (x, y), *dimension_numbers)
-    return (left @ right.mT).reshape(shape)
+    return (left @ right.mT).reshape(shape).astype(dtype, copy=False)
 
 
 def _reduction(ufunc: np.ufunc, x: np.ndarray, *, axes: Axes, dtype: np.dtype) -> np.ndarray:
