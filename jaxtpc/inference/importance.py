@@ -82,12 +82,12 @@ def importance_sample(
         log_target, cost = jax.vmap(log_density)(points)
         weights = jax.nn.softmax(log_target - log_proposals[old.count % SETS])
         mean = product(weights, unit)
-        offsets = unit - mean[None]
+        offsets = unit - mean[None] / 2  # part of the step counts as spread, or the search would stall on a slope
         covariance = product(offsets.T * weights[None], offsets) + LEAST_SHRINKAGE**2 * jnp.eye(dim)
         root = jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
         kept = (jnp.concatenate([a[COUNT:], b]) for a, b in zip(old.sample[:2], (points, weights / SETS), strict=True))
         sample = ImportanceSample._make([*kept, Ellipsoid(centre + product(factor, mean), product(factor, root))])
-        good = jnp.where(product(weights, weights) < 4 / COUNT, old.good + 1, 0)
+        good = jnp.where((product(weights, weights) < 4 / COUNT) & (product(mean, mean) < 1), old.good + 1, 0)
         return _Stage(sample, jnp.where(weights > 0, cost, jnp.inf).min(), good, old.count + 1)
 
     blank = ImportanceSample(jnp.zeros((SETS * COUNT, dim)), jnp.zeros(SETS * COUNT), start)

@@ -22,6 +22,7 @@ from jaxtpc.inference.posterior import Posterior, Status
 from jaxtpc.inference.priors import Prior
 
 LENGTHSCALE, TRUSTED, EDGE_WIDTH = 1.2, 4.0, 0.25  # in standard deviations of the region
+GROWTH = 1.5
 CONFIDENCE = 2.0  # standard deviations of the surrogate
 POINTS_PER_PARAMETER = 8
 STEPS, LAST_STEPS = 3, 6
@@ -97,7 +98,11 @@ def sampled(
         return prior.log_prob(theta) - energy - ((outside / EDGE_WIDTH) ** 2).sum() / 2, loss
 
     found, least_loss = importance_sample(log_density, region, jnp.where(is_last, SETS, 1))
-    return found._replace(points=prior.rounded(found.points)), least_loss
+    # With no match in the region, the sample is pressed against its edge and says nothing of the next one's size.
+    factor = jnp.where(~is_first & (least_loss > MOST_CHI2 / 2), GROWTH * region.factor, found.moments.factor)
+    return ImportanceSample(
+        prior.rounded(found.points), found.weights, Ellipsoid(found.moments.centre, factor)
+    ), least_loss
 
 
 def concluded(sample: ImportanceSample, least_loss: Array) -> Posterior:
