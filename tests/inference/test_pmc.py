@@ -95,6 +95,7 @@ def test_two_moons_converge(sbibm, observation):
     assert benchmark.c2st(*samples, folds=1) < 0.54
 
 
+@pytest.mark.slow
 def test_two_moons_match_the_reference(sbibm):
     assert benchmark.c2st(*benchmark.samples_of(sbibm, benchmark.two_moons, 1), folds=1) < 0.653
 

@@ -12,7 +12,7 @@ from jaxtpc.inference.abc.particles import Population, pooled
 from jaxtpc.inference.importance import Ellipsoid, importance_sample
 from jaxtpc.inference.sampling import differential_evolution, systematic_resampling
 from jaxtpc.inference.threefry import fused
-from tests.checks import assert_close, assert_identical
+from tests.checks import assert_close
 
 KEY = jax.random.key(0)
 VARIANTS = chex.variants(with_jit=True, without_jit=True)
@@ -77,7 +77,7 @@ def test_a_fused_key_draws_what_jaxs_own_does():
         return jax.random.key_data(keys), *(jax.random.bits(keys[1, 2], (3, 5), kind) for kind in ("u1", "u4", "u8"))
 
     with jax.enable_x64(True):
-        assert_identical(*jax.jit(lambda key: (draws(fused(key)), draws(key)))(jax.random.key(2**40 + 5)))
+        chex.assert_trees_all_equal(*jax.jit(lambda key: (draws(fused(key)), draws(key)))(jax.random.key(2**40 + 5)))
 
 
 def test_importance_sampling_finds_a_thin_ridge_far_from_its_start():
