@@ -165,3 +165,12 @@ def test_an_impossible_geometry_is_refused(chamber):
             chamber.with_geometry(**changes)
     with pytest.raises(InputError, match="is a map"):
         Detector.load(Path(__file__).parents[1] / "stored/1/detector").with_geometry(3.0)
+
+
+def test_constant_arguments_are_checked_inside_a_trace_and_in_double_precision(xenon1t):
+    def events(x):
+        moved = xenon1t.with_geometry(positions=xenon1t.tubes.position)
+        return simulate(0, xenon1t, x, 0.0, 25, photons=50) | simulate_waveforms(0, moved, x, 0.0, 25)
+
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+        assert {"s1_area", "waveforms"} <= jax.eval_shape(events, 1.0).keys()

@@ -25,7 +25,7 @@ def with_geometry[Model: ForwardModel](detector: Model, height: Any, positions: 
         raise InputError("the detector's pattern is a map, which cannot follow its tubes; describe it by a [pattern]")
     height = jnp.asarray(pattern.width if height is None else height, jnp.float32)
     positions = jnp.asarray(tubes.position if positions is None else positions, jnp.float32)
-    if height.shape or not (is_traced(height) or 0 < height < np.inf):
+    if height.shape or not (is_traced(height) or 0 < float(height) < np.inf):
         raise InputError("height must be one positive number, in cm")
     if positions.shape not in [(tubes.n_top, 2), (len(tubes), 2)]:
         raise InputError(f"positions has shape {positions.shape}; give (x, y) for the {tubes.n_top} top tubes, or all")

@@ -21,7 +21,7 @@ STREAM = 2  # folded into an event's key, so that its S2 is the same with or wit
 def check_photons(detector: Detector, photons: Any) -> None:
     if is_traced((detector, photons)):
         return
-    if not detector.g1 > 0:
+    if not float(detector.g1) > 0:
         raise InputError("the detector has no 'g1', so it makes no S1; set that key, or calibrate with --energies")
     if (given := np.asarray(photons)).dtype.kind not in "fiu" or not np.all((given >= 0) & np.isfinite(given)):
         raise InputError("photons must be finite numbers that are not negative")

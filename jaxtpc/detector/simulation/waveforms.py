@@ -154,7 +154,9 @@ def _with_pulses(
         area = scale * _charge(tubes, jnp.minimum(bunch, in_tube - bunch * (end - 1 - index)), double, charge)
         place, area = jax.lax.optimization_barrier((place, jnp.where(index < ends[-1], area, 0)))
         sample = jnp.floor(place).astype(jnp.int32)
-        added = area[:, None] * _rows(shapes, (PHASES * (place - jnp.floor(place))).astype(jnp.int32))
+        added = area[:, None].astype(traces.dtype) * _rows(
+            shapes, (PHASES * (place - jnp.floor(place))).astype(jnp.int32)
+        )
         last = jnp.maximum(last, jnp.where(stray | (index >= ends[-1]), 0, sample).max())
         layout = jax.lax.ScatterDimensionNumbers((1,), (0,), (0, 1))
         return jax.lax.scatter_add(traces, jnp.stack([tube, sample], axis=1), added, layout, mode="drop"), last
