@@ -75,8 +75,8 @@ def calibrate_samples(
     selection = selected(samples, start, seed)
     events, source = selection.events, selection.source
     for name in lines or ():
-        if np.sum((selection.s1_area > 0) & (source == name)) < FEWEST_IN_LINE:
-            raise InputError(f"{name}: has too few events with an 's1_area', which its energy needs")
+        if np.sum((selection.s1_area > 0) & selection.timed & (source == name)) < FEWEST_IN_LINE:
+            raise InputError(f"{name}: has too few events with an 's1_area' and a 'drift_time', which its energy needs")
     state = State.of(selection.detector, selection.log_factors, selection.reach)
     unchanged = state._replace(
         start=jax.device_get(start),

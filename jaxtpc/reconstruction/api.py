@@ -23,6 +23,7 @@ from jaxtpc.reconstruction.events import STATUSES, checked_events
 from jaxtpc.reconstruction.fields import named_fields
 from jaxtpc.reconstruction.job import Job
 from jaxtpc.reconstruction.screening.passes import screened_after, screened_before, screened_between
+from jaxtpc.reconstruction.unknown_depth import over_all_depths
 
 # Each is a module and its function from a `Job` to columns, imported on use: BOLFI's libraries load slowly.
 METHODS = {
@@ -118,6 +119,7 @@ def columns_of(job: Job, status: np.ndarray, answers: Fields) -> dict[str, Any]:
         answers.pop("p_fiducial", None)
     if "drift_time" in job.timing:
         answers.setdefault("z", job.drift_z)
+        answers = over_all_depths(job, answers)
 
     columns: dict[str, Any] = {name: answers[name] for name in sorted(answers, key=_column_order)}
     if len(job.rows) < len(status) or not finite.all():

@@ -12,6 +12,7 @@ from jaxtpc.parallel.events import Chunk, map_events
 from jaxtpc.reconstruction.job import Answer, Job, interval
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 from jaxtpc.reconstruction.pattern.quadrature import Z_95
+from jaxtpc.reconstruction.unknown_depth import spanning
 
 CHUNK = Chunk(1024, 16)
 UNCERTAINTIES = "x_sd", "y_sd", "xy_correlation", "electrons_sd"
@@ -54,9 +55,11 @@ def _energy(detector: Detector, event: dict[str, Array]) -> Answer:
     light_ratio /= detector.relative_s1(event["x"], event["y"], other)
     more_photons = photons * (light_ratio - 1)
     more_electrons = electrons * (detector.survival(event["depth"]) / detector.survival(other) - 1)
-    quanta = _spanning(photons + electrons, *of_quanta, more_photons, more_electrons)
+    quanta = _columns(
+        photons + electrons, *of_quanta, jnp.stack([more_photons, more_electrons, more_photons + more_electrons])
+    )
     return {
-        **interval("photons", *_spanning(photons, *of_photons, more_photons)),
+        **interval("photons", *_columns(photons, *of_photons, more_photons)),
         **interval("energy", *(detector.kev_per_quantum * each for each in quanta)),
     }
 
@@ -82,12 +85,6 @@ def _photons(detector: Detector, event: dict[str, Array]) -> tuple[Scalar, ...]:
     return photons, jnp.hypot(per_count * shape**0.5, systematic), below, above
 
 
-def _spanning(value: Scalar, sd: Scalar, below: Scalar, above: Scalar, *changes: Scalar) -> tuple[Scalar, ...]:
-    """The four columns of a value to which any share of each of these `changes` may have to be added."""
-    down, up = (sum(jnp.maximum(side * change, 0) for change in changes) for side in (-1, 1))
-    return (
-        value,
-        jnp.hypot(sd, jnp.maximum(down, up) / 3**0.5),
-        jnp.maximum(value - below - down, 0),
-        value + above + up,
-    )
+def _columns(value: Scalar, sd: Scalar, below: Scalar, above: Scalar, shifts: Array) -> tuple[Scalar, ...]:
+    *centre, low, high = spanning(value, sd, value - below, value + above, shifts)
+    return *centre, jnp.maximum(low, 0), high

@@ -18,7 +18,7 @@ from jaxtpc.detector.physics.optics import PerTopTube, Scalar
 from jaxtpc.detector.physics.tubes import LEAST_AREA, PerTube
 from jaxtpc.detector.simulation.interactions import in_batches
 from jaxtpc.errors import InputError
-from jaxtpc.parallel.programs import run
+from jaxtpc.parallel.programs import is_traced, run
 from jaxtpc.reconstruction.events import Event
 from jaxtpc.reconstruction.pattern.best_fit import fit_at
 from jaxtpc.reconstruction.pattern.charge import drift_variance, live_share, on_live_tubes
@@ -70,6 +70,10 @@ def log_likelihood(
         ) from error
     if areas.shape[-1:] not in [(tubes,), (top,)]:
         raise InputError(f"areas has shape {areas.shape}, but the detector has {tubes} tubes, {top} on top")
+    if not is_traced((detector, depth)) and np.any(
+        abs(np.asarray(depth) / float(detector.drift_length) - 0.5) > 0.5 + 1e-6
+    ):
+        raise InputError(f"depth must be from 0 to {detector.drift_length:g} cm; it is minus z")
     return run(_log_likelihoods, detector, areas, depth, point)
 
 

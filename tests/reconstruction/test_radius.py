@@ -34,6 +34,15 @@ def test_p_fiducial_is_calibrated_and_r_covers(xenon1t, coverage, electrons):
     assert "p_fiducial" not in reconstruct(events["area_per_channel"][:1], xenon1t)
 
 
+def test_a_nan_drift_time_stands_for_every_depth(xenon1t, coverage):
+    events = uniform_source(2, xenon1t, 4000, (10, 1000), (0, 96.9))
+    events["r"] = np.hypot(events["x"], events["y"])
+    table = reconstruct(events | {"drift_time": np.full(4000, np.nan)}, xenon1t, fiducial_radius=45)
+    assert all(coverage(table, events, name, 0.98) > 0.95 for name in ("x", "y", "r", "electrons"))
+    p, inside = table.p_fiducial, events["r"] < 45
+    assert abs(p.mean() - inside.mean()) < 0.01 and inside[p > 0.99].mean() > 0.995 and (p > 0.99).mean() > 0.5
+
+
 @pytest.mark.parametrize("radius", [0, -3, 450, np.nan, [40, 41], "40"])
 def test_a_radius_outside_the_detector_is_refused(xenon1t, radius):
     with pytest.raises(InputError, match="up to the detector's radius"):

@@ -16,6 +16,7 @@ from jaxtpc.detector.simulation.derivatives import with_moments
 from jaxtpc.detector.simulation.interactions import Interaction, over_interactions, simulate_all
 from jaxtpc.detector.simulation.moments import event_moments
 from jaxtpc.detector.simulation.s1 import check_photons, simulate_s1
+from jaxtpc.errors import InputError
 from jaxtpc.parallel.events import Chunk
 from jaxtpc.parallel.keys import Key
 
@@ -77,9 +78,11 @@ def simulate(
     if photons is None:
         return simulate_all(simulate_one, CHUNK, key, detector, x, y, electrons, depth)
     check_photons(Detector.load(detector), photons)
-    electrons, photons = (
-        each + np.zeros(np.shape(other), "f") for each, other in [(electrons, photons), (photons, electrons)]
-    )
+    try:
+        shape = np.broadcast_shapes(np.shape(electrons), np.shape(photons))
+    except ValueError as error:
+        raise InputError(f"electrons and photons must have shapes that broadcast ({error})") from error
+    electrons, photons = (each + np.zeros(shape, "f") for each in (electrons, photons))
     s1 = simulate_all(simulate_s1, CHUNK, key, detector, x, y, photons, depth)
     return simulate(key, detector, x, y, electrons, depth) | s1
 

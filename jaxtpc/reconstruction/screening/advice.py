@@ -9,7 +9,6 @@ MISFITS = {
         "single S2s, with their areas in pe."
     ),
     "does not fit two S2s": "fit neither one S2 nor two in this detector. Check --detector and the channels' order.",
-    "does not fit two S2s": "fit neither one S2 nor two. Check --detector and the order of the channels, and calibrate.",
     "absurd tube": "have a tube with an absurd area. Check the gains, and name a broken tube in --dead.",
     "saturated": "saturate their tubes. Check that the areas are in pe, or calibrate with a source as bright.",
 }
