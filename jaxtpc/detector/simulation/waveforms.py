@@ -95,7 +95,8 @@ def _event(
     (of_photons, of_noise), (light_error, baseline_error) = uniform[:2], normal(uniform[2:])
     expected = emission.photons * jnp.maximum(1 + tubes.model_error * light_error, 0)
     # Without the barriers, here and below, XLA fuses gathers and joins into long loops, which it then cannot vectorise.
-    photons = photoelectrons(*jax.lax.optimization_barrier((of_photons, jnp.nan_to_num(expected))), 0.0)
+    of_photons, rates = jax.lax.optimization_barrier((of_photons, jnp.nan_to_num(expected)))
+    photons = photoelectrons(of_photons, rates, 0.0)
     traces, last_photon = _with_pulses(key, detector, emission, photons, digitiser.baselines(of_noise))
 
     # pax repairs a saturated pulse from the other tubes. The repair is taken as exact: hits see the whole pulse.
