@@ -89,8 +89,8 @@ def _answer(detector: Detector, electrons: Scalar | None, event: Event, fit: Pat
 
     # Three points at √2 standard deviations have the posterior's mean and covariance.
     points = position.contour(2**0.5, 3)
-    ends = jnp.stack([x_low, x_high, x, x]), jnp.stack([y, y, y_low, y_high])
-    x_s2, y_s2 = exact_s2(detector, depth, *map(jnp.append, points, ends))
+    limits = jnp.stack([x_low, x_high, x, x]), jnp.stack([y, y, y_low, y_high])
+    x_s2, y_s2 = exact_s2(detector, depth, *map(jnp.append, points, limits))
     # Of the widths in x and y, the shares that remain without the distortion's error.
     wholes = fit.normal.with_model_errors(detector, depth)[2::2]
     shares = [

@@ -1,8 +1,6 @@
 """The fit that every event gets, in one program: it picks the suspects, and is all that `likelihood` needs."""
 
-from typing import NamedTuple
-
-from jaxtyping import Array
+from typing import Any, NamedTuple
 
 from jaxtpc.detector.api import Detector
 from jaxtpc.detector.physics.optics import Scalar
@@ -20,7 +18,7 @@ CHUNK = Chunk(128, 16)
 
 
 class PatternFit(NamedTuple):
-    """A few numbers for each event."""
+    """A few numbers for each event. The last three are also read on the host."""
 
     x_s2: Scalar
     y_s2: Scalar
@@ -28,9 +26,9 @@ class PatternFit(NamedTuple):
     relative_variance: Scalar
     normal: Gaussian2D  # with the stray electrons, and without the model's errors
     widening: Scalar  # by stray electrons
-    p_value: Scalar
-    broad: Array
-    suspect: Array
+    p_value: Any
+    broad: Any
+    suspect: Any
 
 
 def pattern_fits(job: Job) -> PatternFit:

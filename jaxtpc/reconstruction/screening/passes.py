@@ -60,4 +60,4 @@ def recorded(job: Job, found: Diagnosis) -> np.ndarray:
     job.events.area[job.rows] = np.where(found.faulty, np.nan, job.events.area[job.rows])
     for field, values in zip(job.events.misfit, found.misfit, strict=True):
         field[job.rows] = values
-    return found.status
+    return np.asarray(found.status)
