@@ -54,7 +54,7 @@ class _Stage(NamedTuple):
     sample: ImportanceSample
     least_cost: Array
     good: Array
-    count: Array
+    number: Array
 
 
 def quasi_random(count: int, dim: int) -> Float[np.ndarray, "count dim"]:
@@ -77,10 +77,10 @@ def importance_sample(
     log_proposals = jnp.asarray(np.log(uniform * (1 - uniform)).sum(axis=2), float)
 
     def stage(old: _Stage) -> _Stage:
-        (centre, factor), unit = old.sample.moments, units[old.count % SETS]
+        (centre, factor), unit = old.sample.moments, units[old.number % SETS]
         points = centre[None] + product(unit, factor.T)
         log_target, cost = jax.vmap(log_density)(points)
-        weights = jax.nn.softmax(log_target - log_proposals[old.count % SETS])
+        weights = jax.nn.softmax(log_target - log_proposals[old.number % SETS])
         mean = product(weights, unit)
         offsets = unit - mean[None] / 2  # part of the step counts as spread, or the search would stall on a slope
         covariance = product(offsets.T * weights[None], offsets) + LEAST_SHRINKAGE**2 * jnp.eye(dim)
@@ -88,8 +88,8 @@ def importance_sample(
         kept = (jnp.concatenate([a[COUNT:], b]) for a, b in zip(old.sample[:2], (points, weights / SETS), strict=True))
         sample = ImportanceSample._make([*kept, Ellipsoid(centre + product(factor, mean), product(factor, root))])
         good = jnp.where((product(weights, weights) < 4 / COUNT) & (product(mean, mean) < 1), old.good + 1, 0)
-        return _Stage(sample, jnp.where(weights > 0, cost, jnp.inf).min(), good, old.count + 1)
+        return _Stage(sample, jnp.where(weights > 0, cost, jnp.inf).min(), good, old.number + 1)
 
     blank = ImportanceSample(jnp.zeros((SETS * COUNT, dim)), jnp.zeros(SETS * COUNT), start)
     first = _Stage(blank, jnp.zeros(()), jnp.int32(0), jnp.int32(0))
-    return jax.lax.while_loop(lambda last: (last.good < sets) & (last.count < MOST_STAGES), stage, first)[:2]
+    return jax.lax.while_loop(lambda last: (last.good < sets) & (last.number < MOST_STAGES), stage, first)[:2]

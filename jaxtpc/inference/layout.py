@@ -65,7 +65,8 @@ class Layout(NamedTuple):
 
     def made_up(self) -> Any:
         """Fixed numbers of many sizes and both signs, in the shapes of the data."""
-        random, whole = np.random.RandomState(0), {}  # its stream is the same in every version of NumPy
+        whole: dict[str | int, Any] = {}
+        random = np.random.RandomState(0)  # its stream is the same in every version of NumPy
         for path, shape in self.raw_parts or [((), self.raw_shape)]:
             *outer, last = UNNAMED, *path
             holder = reduce(lambda part, name: part.setdefault(name, {}), outer, whole)

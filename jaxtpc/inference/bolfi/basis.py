@@ -69,7 +69,7 @@ class InducingBasis(NamedTuple):
         """At given standardised `points`, so that the factorisation is no part of the program."""
         covariance = np.exp(-((points[:, None] - points) ** 2).sum(axis=2) / (2 * lengthscale**2))
         whitener = np.linalg.inv(np.linalg.cholesky(covariance + JITTER * np.eye(len(points))))
-        kernel = Kernel(np.log([lengthscale]), *np.array([0, -np.inf, -np.inf]))
+        kernel = Kernel._make([np.log([lengthscale]), *np.array([0, -np.inf, -np.inf])])
         fields = kernel, points, block_diag(np.eye(points.shape[1] + 1), whitener)
         return InducingBasis(standardise, *jax.tree.map(lambda field: jnp.asarray(field, float), fields))
 
