@@ -81,6 +81,7 @@ def main(arguments: list[str] | None = None) -> None:
         for name in [] if given.quick and settings.get("method") in ("bolfi", "abc", "nn", "npe") else files:
             stored = np.load(given.data / f"dev_{name}.npz")
             events = {field: values if field == "alive" else values[:count] for field, values in stored.items()}
+            events.pop("sum_waveform", None)  # so that every method has the same input
             table = jaxtpc.reconstruct(events, detector, **settings)
             # pax hands a dead tube's light to the live ones, so that file cannot judge a charge.
             found = cells(events, table, float(detector.radius), judge_charge="dead" not in name)
