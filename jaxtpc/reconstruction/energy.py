@@ -56,10 +56,10 @@ def _energy(detector: Detector, event: dict[str, Array]) -> Answer:
     more_photons = photons * (light_ratio - 1)
     more_electrons = electrons * (detector.survival(event["depth"]) / detector.survival(other) - 1)
     quanta = _columns(
-        photons + electrons, *of_quanta, jnp.stack([more_photons, more_electrons, more_photons + more_electrons])
+        photons + electrons, of_quanta, jnp.stack([more_photons, more_electrons, more_photons + more_electrons])
     )
     return {
-        **interval("photons", *_columns(photons, *of_photons, more_photons)),
+        **interval("photons", *_columns(photons, of_photons, more_photons)),
         **interval("energy", *(detector.kev_per_quantum * each for each in quanta)),
     }
 
@@ -85,6 +85,7 @@ def _photons(detector: Detector, event: dict[str, Array]) -> tuple[Scalar, ...]:
     return photons, jnp.hypot(per_count * shape**0.5, systematic), below, above
 
 
-def _columns(value: Scalar, sd: Scalar, below: Scalar, above: Scalar, shifts: Array) -> tuple[Scalar, ...]:
-    *centre, low, high = spanning(value, sd, value - below, value + above, shifts)
-    return *centre, jnp.maximum(low, 0), high
+def _columns(value: Scalar, errors: list[Scalar], shifts: Array) -> tuple[Scalar, ...]:
+    sd, below, above = errors
+    value, sd, low, high = spanning((value, sd, value - below, value + above), shifts)
+    return value, sd, jnp.maximum(low, 0), high

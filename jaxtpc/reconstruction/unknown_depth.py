@@ -1,5 +1,7 @@
 """Events whose drift time is NaN: their estimates are those at the surface, and their intervals span every depth."""
 
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,8 +28,9 @@ def over_all_depths(job: Job, answers: Fields) -> Fields:
     return filled(answers, unknown, map_events(_widened, shared, given, np.flatnonzero(unknown), CHUNK))
 
 
-def spanning(value: Scalar, sd: Scalar, low: Scalar, high: Scalar, shifts: Array) -> tuple[Scalar, ...]:
+def spanning(columns: Iterable[Scalar], shifts: Array) -> tuple[Scalar, ...]:
     """The four columns of a value that may be off by anything between its `shifts`."""
+    value, sd, low, high = columns
     down, up = jnp.minimum(shifts.min(), 0), jnp.maximum(shifts.max(), 0)
     return value, jnp.sqrt(sd**2 + (up**2 + up * down + down**2) / 3), low + down, high + up
 
@@ -57,9 +60,9 @@ def _widened(detector: Detector, fiducial_radius: Scalar, answer: Answer) -> Ans
         shifts[name] = jnp.where(answer[f"{name}_sd"] > 0, lost + jnp.sqrt(jnp.maximum(lost * (1 + more), 0)), 0)
     columns: Answer = {}
     for name, each in shifts.items():
-        *centre, low, high = spanning(*(answer[column] for column in interval(name, 0, 0, 0, 0)), each)
+        value, sd, low, high = spanning((answer[column] for column in interval(name, 0, 0, 0, 0)), each)
         most = jnp.inf if name in CHARGES else detector.radius
-        columns |= interval(name, *centre, jnp.maximum(low, -most), jnp.minimum(high, most))
+        columns |= interval(name, value, sd, jnp.maximum(low, -most), jnp.minimum(high, most))
     if "p_fiducial" in answer:
         within = (weight * ndtr((fiducial_radius - r) / half_width)).sum() / weight.sum()
         columns["p_fiducial"] = jnp.where(weight.sum() > 0, within, answer["p_fiducial"])

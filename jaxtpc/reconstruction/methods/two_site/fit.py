@@ -123,7 +123,8 @@ def _moments(detector: Detector, at: Callable[[Array], _Point], best: _Point) ->
         return point, (point.theta + step, deviance, covariance)
 
     side = np.arange(1, SLICES + 1, dtype=np.float32)
-    _, (centres, deviances, covariances) = jax.lax.scan(follow, best, np.concatenate([[0], side, -side], dtype="f"))
+    _, slices = jax.lax.scan(follow, best, jnp.asarray(np.concatenate([[0], side, -side], dtype="f")))
+    centres, deviances, covariances = slices
     mass = jax.nn.softmax(-deviances / 2)
     centre = (mass[:, None] * centres).sum(axis=0)
     offsets = centres - centre[None]

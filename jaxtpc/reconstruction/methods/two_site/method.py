@@ -1,5 +1,7 @@
 """`two-site`: test each event for a second S2, and give one site or two."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from jaxtyping import Array
@@ -62,7 +64,7 @@ def _has_saturated_tube(detector: Detector, _: Scalar | None, event: Event) -> A
 def _answers(as_one: Job, as_two: Job) -> Fields:
     """From the events as they were screened for one site and for two. An answer that does not fit is `suspect`."""
     found, fits = as_two.run(score), pattern_fits(as_one)
-    columns = likelihood(as_one, fits) | {"suspect": fits.suspect}
+    columns = likelihood(as_one, fits) | {"suspect": np.asarray(fits.suspect)}
     columns |= _no_second_site(columns, found.start, float(as_one.detector.radius))
     columns["p_single"] = p_single(as_two, found)
     if (resolved := columns["p_single"] < RESOLVED_BELOW).any():
@@ -120,7 +122,7 @@ def _no_second_site(one: Fields, best: Pair, radius: float) -> Fields:
     """All electrons are the first site's. The second is where one fits best, but it may be anywhere, and if it is close
     it may hold half of them."""
     half, zero = one["electrons"] / 2, np.zeros_like(one["electrons"])
-    columns = {f"total_{name}": values.copy() for name, values in one.items() if name.startswith("electrons")}
+    columns: dict[str, Any] = {f"total_{name}": values.copy() for name, values in one.items() if name.startswith("electrons")}
     for name, place in (("x_2", best.x_2), ("y_2", best.y_2)):
         columns |= interval(name, place.copy(), zero + radius / 2, zero - radius, zero + radius)
     return columns | interval("electrons_2", zero, half / 2, zero.copy(), half)

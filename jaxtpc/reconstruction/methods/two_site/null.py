@@ -7,6 +7,7 @@ quantiles are tabulated on a grid of those two.
 
 from collections.abc import Iterator
 from itertools import product
+from typing import Any
 
 import jax
 import numpy as np
@@ -33,7 +34,7 @@ def p_single(job: Job, found: Score) -> np.ndarray:
         quantiles, statistic = table["quantiles"][cell], found.statistic[weight > 0]
         beyond = np.maximum(statistic - quantiles[-1], 0) / table["tail"][cell]
         p[weight > 0] += weight[weight > 0] * np.exp(np.interp(statistic, quantiles, np.log(LEVELS)) - beyond)
-    return np.where(np.isfinite(found.statistic), p, np.nan).astype(np.float32)
+    return np.where(np.isfinite(np.asarray(found.statistic)), p, np.nan).astype(np.float32)
 
 
 def _tabulated(key: Array, detector: Detector) -> dict[str, np.ndarray]:
@@ -68,7 +69,7 @@ def _single_scatters(key: Array, detector: Detector) -> Score:
     return Job(detector, checked, np.flatnonzero(status == 0), 0.0, 0, None, {}).run(score)
 
 
-def _cells(light: np.ndarray, radius: np.ndarray, found: Score) -> Iterator[tuple[tuple[int, int], np.ndarray]]:
+def _cells(light: np.ndarray, radius: np.ndarray, found: Score) -> Iterator[tuple[tuple[int, int], Any]]:
     """Each knot of the grid, and each event's weight for it in a bilinear interpolation."""
     of_light, of_radius = (
         [np.interp(values, knots, one) for one in np.eye(len(knots))]

@@ -72,9 +72,7 @@ def _close_pairs(detector: Detector, x: Scalar, y: Scalar, light: PerTopTube) ->
     along_x, along_y = (CLOSE * detector.pitch * np.concatenate([axis, -axis]) for axis in (np.cos(AXES), np.sin(AXES)))
     around = jax.vmap(detector.top_light)(x + along_x, y + along_y)
     differences = around[: len(AXES)] + around[len(AXES) :] - 2 * light[None]
-    return sum(
-        weights[:, None] * difference[None] for weights, difference in zip(FROM_AXES.T, differences, strict=True)
-    )
+    return jnp.matmul(FROM_AXES, differences, precision="highest")
 
 
 def _stray_variance(detector: Detector, area: Scalar, light: PerTopTube) -> Scalar:
