@@ -52,7 +52,7 @@ def demo(
         good = (found.status == "ok").to_numpy()
         return process_of({"electrons": found.electrons[good]}, {"electrons": made["electrons"][good]})
 
-    def found_by(method: str, **given: float) -> Any:
+    def found_by(method: str, **given: Any) -> Any:
         with expecting(EVENTS):
             return reconstruct(events, detector, method, seed=seed, progress=bar(method, EVENTS), **given)
 

@@ -27,7 +27,7 @@ from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 
 BATCH = 256
 LEFT_OUT = 2 * LEAST_AREA  # stands for NaN, which would reach the gradients
-LEGENDRE_NODES, LEGENDRE_WEIGHTS = np.float32(np.polynomial.legendre.leggauss(8))
+LEGENDRE_NODES, LEGENDRE_WEIGHTS = np.array(np.polynomial.legendre.leggauss(8), np.float32)
 
 
 class FittedEvent(NamedTuple):

@@ -122,7 +122,10 @@ def _no_second_site(one: Fields, best: Pair, radius: float) -> Fields:
     """All electrons are the first site's. The second is where one fits best, but it may be anywhere, and if it is close
     it may hold half of them."""
     half, zero = one["electrons"] / 2, np.zeros_like(one["electrons"])
-    columns: dict[str, Any] = {f"total_{name}": values.copy() for name, values in one.items() if name.startswith("electrons")}
+    columns: dict[str, Any] = {
+        f"total_{name}": values.copy() for name, values in one.items() if name.startswith("electrons")
+    }
     for name, place in (("x_2", best.x_2), ("y_2", best.y_2)):
         columns |= interval(name, place.copy(), zero + radius / 2, zero - radius, zero + radius)
-    return columns | interval("electrons_2", zero, half / 2, zero.copy(), half)
+    columns |= interval("electrons_2", zero, half / 2, zero.copy(), half)
+    return columns
