@@ -14,7 +14,7 @@ from jaxtpc.errors import InputError, unknown
 from jaxtpc.inference.abc.kernels import KernelDensity
 from jaxtpc.inference.abc.particles import Population, effective_sample_size, pooled
 from jaxtpc.inference.abc.refinement import refined
-from jaxtpc.inference.discrepancies import Discrepancy, distances, origin_of
+from jaxtpc.inference.discrepancies import Discrepancy, distances, euclidean, origin_of
 from jaxtpc.inference.evidence import Evidence
 from jaxtpc.inference.host import HostRuns, HostSimulator, host_runs
 from jaxtpc.inference.layout import Layout, Summary
@@ -25,7 +25,6 @@ from jaxtpc.inference.problem import Simulator, distance_of, observed_summary, t
 from jaxtpc.inference.reach import RECENT, noise_scale, out_of_reach
 from jaxtpc.inference.tracing import Traced, compiled
 from jaxtpc.parallel.keys import Key, key_of, philox_key
-from jaxtpc.parallel.programs import run_network
 
 LEAST_PARTICLES = 32
 MOST_UNSURROUNDED = 0.25  # of the posterior, in modes whose summaries do not surround the observation
@@ -89,10 +88,10 @@ class Task:
     def distances(self, summaries: Array, scale: Array) -> Array:
         """Infinite where a simulation failed."""
         if self.discrepancy is None:
-            found = jnp.linalg.norm((summaries - self.observed[None]) * (1 / scale)[None], axis=1)
+            found = euclidean(self.observed[None] / scale[None], summaries / scale[None])
         else:
-            found = distances(self.discrepancy, self.observed, summaries) + 0 * summaries.sum(axis=1)
-        return jnp.where(jnp.isfinite(found), found, jnp.inf)
+            found = distances(self.discrepancy, self.observed, summaries)
+        return jnp.where(jnp.isfinite(summaries.sum(axis=1) + found), found, jnp.inf)
 
 
 class State(NamedTuple):
@@ -156,8 +155,7 @@ def abc_pmc(
     if isinstance(simulator, HostSimulator):
         with host_runs(simulator, summary, layout, plan.max_simulations) as simulate:
             return usable(_run_on_host(key, task, simulate))
-    simulate = traced_simulator(key, simulator, summary, layout, joined.dim)
-    return usable(run_network(run, key, task, simulate))  # it too is a loop of small kernels
+    return usable(run(key, task, traced_simulator(key, simulator, summary, layout, joined.dim)))
 
 
 def init(task: Task) -> State:
