@@ -73,8 +73,8 @@ class FlawedTpc:
         radii: tuple[float, float] = (0, 1),
         energy: float | None = None,
     ) -> dict[str, np.ndarray]:
-        """With their truth, evenly between these shares of the radius. `spread` is the charge's relative one. What
-        the electrons leave of an `energy` (keV) makes an S1."""
+        """With their truth, evenly between these shares of the radius. `spread` is the charge's relative one. An
+        `energy` adds an S1."""
         rho, angle = np.sqrt(random.uniform(*np.square(radii), count)), random.uniform(0, 2 * np.pi, count)
         at, down = self.radius * rho * np.exp(1j * angle), random.random(count)
         made, time = np.round(electrons * random.normal(1, spread, count)), down * self.length / VELOCITY
@@ -94,11 +94,14 @@ class FlawedTpc:
         )
         recorded = np.float32(ceiling * np.tanh(area / ceiling))
         events = {"area_per_channel": recorded, "drift_time": time, "x": at.real, "y": at.imag, "electrons": made}
-        if energy:
-            collection = 0.08 + 0.06 * down**2 + 0.01 * np.sin(4 * down) * (1 - rho**4) + 0.005 * at.real / self.radius
-            hits = random.binomial(np.round(energy / 0.0137 - made).astype(int), collection)
-            events["s1_area"] = random.gamma((hits + random.binomial(hits, DOUBLE_PE)) / 0.35**2, 0.35**2)
-        return events
+        return events | {"s1_area": self.s1_area(random, events, energy)} if energy else events
+
+    def s1_area(self, random: np.random.Generator, events: dict[str, np.ndarray], energy: float) -> np.ndarray:
+        """From the photons that these events' electrons leave of an `energy` (keV)."""
+        down, rho = events["drift_time"] * VELOCITY / self.length, np.hypot(events["x"], events["y"]) / self.radius
+        collection = 0.08 + 0.06 * down**2 + 0.01 * np.sin(4 * down) * (1 - rho**4) + 0.005 * events["x"] / self.radius
+        hits = random.binomial(np.round(energy / 0.0137 - events["electrons"]).astype(int), collection)
+        return random.gamma((hits + random.binomial(hits, DOUBLE_PE)) / 0.35**2, 0.35**2)
 
     def drawing(self, folder: Path) -> Path:
         """Write what is known before any data."""

@@ -45,7 +45,9 @@ def test_bad_tubes_bad_events_and_a_rough_map_leave_intervals_that_cover(xenon1t
 def flawed(tmp_path_factory):
     """A TPC of 37 top tubes, its drawing, and two sources, with double events, a noisy tube, absurd areas and no S1."""
     tpc, random = FlawedTpc(rings=3, length=50, lifetime=4e5, ceiling=3e4, seed=1), np.random.default_rng(0)
-    dim, bright = tpc.events(random, 4000, 600, 0.06, energy=41.5), tpc.events(random, 1500, 6000, 0.03, energy=163.9)
+    dim, bright = tpc.events(random, 4000, 600, 0.06), tpc.events(random, 1500, 6000, 0.03)
+    for source, energy in [(dim, 41.5), (bright, 163.9)]:
+        source["s1_area"] = tpc.s1_area(np.random.default_rng(2), source, energy)
     dim["area_per_channel"][:150] += dim["area_per_channel"][-150:]
     dim["area_per_channel"][200, 4], dim["area_per_channel"][201, 50] = np.inf, 1e28
     dim["drift_time"][300:700], dim["s1_area"][300:700], dim["s1_area"][700:750] = np.nan, np.nan, 5
@@ -68,7 +70,8 @@ def test_a_flawed_tpc_is_right_after_calibration(flawed, coverage, errors, tmp_p
         3e4 * np.tanh(0.5), rel=0.03
     )
     for electrons, most in [(10, 1.8), (600, 0.35), (5000, 0.3)]:
-        events = tpc.events(random, 1500, electrons, energy=(energy := 6 + electrons / 30))
+        events = tpc.events(random, 1500, electrons)
+        events["s1_area"] = tpc.s1_area(np.random.default_rng(3), events, energy := 6 + electrons / 30)
         table = reconstruct(events, detector)
         assert 0.92 < coverage(table, {"energy": np.full(1500, energy)}, "energy", 0.97) < 0.98
         assert table.energy.mean() == pytest.approx(energy, rel=0.015)
