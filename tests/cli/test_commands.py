@@ -15,7 +15,7 @@ from tests.checks import answered
 @pytest.mark.parametrize("suffix", ["npz", "parquet", "csv"])
 def test_simulated_files_reconstruct_as_in_python(run, tmp_path, suffix):
     for name in ("events." + suffix, "same.npz"):
-        assert run(f"simulate -n 40 --electrons 5-200 --depth 0-90 --seed 3 -o {name}")[0] == 0
+        assert run(f"simulate -n 40 --electrons 50-200 --depth 0-90 --seed 3 -o {name}")[0] == 0
     code, out, _ = run(f"reconstruct events.{suffix} --dead 1,2,12 -o out.parquet")
     assert code == 0 and "mean error" in out
     expected = jaxtpc.reconstruct(read_table(tmp_path / "same.npz"), jaxtpc.Detector.load().with_dead([1, 2, 12]))

@@ -36,9 +36,9 @@ def lower_for_accelerators_too():
     def lower(name, jitted, *arguments):
         print(f"{name} lowers for {jax.export.export(jitted, platforms=['cuda', 'tpu'])(*arguments).nr_devices}")
 
-    def program(jitted, identity, leaves):
+    def program(jitted, identity, leaves, interpret):
         lower(jitted.__name__, jitted, *leaves)
-        return executable(jitted, identity, leaves)
+        return executable(jitted, identity, leaves, interpret)
 
     def runs(function, shared, each, size):
         stacked = jax.tree.map(lambda field: jax.numpy.stack([field] * size), each[0])
