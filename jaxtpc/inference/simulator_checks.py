@@ -99,7 +99,8 @@ def _check_reads(simulator: Callable[[Array, Any], Any], key: Array, dim: int, h
 def check_reads(run: Callable[[np.ndarray], Any], values: np.ndarray) -> None:
     """Refuse a `run` on these parameters that reaches past them with a slice, which NumPy and JAX would cut short, or
     with an array of indices, as JAX would."""
-    found, dim = [], len(values)
+    found: list[Any] = []
+    dim = len(values)
 
     class Parameters(np.ndarray):
         def __getitem__(self, index: Any) -> Any:

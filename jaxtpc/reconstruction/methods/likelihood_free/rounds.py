@@ -61,7 +61,7 @@ def _of_piece(job: Job, summariser: Summariser, simulator: str, charge_prior: st
     observed = thorough_summaries(detector, summariser, events)
     simulated = jax.tree.map(lambda _: blank((count, SIMULATIONS)), observed)
     theta, interactions = np.zeros((count, SIMULATIONS, dim), "f"), blank((count, SIMULATIONS, 3))
-    region, acquired = Ellipsoid(blank((count, dim)), blank((count, dim, dim))), _ACQUIRED[charge_prior]
+    region, acquired = Ellipsoid._make([blank((count, dim)), blank((count, dim, dim))]), _ACQUIRED[charge_prior]
     for batch in range(ROUNDS + 1):
         given = events, observed, simulated, theta, np.full(count, batch * GROUP, np.int32), region
         # `job.run` would round otherwise for a small file, and so change every draw.

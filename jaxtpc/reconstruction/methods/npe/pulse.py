@@ -102,7 +102,7 @@ def depth_of(detector: Detector, weights: dict, features: Array) -> Depth:
     # A pull is nearly its own score, and the difference changes slowly with the place.
     near = jnp.clip((centre - KNOTS) / scale, -4, 4)
     between = np.maximum(1 - abs(PLACES[:, None] - KNOTS) / KNOTS[1], 0)
-    scores = pulls + product(between, jax.vmap(score)(jnp.asarray(KNOTS), near) - near)
+    scores = pulls + product(jnp.asarray(between), jax.vmap(score)(jnp.asarray(KNOTS), near) - near)
     # Towards either end all 5% move into one tail, so that no interval is empty.
     tail = (1 - MASS) / 2 * (1 + jnp.minimum(PLACES / scale / 2, 1) - jnp.minimum((1 - PLACES) / scale / 2, 1))
     least, most = ndtri(jnp.clip(jnp.stack([tail, tail + MASS]), 1e-7, 1 - 1e-7))

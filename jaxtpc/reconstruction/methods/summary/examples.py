@@ -36,7 +36,7 @@ def simulated_like(
     randomness comes from the key, the event's row and the number of the `batch`."""
     shared, rows = (key, np.int32(batch), detector), np.arange(len(interactions))
     area, s2 = map_events(_GROUP_OF[simulator], shared, (events, interactions), rows, CHUNKS[simulator])
-    alike = jax.tree.map(lambda field: field.repeat(GROUP), events._replace(area=None))
+    alike = jax.tree.map(lambda field: field.repeat(GROUP), events._replace(area=None))  # type: ignore[arg-type]
     return alike._replace(area=area.reshape(-1, area.shape[-1])), s2.reshape(-1, 2)
 
 
@@ -48,7 +48,7 @@ def random_events(
     random, groups = generator_of(key), np.arange(count // GROUP, dtype=np.int32)
     for rows in np.array_split(groups, -(-len(groups) // GROUPS_AT_A_TIME)):
         place = _on_disc(random, detector, len(rows) * GROUP)
-        charge = np.exp(random.uniform(*np.log(electrons), len(place)))
+        charge = np.exp(random.uniform(np.log(electrons[0]), np.log(electrons[1]), len(place)))
         interactions = np.column_stack([place.real, place.imag, charge]).astype(np.float32)
         down = np.maximum(random.uniform(-0.25, 1, len(rows)), 0)  # a fifth are at the surface
         area = np.where(random_dead(random, detector, len(rows)), np.float32(np.nan), np.float32(1))
@@ -100,6 +100,5 @@ def _random_misfit(random: np.random.Generator, detector: Detector, count: int) 
     size, pattern, position, saturation = random.random((4, count), np.float32)
     size = MOST_MISFIT * np.maximum(1 - size / MISFITTING, 0) ** 1.5
     lost = MOST_SATURATION_ERROR * np.maximum(1 - saturation / SATURATING, 0)
-    return Misfit(
-        size, size * np.minimum(1.3 * pattern, 1), size * position**3 * float(jax.device_get(detector).pitch), lost
-    )
+    pitch = float(jax.device_get(detector).pitch)
+    return Misfit._make([size, size * np.minimum(1.3 * pattern, 1), size * position**3 * pitch, lost])
