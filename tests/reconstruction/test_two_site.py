@@ -48,7 +48,8 @@ def test_p_single_is_uniform_for_single_scatters_which_keep_the_likelihoods_answ
     single, names = table.p_single >= 0.05, one.columns.drop("status")
     np.testing.assert_allclose(table[single][names], one[single][names], rtol=1e-3, atol=1e-3)
     assert (table.electrons_2[single] == 0).all()
-    assert 0.92 < coverage(table, {"total_electrons": events["electrons"]}, "total_electrons", least=0.97) < 0.98
+    of_total = coverage(table, {"total_electrons": events["electrons"]}, "total_electrons", least=0.97)
+    assert of_total == pytest.approx(coverage(one, events, "electrons", least=0.97), abs=0.01)
 
 
 @pytest.mark.parametrize(("electrons", "separation"), [((100, 100), 5.5), ((180, 20), 10)])

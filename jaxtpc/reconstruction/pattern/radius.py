@@ -57,5 +57,5 @@ def radial_moments(normal: Gaussian2D) -> tuple[Scalar, Scalar]:
     x, y, xx, xy, yy = normal
     square = x**2 + y**2 + xx + yy
     relative = (4 * normal.variance_along(x, y) + 2 * (xx**2 + 2 * xy**2 + yy**2)) / square**2
-    shortfall = relative / 8 - relative**2 / 128
+    shortfall = relative / 8 - relative**2 / 128 - 5 * relative**3 / 1024
     return jnp.sqrt(square) * (1 - shortfall), square * shortfall * (2 - shortfall)

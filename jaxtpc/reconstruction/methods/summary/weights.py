@@ -6,6 +6,7 @@ matter; in bright ones; and with a tube's own excess or deficit. A small network
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -62,7 +63,8 @@ def reweighted(detector: Detector, weights: Any, at: Linearised, learned: Array 
         return at.pattern
     total, dispersion = at.area.sum() / at.live_light, detector.tubes.dispersion
     context = jnp.stack([jnp.log(total) / 2 - 3, 5 * at.model_error])
-    coefficients = jnp.exp(jnp.asarray(NETWORK.apply(weights, context[None]))[0] + LOG_START)
+    with jax.default_matmul_precision("highest"):
+        coefficients = jnp.exp(jnp.asarray(NETWORK.apply(weights, context[None]))[0] + LOG_START)
     faint, fainter, bright, excess, deficit = jnp.where(learned, coefficients, 0)
     brightness, mean = len(at.area) * at.light, total * at.light
     chi2 = (at.area - mean) ** 2 / (dispersion * (mean + 1) + (at.model_error * mean) ** 2)
