@@ -19,7 +19,11 @@ def likelihood(bench: Bench) -> Iterator[Row]:
 
 
 def single(bench: Bench) -> Iterator[Row]:
-    yield from _beside_the_scan(bench, "`likelihood`, single electrons", simulated(pax_detector(bench), 1))
+    events = simulated(pax_detector(bench), 1)
+    arrived = events["area_per_channel"].sum(axis=1) > 0  # the scan cannot take an empty event
+    yield from _beside_the_scan(
+        bench, "`likelihood`, single electrons", {name: events[name][arrived] for name in events}
+    )
 
 
 def neural(bench: Bench) -> Iterator[Row]:
