@@ -89,7 +89,7 @@ def exact_s2(detector: Detector, depth: Scalar, x: Array, y: Array) -> tuple[Arr
 
 
 def nearby_s2(detector: Detector, depth: Scalar, x: Array, y: Array) -> tuple[Array, Array]:
-    """`exact_s2` for points that lie close together. A table over (r, z) is slow to read, so it is read at a few
+    """`exact_s2` for the points of one posterior. A table over (r, z) is slow to read, so it is read at a few
     Chebyshev nodes of the radius, and a polynomial goes through those."""
     if not (isinstance(detector.distortion, Grid) and len(detector.distortion.low) == 2):
         return exact_s2(detector, depth, x, y)

@@ -11,8 +11,8 @@ from jaxtpc.reconstruction.pattern.fit import HitPattern, is_plain, log_likeliho
 from jaxtpc.reconstruction.pattern.gaussian import Gaussian2D
 from jaxtpc.reconstruction.pattern.quadrature import (
     PosteriorMap,
-    exact_s2,
     mesh,
+    nearby_s2,
     nodes_between,
     posterior_map,
     source_box,
@@ -60,7 +60,7 @@ def whole_disc_map(
     def interpolated(x_s2: Array, y_s2: Array) -> Array:
         return factor * _cubic(scan, count, (x_s2 - axis[0]) * (1 / step), (y_s2 - axis[0]) * (1 / step))
 
-    return posterior_map(detector, partial(exact_s2, detector, depth), interpolated, box, NODES)
+    return posterior_map(detector, partial(nearby_s2, detector, depth), interpolated, box, NODES)
 
 
 def _scan_nodes(detector: Detector) -> int:
