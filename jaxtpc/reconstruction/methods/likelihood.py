@@ -133,14 +133,8 @@ def _live_shares(detector: Detector, event: Event, x_s2: Array, y_s2: Array) -> 
 
 def _for_fits(job: Job, fits: PatternFit, some: np.ndarray, program: Callable[..., Any]) -> Any:
     """Run a program on `some` of the job's rows, each event paired with its fit."""
-    rows = job.rows[some]
-
-    def placed(field: np.ndarray) -> np.ndarray:
-        (whole := np.empty(len(job.events.row), field.dtype))[rows] = field
-        return whole
-
-    pairs = job.events, jax.tree.map(placed, selected(fits, some))
-    return job._replace(events=pairs, rows=rows, progress=None).run(program, CHUNK)
+    job = job._replace(rows=job.rows[some], progress=None)
+    return job._replace(events=(job.events, job.for_all_events(selected(fits, some)))).run(program, CHUNK)
 
 
 def _normal_answer(detector: Detector, electrons: Scalar | None, fitted: Fitted) -> Answer:
